@@ -1,0 +1,63 @@
+"""The command line: parse arguments, call down, print. A command imports what it needs only when it runs."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from asrpipe import __version__
+from asrpipe.errors import InputError, RunError, nearest
+
+COMMANDS = {
+    "run": "run an experiment's stages, from data to WER",
+    "evaluate": "write a checkpoint's logits, then decode and score them",
+    "features": "compute Kaldi-equal fbank or MFCC features for a data directory",
+    "score": "count word errors",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See '{self.prog} --help'.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except (InputError, RunError, OSError) as error:
+        stage = "".join(f" in {note}" for note in getattr(error, "__notes__", ()) if note.startswith("stage"))
+        message = str(error)
+        if isinstance(error, OSError) and error.strerror:
+            message = f"{error.filename or 'a file'}: {error.strerror}. Mend that, and run the same command again."
+        print(f"asrpipe: error{stage}: {message}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("asrpipe: interrupted. Run the same command to go on.", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    listing = "\n".join(f"  {name:10}{purpose}" for name, purpose in COMMANDS.items())
+    usage = f"usage: asrpipe COMMAND ...\n\n{listing}\n\nTry 'asrpipe run demo', or 'asrpipe COMMAND --help'."
+    if not argv:
+        raise InputError(f"name a command.\n{usage}")
+    name, *arguments = argv
+    if name in ("-h", "--help", "--version"):
+        print(f"asrpipe {__version__}" if name == "--version" else usage)
+        return
+    if name not in COMMANDS:
+        raise InputError(f"there is no command '{name}'. {nearest(name, COMMANDS)}")
+    from asrpipe.progress import log_to_console
+
+    command = import_module(f"asrpipe.cli.{name}")
+    parser = _Parser(
+        f"asrpipe {name}",
+        description=command.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    command.add_arguments(parser)
+    log_to_console()
+    command.execute(parser.parse_intermixed_args(arguments))

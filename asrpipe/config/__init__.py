@@ -1,0 +1,1 @@
+"""The typed config, one file a section, and how it is loaded."""

@@ -1,0 +1,70 @@
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
+
+from asrpipe.config.data import CorpusConfig, DataConfig, set_name
+from asrpipe.config.decoders import DecoderConfig
+from asrpipe.config.features import FeaturesConfig
+from asrpipe.config.lang import LangConfig
+from asrpipe.config.model import ModelConfig
+from asrpipe.config.section import AbsolutePath, Name, NullRemoves, Section, absolute
+from asrpipe.config.train import TrainConfig, ValidConfig
+from asrpipe.errors import nearest
+
+
+def _known_device(name: str) -> str:
+    if name not in ("auto", "cpu", "cuda", "xla") and not (name.startswith("cuda:") and name[5:].isdecimal()):
+        raise ValueError(f"unknown device '{name}'. {nearest(name, ['auto', 'cpu', 'cuda', 'cuda:N', 'xla'])}")
+    return name
+
+
+class Config(Section):
+    exp_dir: AbsolutePath
+    """Where the experiment is written. The default is `exp/<config name>`."""
+    cache_dir: AbsolutePath = Field(Path("exp/cache"), validate_default=True)
+    """Downloads, features, LMs and graphs, shared between experiments."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """All randomness of training derives from it."""
+    device: Annotated[str, AfterValidator(_known_device)] = "auto"
+    """`cpu`, `cuda`, `cuda:N` or `xla`. `auto` is XLA if `PJRT_DEVICE` is set, else CUDA if present, else the CPU."""
+    nj: PositiveInt | None = None
+    """Parallel jobs for features and decoding, as `--nj`. By default, one per core."""
+    corpus: CorpusConfig = CorpusConfig()
+    data: DataConfig
+    features: FeaturesConfig = FeaturesConfig()
+    lang: LangConfig = LangConfig()
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    valid: ValidConfig = ValidConfig()
+    decoders: Annotated[dict[Name, DecoderConfig], NullRemoves, Field(min_length=1)] = {"graph": DecoderConfig()}
+    """Ways to decode, by name. Each is tuned on dev, and reported on dev and every test set."""
+
+    @field_validator("data")
+    @classmethod
+    def _locate_sets(cls, data: DataConfig, info: ValidationInfo) -> DataConfig:
+        corpus = info.data.get("corpus")
+
+        def locate(source: str) -> str:
+            return source if corpus and corpus.name and "/" not in source else str(absolute(source))
+
+        test = list(dict.fromkeys(map(locate, data.test)))
+        data = data.model_copy(update={"train": locate(data.train), "dev": locate(data.dev), "test": test})
+        by_name: dict[str, str] = {}
+        for source in data.sources:
+            if (other := by_name.setdefault(set_name(source), source)) != source:
+                raise ValueError(
+                    f"{other} and {source} would both be known as '{set_name(source)}'. Rename one, or link to it"
+                )
+        return data
+
+    @model_validator(mode="after")
+    def _check_across_sections(self) -> Self:
+        if self.corpus.root and not self.corpus.name:
+            raise ValueError("corpus.root is set, but corpus.name is not. Name the corpus, or leave the root out")
+        if (name := self.valid.decoder) and name not in self.decoders:
+            raise ValueError(f"valid.decoder: there is no decoder '{name}'. {nearest(name, self.decoders)}")
+        return self
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")

@@ -1,0 +1,32 @@
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from asrpipe.config.section import AbsolutePath, FileName, Section
+
+LmOrder = Annotated[int, Field(ge=1, le=9)]
+
+
+class LangConfig(Section):
+    units: Literal["auto", "char", "phone"] = "auto"
+    """What the network predicts. `auto` is phones if there is a lexicon, else characters."""
+    lexicon: FileName | None = None
+    """A lexicon in Kaldi's or CMUdict's form. Without one, words are spelled. `corpus:NAME` is a corpus's own file."""
+    lm: FileName | None = None
+    """An ARPA file, gzipped or not. Without one, a Kneser-Ney model is trained on the training text."""
+    lm_order: LmOrder = 3
+    """The order of that trained model."""
+    graph: AbsolutePath | None = None
+    """A ready graph folder, in place of one built from lexicon and LM."""
+
+    @model_validator(mode="after")
+    def _phones_need_a_lexicon(self) -> Self:
+        if self.units == "phone" and self.lexicon is None:
+            raise ValueError("phone units need a lexicon. Set lang.lexicon, or lang.units=char")
+        return self
+
+    @property
+    def unit_kind(self) -> Literal["char", "phone"]:
+        if self.units == "auto":
+            return "phone" if self.lexicon else "char"
+        return self.units

@@ -1,0 +1,88 @@
+"""Where settings come from: a file, its bases, and `key=value` overrides, each a layer over the ones before."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from asrpipe.config.yaml_text import key_line, parse_yaml
+from asrpipe.errors import InputError, nearest
+from asrpipe.files import read_raw_lines
+
+_PACKAGE = Path(__file__).parents[1]
+SHIPPED_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+# The keys of these sections belong to their type, so a new type inherits none of them.
+_TYPED_SECTIONS = ("encoder", "loss")
+
+
+@dataclass(frozen=True)
+class Layer:
+    source: str
+    tree: dict[str, Any]
+    text: str = ""
+
+    def place_of(self, key: tuple[str, ...]) -> str | None:
+        """'file:line' if this layer sets the key."""
+        node: Any = self.tree
+        for part in key:
+            if not isinstance(node, dict) or part not in node:
+                return None
+            node = node[part]
+        line = key_line(self.text, key)
+        return f"{self.source}:{line}" if line else self.source
+
+
+def find_config(name: str, beside: Path | None = None) -> Path:
+    """A YAML path, or the name of a shipped config. A base is first sought beside the file that names it."""
+    for folder in (beside.parent if beside else Path(), SHIPPED_CONFIGS):
+        for path in (folder / Path(name).expanduser(), folder / f"{name}.yaml"):
+            # `base: ctc` in a file that is itself called ctc.yaml means the shipped one.
+            if path.is_file() and not (beside and path.samefile(beside)):
+                return path
+    shipped = sorted(str(path.relative_to(SHIPPED_CONFIGS).with_suffix("")) for path in SHIPPED_CONFIGS.rglob("*.yaml"))
+    place = f"{beside}: base: " if beside else ""
+    raise InputError(f"{place}'{name}' is neither a file nor a shipped config. {nearest(name, shipped)}")
+
+
+def file_layers(path: Path, children: tuple[Path, ...] = ()) -> list[Layer]:
+    """The file's bases, deepest first, and then the file."""
+    if path.resolve() in children:
+        raise InputError(f"{path}: this config is its own base. Remove one 'base' from the circle.")
+    text = "".join(read_raw_lines(path))
+    tree = parse_yaml(text, str(path))
+    if not isinstance(tree, dict | None):
+        raise InputError(f"{path}: a config is made of 'key: value' lines. See configs/ctc.yaml for one.")
+    layer = Layer(str(path), tree or {}, text)
+    if (base := layer.tree.pop("base", None)) is None:
+        return [layer]
+    return [*file_layers(find_config(str(base), path), (*children, path.resolve())), layer]
+
+
+def override_layer(overrides: Sequence[str]) -> Layer:
+    tree: dict[str, Any] = {}
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals or not key:
+            raise InputError(f"'{override}' is not an override. Write key=value, such as train.epochs=10.")
+        value = parse_yaml(text, f"the value of {key}")
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        tree = _merge(tree, value, ())
+    return Layer("command line", tree)
+
+
+def merge_layers(layers: Sequence[Layer]) -> dict[str, Any]:
+    return reduce(lambda tree, layer: _merge(tree, layer.tree, _TYPED_SECTIONS), layers, {})
+
+
+def _merge(base: dict[str, Any], over: dict[str, Any], typed_sections: tuple[str, ...]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, new in over.items():
+        old = merged.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            retyped = key in typed_sections and "type" in new and new["type"] != old.get("type")
+            new = new if retyped else _merge(old, new, typed_sections)
+        merged[key] = new
+    return merged

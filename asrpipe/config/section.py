@@ -1,0 +1,48 @@
+"""What all sections share. A docstring under a key is its entry in docs/config.md."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, StringConstraints
+
+CORPUS_FILE = "corpus:"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+def absolute(path: str | Path) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _absolute_unless_in_corpus(name: str) -> str:
+    return name if name.startswith(CORPUS_FILE) else str(absolute(name))
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _without_nulls(value: Any) -> Any:
+    return {name: entry for name, entry in value.items() if entry is not None} if isinstance(value, dict) else value
+
+
+Text = Annotated[str, StringConstraints(min_length=1)]
+AbsolutePath = Annotated[Path, AfterValidator(absolute)]
+FileName = Annotated[Text, AfterValidator(_absolute_unless_in_corpus)]
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]  # safe in a file name
+OneOrMany = BeforeValidator(_as_list)
+NullRemoves = BeforeValidator(_without_nulls)  # `name: null` takes out an entry of the base config
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"a": {"b": 1}} as {"a.b": 1}."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat

@@ -1,0 +1,63 @@
+"""YAML without its traps: `1e-3` is a number, `no` is text, and a repeated key is refused."""
+
+import re
+from typing import Any
+
+import yaml
+
+from asrpipe.errors import InputError
+
+_PLAIN_SCALARS = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9]*)",
+    "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?",
+    "merge": r"<<",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers: dict[Any, Any] = {}
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes any text that the loader above would take for something else."""
+
+
+for _tag, _pattern in _PLAIN_SCALARS.items():
+    for _kind in (_Loader, _Dumper):
+        _kind.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None)
+
+
+def parse_yaml(text: str, place: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark and "\n" in text else ""
+        fix = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Correct the YAML."
+        raise InputError(f"{place}{line}: {error.problem}. {fix}") from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(f"{place}: this cannot be read as YAML ({error}). Correct it.") from None
+
+
+def key_line(text: str, key: tuple[str, ...]) -> int | None:
+    """The line on which a nested key is written, if it is."""
+    node, line = yaml.compose(text, _Loader), None
+    for part in key:
+        entries = node.value if isinstance(node, yaml.MappingNode) else []
+        if not (found := [(name, value) for name, value in entries if name.value == part]):
+            return None
+        node, line = found[0][1], found[0][0].start_mark.line + 1
+    return line
+
+
+def dump_yaml(tree: object) -> str:
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,54 @@
+"""Carnegie Mellon University's AN4: people spelling names and addresses."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from asrpipe.corpora.corpus import Corpus, Utterance, find_audio
+from asrpipe.corpora.download import fetch_archive
+from asrpipe.errors import InputError
+from asrpipe.files import read_lines, read_raw_lines, split_fields
+from asrpipe.lang.lexicon import format_lexicon, read_lexicon
+
+URL = "https://github.com/cmusphinx/an4/archive"
+COMMIT = "b567d132f43304e70a2b2eca6077f22255311812"
+
+# AN4 has no dev set. These are every ninth of the 74 training speakers in alphabetical order, from the fifth.
+DEV_SPEAKERS = frozenset({"ffmm", "fmjd", "mblw", "mdmc", "mjbh", "mmaf", "mrab", "msmn"})
+
+
+class An4(Corpus):
+    files = ("lexicon.txt", "an4.lm")
+
+    def subsets(self) -> list[str]:
+        present = not self.config.root or (self.config.root / "etc/an4_train.fileids").exists()
+        return ["train", "dev", "test"] if present else []
+
+    def folder(self, subset: str) -> Path:
+        return self.config.root or self.home / "an4"
+
+    def fetch(self, subset: str) -> None:
+        fetch_archive(f"{(self.config.url or URL).rstrip('/')}/{COMMIT}.tar.gz", f"an4-{COMMIT}", self.folder(subset))
+
+    def utterances(self, subset: str) -> Iterator[Utterance]:
+        root, part = self.folder(subset), "test" if subset == "test" else "train"
+        transcription, file_ids = root / f"etc/an4_{part}.transcription", root / f"etc/an4_{part}.fileids"
+        texts = {}
+        for _, line in read_lines(transcription):
+            *words, name = split_fields(line)
+            texts[name.strip("()")] = " ".join(word for word in words if word not in ("<s>", "</s>"))
+        for number, file_id in read_lines(file_ids):
+            name, speaker = Path(file_id).name, Path(file_id).parent.name
+            if name not in texts:
+                raise InputError(f"{file_ids}:{number}: {name} is not in {transcription}. Get a whole copy of AN4.")
+            if subset == "test" or (speaker in DEV_SPEAKERS) == (subset == "dev"):
+                audio = find_audio(root / "wav" / file_id, f"{file_ids}:{number}")
+                # The speaker goes first, as in Kaldi's recipe: an406-fcaw-b becomes fcaw-an406-b.
+                yield Utterance(f"{speaker}-{name.replace(f'-{speaker}', '')}", speaker, audio, texts[name])
+
+    def file_text(self, name: str) -> str:
+        etc = self.folder("train") / "etc"
+        if name == "an4.lm":
+            return "".join(read_raw_lines(etc / name))
+        lexicon = read_lexicon(etc / "an4.dic")
+        lexicon["A"] = {("EY",): 1.0}  # an4.dic puts the article first, but here A is always the letter
+        return "\n".join(format_lexicon(lexicon)) + "\n"

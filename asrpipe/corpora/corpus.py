@@ -1,0 +1,79 @@
+"""What the pipeline needs of a corpus."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from asrpipe.config.data import CorpusConfig
+from asrpipe.errors import InputError, nearest
+from asrpipe.kaldi.datadir import DataDir, Recording, Segment
+
+AUDIO_SUFFIXES = (".flac", ".wav", ".opus")
+
+
+class Utterance(NamedTuple):
+    id: str
+    speaker: str
+    audio: Path
+    text: str
+
+
+class Corpus(ABC):
+    files: tuple[str, ...] = ()
+    """What a config can name as `corpus:NAME`."""
+    note = ""
+    """Said beside every result."""
+
+    def __init__(self, config: CorpusConfig, home: Path) -> None:
+        self.config = config
+        self.home = home  # in the cache; used only if the config gives no root
+
+    @abstractmethod
+    def subsets(self) -> list[str]:
+        """The subsets that are there, or that can be fetched."""
+
+    @abstractmethod
+    def folder(self, subset: str) -> Path:
+        """Where a subset lies. `fetch` makes the folder appear only when it is whole."""
+
+    @abstractmethod
+    def fetch(self, subset: str) -> None: ...
+
+    @abstractmethod
+    def utterances(self, subset: str) -> Iterable[Utterance]: ...
+
+    def file_text(self, name: str) -> str:
+        """The content of one of `files`."""
+        raise NotImplementedError
+
+    def check_subset(self, subset: str, key: str) -> None:
+        root = self.config.root
+        if root and not root.is_dir():
+            raise InputError(f"corpus.root: there is no folder {root}. Correct it, or leave it out to download.")
+        if not (subsets := self.subsets()):
+            raise InputError(f"corpus.root: {root} does not hold {self.config.name} in its published layout.")
+        if subset not in subsets:
+            raise InputError(
+                f"{key}: {root or self.config.name} has no subset '{subset}'. It has {', '.join(subsets)}. "
+                f"For a data directory, write a path such as ./{subset}."
+            )
+
+    def check_file(self, name: str, key: str) -> None:
+        if name not in self.files:
+            advice = nearest(name, self.files) if self.files else "Give a path."
+            raise InputError(f"{key}: the corpus {self.config.name} has no file '{name}'. {advice}")
+
+    def read(self, subset: str) -> DataDir:
+        utterances = sorted(self.utterances(subset))
+        if not utterances:
+            raise InputError(f"{self.folder(subset)}: the subset '{subset}' has no utterances. Check corpus.root.")
+        recordings = [Recording(u.id, str(u.audio), [Segment(u.id)]) for u in utterances]
+        return DataDir(recordings, {u.id: u.speaker for u in utterances}, {u.id: u.text for u in utterances})
+
+
+def find_audio(stem: Path, place: str) -> Path:
+    for suffix in AUDIO_SUFFIXES:
+        if (path := stem.with_name(stem.name + suffix)).exists():
+            return path
+    raise InputError(f"{place}: there is no {stem}.flac, .wav or .opus. Restore the audio, or remove this line.")

@@ -1,0 +1,92 @@
+"""A graph folder, loaded and checked so that the search can trust it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from asrpipe.decoding.jit import kernel
+from asrpipe.errors import InputError
+from asrpipe.kaldi.fst import Fst, read_fst
+from asrpipe.kaldi.graph_dir import graph_file
+from asrpipe.kaldi.tables import read_symbols
+
+MAX_LABELS = 1 << 24
+
+
+@dataclass(frozen=True)
+class Graph:
+    fst: Fst
+    columns: np.ndarray
+    """The score column that each input label reads."""
+    words: dict[int, str]
+    path: Path
+
+    @property
+    def width(self) -> int:
+        """The number of score columns that it needs."""
+        return int(self.columns.max()) + 1
+
+
+def load_graph(folder: Path, columns: np.ndarray | None = None) -> Graph:
+    """Without `columns`, input label n reads column n - 1."""
+    path = graph_file(folder)
+    return make_graph(read_fst(path), read_symbols(folder / "words.txt"), path, columns)
+
+
+def make_graph(fst: Fst, words: dict[int, str], path: Path, columns: np.ndarray | None = None) -> Graph:
+    highest = int(fst.arcs["input"].max())
+    if highest >= (MAX_LABELS if columns is None else len(columns)):
+        raise InputError(f"{path}: the input label {highest} is not in the model. This graph is for another one.")
+    if columns is None:
+        columns = np.maximum(np.arange(highest + 1) - 1, 0)
+    outputs = fst.arcs["output"]
+    if unknown := set(np.unique(outputs[outputs > 0]).tolist()) - words.keys():
+        raise InputError(f"{path}: word {min(unknown)} is not in words.txt. Use the words.txt made with this graph.")
+    # Mapped and built arrays must look alike to numba, or it compiles everything twice.
+    fst = Fst(int(fst.start), _read_only(fst.states), _read_only(fst.arcs))
+    if _has_harmful_epsilon_cycle(fst.states, fst.arcs):
+        raise InputError(
+            f"{path}: a cycle of epsilon arcs has a negative weight or a word on it, so no best path exists. "
+            "Build the graph again."
+        )
+    return Graph(fst, columns.astype(np.uint32), words, path)
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _has_harmful_epsilon_cycle(states: np.ndarray, arcs: np.ndarray) -> bool:
+    epsilons = np.flatnonzero(arcs["input"] == 0)
+    sources = np.searchsorted(states["first_arc"], epsilons, "right") - 1
+    targets = arcs["target"][epsilons].astype(np.int64)
+    cyclic = np.flatnonzero(_after_a_cycle(sources, targets, len(states)))
+    cyclic = cyclic[np.argsort(targets[cyclic])]
+    cyclic = cyclic[_after_a_cycle(targets[cyclic], sources[cyclic], len(states))]
+    found = arcs[epsilons[cyclic]]
+    return bool((found["weight"] < 0).any() or found["output"].any())
+
+
+@kernel
+def _after_a_cycle(sources: np.ndarray, targets: np.ndarray, states: int) -> np.ndarray:
+    """The arcs, sorted by source, that remain when states with no way in are removed over and over."""
+    ways_in = np.zeros(states, np.int32)
+    first_out = np.zeros(states, np.int32)
+    for arc in range(len(sources) - 1, -1, -1):
+        ways_in[targets[arc]] += 1
+        first_out[sources[arc]] = arc
+    remains = np.ones(len(sources), np.bool_)
+    free = [state for state in range(states) if not ways_in[state]]
+    while free:
+        state = free.pop()
+        arc = first_out[state]
+        while arc < len(sources) and sources[arc] == state:
+            remains[arc] = False
+            ways_in[targets[arc]] -= 1
+            if not ways_in[targets[arc]]:
+                free.append(targets[arc])
+            arc += 1
+    return remains

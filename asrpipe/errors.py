@@ -1,0 +1,35 @@
+"""The failures that are reported as one message. Any other exception is a bug, and keeps its traceback."""
+
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+from itertools import islice
+
+
+class InputError(Exception):
+    """Wrong usage, config or input. The message names the place and the fix. Exit status 2."""
+
+
+class RunError(Exception):
+    """The input was right, but the run could not finish. Exit status 1."""
+
+
+def some_of(items: Collection[str], shown: int = 5) -> str:
+    """'a, b, c and 40 more'."""
+    listed = ", ".join(islice(items, shown))
+    return listed if len(items) <= shown else f"{listed} and {len(items) - shown} more"
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a misspelt word to the nearest valid one."""
+    choices = list(choices)
+    if close := get_close_matches(word.lower(), choices, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(choices)}."
+
+
+def check_version(found: object, supported: int, place: object) -> None:
+    """Refuse a stored file that a later asrpipe wrote."""
+    if not isinstance(found, int) or found > supported:
+        raise InputError(
+            f"{place}: its format version is {found}, and this asrpipe reads up to {supported}. Upgrade asrpipe."
+        )

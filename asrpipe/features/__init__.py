@@ -1,0 +1,1 @@
+"""Audio to matrices, equal to Kaldi's."""

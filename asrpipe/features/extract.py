@@ -1,0 +1,132 @@
+"""A data directory's features: shards made in parallel, and one scp over them."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from asrpipe.audio import read_segments, resample
+from asrpipe.config.features import ExtractionConfig
+from asrpipe.errors import InputError, some_of
+from asrpipe.features.spectral import Extractor
+from asrpipe.files import PARTIAL, remove
+from asrpipe.kaldi.ark import scan_ark, write_ark, write_scp
+from asrpipe.kaldi.datadir import Recording, read_recordings
+from asrpipe.kaldi.tables import write_table
+from asrpipe.progress import Progress, log
+from asrpipe.workers import WorkerPool
+
+MIN_SHARDS = 16
+UTTERANCES_PER_SHARD = 1000
+
+
+@dataclass(frozen=True)
+class Shard:
+    recordings: list[Recording]
+    options: ExtractionConfig
+    speeds: Sequence[float] = (1.0,)
+    channel: int | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(len(recording.segments) for recording in self.recordings)
+
+    def write(self, ark: Path) -> set[int]:
+        """Returns the sample rates that it met."""
+        rates: set[int] = set()
+        with threadpool_limits(1):  # faster on such small products, and the same bits whatever --nj is
+            write_ark(ark, self._matrices(rates), self.options.compress)
+        return rates
+
+    def _matrices(self, rates: set[int]) -> Iterator[tuple[str, np.ndarray]]:
+        extractor = Extractor(self.options)
+        for recording in self.recordings:
+            for utterance, samples, rate in read_segments(recording, self.channel):
+                rates.add(rate)
+                for speed in self.speeds:
+                    key = speed_prefix(speed) + utterance
+                    heard = resample(samples, rate * speed, self.options.sample_frequency)
+                    yield key, extractor(heard, seed=zlib.crc32(key.encode()))
+
+
+ShardWriter = Callable[[Shard, Path], set[int]]
+
+
+def speed_prefix(speed: float) -> str:
+    """What Kaldi puts before the ids of perturbed utterances and speakers."""
+    return "" if speed == 1 else f"sp{speed:g}-"
+
+
+def split_recordings(recordings: Sequence[Recording]) -> list[list[Recording]]:
+    """By a hash of the id, so that a changed or added recording touches one shard."""
+    utterances = sum(len(recording.segments) for recording in recordings)
+    count = max(MIN_SHARDS, 1 << (utterances // UTTERANCES_PER_SHARD).bit_length())
+    shards = defaultdict(list)
+    for recording in recordings:
+        shards[zlib.crc32(recording.id.encode()) % count].append(recording)
+    return [shards[number] for number in sorted(shards)]
+
+
+def shard_arks(folder: Path, count: int) -> list[Path]:
+    return [folder / f"feats.{number}.ark" for number in range(1, count + 1)]
+
+
+def write_shards(shards: Sequence[tuple[Shard, Path]], jobs: int, write: ShardWriter = Shard.write) -> None:
+    workers = min(jobs, len(shards))
+    rates: set[int] = set()
+    with (
+        WorkerPool(partial(_apply, write), workers if workers > 1 else 0, "feature") as pool,
+        Progress("features", sum(shard.size for shard, _ in shards), "utt") as progress,
+    ):
+        for (shard, _), shard_rates in zip(shards, pool.map(shards), strict=True):
+            rates |= shard_rates - {shard.options.sample_frequency}
+            progress.advance(shard.size)
+    if rates:
+        log.info("  audio at %s Hz was resampled to sample_frequency", ", ".join(map(str, sorted(rates))))
+
+
+def _apply(write: ShardWriter, job: tuple[Shard, Path]) -> set[int]:
+    return write(*job)
+
+
+def index_shards(arks: Sequence[Path], folder: Path) -> int:
+    """Write feats.scp and utt2num_frames. Returns the number of utterances."""
+    locations, frames = {}, {}
+    for ark in arks:
+        for key, location, header in scan_ark(ark):
+            locations[key], frames[key] = location, header.rows
+    if empty := [key for key, count in frames.items() if not count]:
+        log.warning("%d utterance(s) are shorter than one frame, and have no features: %s", len(empty), some_of(empty))
+    write_table(folder / "utt2num_frames", frames)
+    write_scp(folder / "feats.scp", locations)
+    return len(frames)
+
+
+def extract_data_dir(data: Path, out: Path, options: ExtractionConfig, jobs: int, channel: int | None = None) -> int:
+    """`out` may hold other files, and may be `data` itself. Returns the number of utterances."""
+    shards = [Shard(recordings, options, channel=channel) for recordings in split_recordings(read_recordings(data))]
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: this is a file. Name a folder for the features.")
+    aside = out / PARTIAL  # `published_path` leaves such a folder out of the scp's paths
+    remove(aside)
+    aside.mkdir(parents=True)
+    try:
+        arks = shard_arks(aside, len(shards))
+        write_shards(list(zip(shards, arks, strict=True)), jobs)
+        done = index_shards(arks, aside)
+        remove(out / "feats.scp")  # an old scp must never point into new archives
+        for path in [*arks, aside / "utt2num_frames", aside / "feats.scp"]:
+            path.replace(out / path.name)
+    finally:
+        remove(aside)
+    return done
+
+
+def original_id(key: str, known: Container[str]) -> str:
+    """The id that a perturbed utterance was made from."""
+    return key if key in known else key.partition("-")[2]

@@ -1,0 +1,174 @@
+"""Reading text, and writing so that a crash never leaves half a file under its real name."""
+
+import codecs
+import fcntl
+import gzip
+import hashlib
+import io
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from asrpipe.errors import InputError
+
+PARTIAL = ".asrpipe-partial"
+GZIP_MAGIC = b"\x1f\x8b"
+
+
+def open_input(path: Path) -> io.BufferedReader:
+    try:
+        return open(path, "rb")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+
+
+def read_raw_lines(path: Path) -> Iterator[str]:
+    """The lines of a UTF-8 file, gzipped or not, with any line ends and an optional byte order mark."""
+    with open_input(path) as file:
+        start = file.peek(2)[:2]
+        if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            raise InputError(f"{path}: this is UTF-16. Save it as UTF-8 (iconv -f UTF-16 -t UTF-8).")
+        stream = gzip.GzipFile(fileobj=file) if start == GZIP_MAGIC else file
+        try:
+            with io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape") as text:
+                for number, line in enumerate(text, 1):
+                    if "\0" in line or not (line.isascii() or _is_unicode(line)):
+                        raise InputError(
+                            f"{path}:{number}: this line is not UTF-8 text (Latin-1, UTF-16 or binary?). "
+                            "Save the file as UTF-8 (iconv -f ENCODING -t UTF-8)."
+                        )
+                    yield line
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(f"{path}: the gzip data is damaged ({error}). Copy the file again.") from None
+
+
+def _is_unicode(line: str) -> bool:
+    try:
+        line.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, trimmed, each with its number."""
+    for number, line in enumerate(read_raw_lines(path), 1):
+        if line := line.strip(" \t\n"):
+            yield number, line
+
+
+def split_fields(line: str) -> list[str]:
+    """The one whitespace rule: spaces and tabs separate. U+00A0 and its kin are part of a word, as in Kaldi."""
+    fields = line.replace("\t", " ").split(" ")
+    return [field for field in fields if field] if "" in fields else fields
+
+
+def read_json(path: Path) -> Any:
+    with open_input(path) as file:
+        try:
+            return json.load(file)
+        except ValueError as error:
+            raise InputError(f"{path}: damaged JSON ({error}). Delete the file and run again.") from None
+
+
+def digest(value: object) -> str:
+    """A short hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with open_input(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """A name to write under. The file takes the place of `path` only once it is whole and on the disk."""
+    partial = path.with_name(path.name + PARTIAL)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial.unlink(missing_ok=True)  # it may be a link to a file that must not be written through
+    try:
+        yield partial
+        with open(partial, "rb") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    with atomic_path(path) as partial, open(partial, "wb") as file:
+        yield file
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as file:
+        file.write(text.encode())
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    with atomic_file(path) as file:
+        file.writelines(f"{line}\n".encode() for line in lines)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """An empty folder beside `path` that takes its place when the block ends well."""
+    partial = path.with_name(path.name + PARTIAL)
+    remove(partial)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        remove(path)
+        partial.rename(path)
+    finally:
+        remove(partial)
+
+
+def published_path(path: Path) -> Path:
+    """The absolute path that a file will have once the atomic folder around it is in place."""
+    return Path(*(part.removesuffix(PARTIAL) for part in path.resolve().parts))
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    with atomic_path(target) as partial:
+        try:
+            partial.hardlink_to(source)
+        except OSError:
+            shutil.copyfile(source, partial)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, when_busy: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Hold a lock that the system frees when this process ends, however it ends.
+
+    If another process holds it, `when_busy` is called; unless that raises, we wait.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "a") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            when_busy()
+            fcntl.lockf(file, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,1 @@
+"""Units, lexicons, n-gram models, and the decoding graph made of them."""

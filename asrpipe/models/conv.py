@@ -1,0 +1,68 @@
+"""A small convolutional encoder, laid out for the CPU: channels stay last throughout, so nothing is transposed."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from asrpipe.models.batch import frame_mask
+from asrpipe.models.encoder import Encoder
+
+
+class ConvEncoder(Encoder):
+    def __init__(
+        self,
+        input_dim: int,
+        dim: int,
+        layers: int,
+        kernel: int,
+        expansion: int,
+        channels: int,
+        subsampling: int,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.output_dim, self.subsampling = dim, subsampling
+        self.front = _TimeFrequencyFront(input_dim, channels, subsampling, dim)
+        self.blocks = nn.ModuleList(_Block(dim, kernel, expansion, dropout) for _ in range(layers))
+        self.norm = nn.LayerNorm(dim)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
+        frames = -(-features.shape[1] // self.subsampling)
+        mask = frame_mask(self.output_lengths(lengths), frames)[:, :, None].to(features.dtype)
+        hidden = self.front(features, mask)
+        for block in self.blocks:
+            hidden = block(hidden, mask)
+        return self.norm(hidden)
+
+
+class _TimeFrequencyFront(nn.Module):
+    """Two convolutions that share weights along frequency, which is what carries over to new speakers."""
+
+    def __init__(self, bins: int, channels: int, subsampling: int, dim: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(1, channels, (2 * subsampling + 1, 5), (subsampling, 2), (subsampling, 2))
+        self.second = nn.Conv2d(channels, 2 * channels, 3, (1, 2), 1)
+        self.project = nn.Linear(2 * channels * -(-bins // 4), dim)
+        self.norm = nn.LayerNorm(dim)
+
+    def forward(self, features: Tensor, mask: Tensor) -> Tensor:
+        image = features[:, :, :, None].permute(0, 3, 1, 2)  # [rows, 1, frames, bins]
+        image = F.relu(self.first(image).contiguous(memory_format=torch.channels_last) * mask[:, None])
+        image = F.relu(self.second(image))
+        return self.norm(self.project(image.permute(0, 2, 3, 1).flatten(2)))
+
+
+class _Block(nn.Module):
+    """A depthwise convolution over time, and a feed-forward layer on each frame."""
+
+    def __init__(self, dim: int, kernel: int, expansion: int, dropout: float) -> None:
+        super().__init__()
+        self.over_time = nn.Conv2d(dim, dim, (1, kernel), padding=(0, kernel // 2), groups=dim)
+        self.norm = nn.LayerNorm(dim)
+        self.expand = nn.Linear(dim, expansion * dim)
+        self.reduce = nn.Linear(expansion * dim, dim)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
+        mixed = self.over_time((hidden * mask)[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
+        return hidden + self.dropout(self.reduce(F.silu(self.expand(self.norm(mixed)))))

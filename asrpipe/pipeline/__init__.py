@@ -1,0 +1,1 @@
+"""The stages as tasks with fingerprints, and how they are run."""

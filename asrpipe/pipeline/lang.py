@@ -1,0 +1,151 @@
+"""Stage 2: units and labels, language models, and graphs."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from asrpipe.corpora.corpus import Corpus
+from asrpipe.data.dataset import NO_UNIT
+from asrpipe.decoding.decoders import check_graph_units
+from asrpipe.errors import InputError, some_of
+from asrpipe.files import split_fields, write_lines, write_text
+from asrpipe.kaldi.graph_dir import graph_file
+from asrpipe.kaldi.tables import read_rows, read_table, write_symbols
+from asrpipe.lang.arpa import read_arpa, write_arpa
+from asrpipe.lang.kneser_ney import train_kneser_ney
+from asrpipe.lang.lexicon import UNKNOWN_WORDS, case_hint, read_lexicon
+from asrpipe.lang.units import Units
+from asrpipe.pipeline.record import Inputs, content, summarised
+from asrpipe.pipeline.task import Context, Task
+from asrpipe.progress import log
+
+MAX_UNKNOWN_WORDS = 0.3  # of the training text, even where the lexicon can say <unk>
+
+
+def require_file(path: Path, key: str, made_by_us: Path) -> None:
+    if not path.is_relative_to(made_by_us) and not path.is_file():
+        raise InputError(f"{key}: there is no file {path}. Correct the path.")
+
+
+@dataclass
+class CorpusFile(Task):
+    """What a config names as `corpus:NAME`."""
+
+    stage = "lang"
+
+    corpus: Corpus
+    name: str
+    data: Path  # whose task fetches the corpus
+
+    def inputs(self) -> Inputs:
+        return {self.name: summarised(self.corpus.file_text(self.name))}
+
+    def build(self, folder: Path, context: Context) -> None:
+        write_text(folder / self.name, self.corpus.file_text(self.name))
+
+
+@dataclass
+class UnitsAndLabels(Task):
+    stage = "lang"
+    shared = True
+
+    train_text: Path
+    dev_text: Path
+    lexicon: Path | None  # for phones; without it, characters
+
+    def check(self) -> None:
+        if self.lexicon:
+            require_file(self.lexicon, "lang.lexicon", self.path.parent)
+
+    def inputs(self) -> Inputs:
+        texts = {"training text": content(self.train_text), "dev text": content(self.dev_text)}
+        return texts | {"lang.lexicon": self.lexicon and content(self.lexicon)}
+
+    def build(self, folder: Path, context: Context) -> None:
+        counts = Counter(word for _, _, line in read_rows(self.train_text) for word in split_fields(line))
+        units = Units.phones(read_lexicon(self.lexicon)) if self.lexicon else Units.characters(counts)
+        self._report_unknown_words(counts, units)
+        units.save(folder)
+        write_symbols(folder / "units.txt", units.symbols)
+        for name, text in (("train", self.train_text), ("dev", self.dev_text)):
+            rows = ((key, units.spell(split_fields(line))) for key, line in read_table(text).items())
+            lines = (" ".join([key, *(str(units.numbers.get(s, NO_UNIT)) for s in symbols)]) for key, symbols in rows)
+            write_lines(folder / f"labels.{name}", lines)
+        log.info("  %d %s units, with the blank", len(units.symbols), units.kind)
+
+    def _report_unknown_words(self, counts: Counter[str], units: Units) -> None:
+        if not (unknown := [word for word, _ in counts.most_common() if not units.pronunciations(word)]):
+            return
+        share = sum(counts[word] for word in unknown) / counts.total()
+        problem = f"{self.lexicon} lacks {len(unknown)} word(s), {share:.1%} of the training text: {some_of(unknown)}."
+        if share > MAX_UNKNOWN_WORDS:
+            raise InputError(problem + (case_hint(unknown, units.lexicon) or " Add them, or use lang.units=char."))
+        has_unk = any(word in units.lexicon for word in UNKNOWN_WORDS)
+        log.warning("%s %s", problem, "They are trained as <unk>." if has_unk else "Their utterances are left out.")
+
+
+@dataclass
+class TrainedLm(Task):
+    stage = "lang"
+    shared = True
+
+    text: Path
+    order: int
+
+    def inputs(self) -> Inputs:
+        return {"training text": content(self.text), "lm_order": self.order}
+
+    def build(self, folder: Path, context: Context) -> None:
+        sentences = (split_fields(line) for _, _, line in read_rows(self.text))
+        write_arpa(folder / "lm.arpa", *train_kneser_ney(sentences, self.order))
+
+
+@dataclass
+class BuiltGraph(Task):
+    stage = "lang"
+    shared = True
+
+    units: Path
+    lm: Path
+    key: str
+
+    def check(self) -> None:
+        require_file(self.lm, self.key, self.units.parent)
+
+    def inputs(self) -> Inputs:
+        return {"units and lexicon": content(self.units / "units.json"), "lm": content(self.lm)}
+
+    def build(self, folder: Path, context: Context) -> None:
+        from asrpipe.lang.graph import build_graph
+
+        build_graph(Units.load(self.units), read_arpa(self.lm), str(self.lm), folder)
+
+
+@dataclass
+class GivenGraph(Task):
+    """A user's own graph, checked before training and linked into the experiment."""
+
+    stage = "lang"
+
+    units: Path
+    source: Path
+
+    def check(self) -> None:
+        graph_file(self.source)
+
+    def inputs(self) -> Inputs:
+        status = graph_file(self.source).stat()
+        graph = summarised([str(self.source), status.st_size, status.st_mtime_ns])
+        return {
+            "units": content(self.units / "units.json"),
+            "graph": graph,
+            "words": content(self.source / "words.txt"),
+        }
+
+    def build(self, folder: Path, context: Context) -> None:
+        from asrpipe.decoding.graph import load_graph
+
+        check_graph_units(self.source, load_graph(self.source).width, Units.load(self.units))
+        for path in (graph_file(self.source), self.source / "words.txt", self.source / "tokens.txt"):
+            if path.exists():
+                (folder / path.name).symlink_to(path.resolve())

@@ -1,0 +1,117 @@
+"""From a config to its tasks. This is also the map of an experiment's folder."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from asrpipe.config.data import set_name
+from asrpipe.config.decoders import DecoderConfig
+from asrpipe.config.experiment import Config
+from asrpipe.config.section import CORPUS_FILE
+from asrpipe.corpora import open_corpus
+from asrpipe.errors import InputError
+from asrpipe.pipeline.data import Data
+from asrpipe.pipeline.decode import Decode
+from asrpipe.pipeline.evaluate import Evaluate
+from asrpipe.pipeline.features import Features
+from asrpipe.pipeline.lang import BuiltGraph, CorpusFile, GivenGraph, TrainedLm, UnitsAndLabels
+from asrpipe.pipeline.score import Decoded, Score
+from asrpipe.pipeline.task import STAGES, Task
+from asrpipe.pipeline.train import Train
+from asrpipe.progress import log
+from asrpipe.training.job import TrainJob
+
+
+class Plan:
+    """Each method adds the tasks that make something, once, and returns where it will be."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.root = config, config.exp_dir
+        self.corpus = open_corpus(config.corpus, config.cache_dir)
+        self.units = self.root / "lang/units"
+        self.notes: list[str] = []
+        self._tasks: dict[Path, Task] = {}
+
+    def tasks(self, last_stage: int = len(STAGES) - 1) -> list[Task]:
+        return [task for stage in STAGES[: last_stage + 1] for task in self._tasks.values() if task.stage == stage]
+
+    def add(self, task: Task) -> Path:
+        return self._tasks.setdefault(task.path, task).path
+
+    def data(self, source: str, key: str) -> Path:
+        corpus = None if "/" in source else self.corpus
+        if corpus and corpus.note and corpus.note not in self.notes:
+            self.notes.append(corpus.note)
+        return self.add(Data(self.root / "data" / set_name(source), key, source, corpus, self.config.data.channel))
+
+    def features(self, source: str, key: str, speeds: Sequence[float] = (1.0,)) -> Path:
+        speeds = sorted(set(speeds))
+        path = self.root / "features" / (set_name(source) + ("" if speeds == [1] else ".sp"))
+        return self.add(Features(path, self.data(source, key), source, self.config.features.extraction, speeds))
+
+    def file(self, name: str, key: str) -> Path:
+        if not name.startswith(CORPUS_FILE):
+            return Path(name)
+        if not self.corpus:
+            raise InputError(f"{key}: '{name}' is a file of a corpus, but corpus.name is not set. Give a path.")
+        name = name.removeprefix(CORPUS_FILE)
+        self.corpus.check_file(name, key)
+        data = self.data(self.config.data.train, "data.train")
+        return self.add(CorpusFile(self.root / "lang" / f"corpus_{name}", self.corpus, name, data)) / name
+
+    def graph(self, name: str, decoder: DecoderConfig) -> Path | None:
+        lang, path = self.config.lang, self.root / f"graph_{name}"
+        if decoder.type == "greedy":
+            return None
+        if given := decoder.graph or (None if decoder.lm or decoder.lm_order else lang.graph):
+            return self.add(GivenGraph(path, self.units, given))
+        key = f"decoders.{name}.lm" if decoder.lm else "lang.lm"
+        if lm_name := decoder.lm or (None if decoder.lm_order else lang.lm):
+            lm = self.file(lm_name, key)
+        else:
+            order, text = decoder.lm_order or lang.lm_order, self.data(self.config.data.train, "data.train") / "text"
+            lm = self.add(TrainedLm(self.root / f"lang/lm_{order}gram", text, order)) / "lm.arpa"
+        return self.add(BuiltGraph(path, self.units, lm, key))
+
+    def results(
+        self,
+        checkpoint: Path,
+        graphs: Mapping[str, Path | None],
+        dev: str | None,
+        tests: Sequence[str],
+        tuned: Mapping[str, Path] = {},
+    ) -> Score:
+        """Evaluate, decode and score. Without a dev set, `tuned` has decode folders whose weights to use."""
+        config, tuned, decodes = self.config, dict(tuned), []
+        batch_frames = config.train.batch_frames // (config.train.micro_batches * config.train.processes)
+        for source in dict.fromkeys([dev, *tests] if dev else tests):
+            name, key = set_name(source), "data.dev" if source == dev else "data.test"
+            data, features = self.data(source, key), self.features(source, key)
+            scores = self.add(Evaluate(self.root / "logits" / name, checkpoint, features, config.device, batch_frames))
+            for decoder, graph in graphs.items():
+                path = self.root / f"decode_{decoder}_{name}"
+                settings = config.decoders.get(decoder, DecoderConfig(type="greedy"))
+                if source == dev:
+                    tuned[decoder] = self.add(Decode(path, scores, settings, graph, tune_on=data / "text"))
+                else:
+                    self.add(Decode(path, scores, settings, graph, tuned=tuned.get(decoder)))
+                decodes.append(Decoded(name, decoder, path, data, scores))
+        if dev and any(graphs.values()):
+            self.notes.append(f"LM weights and word penalties were chosen on {set_name(dev)}.")
+        score = Score(self.root / "scoring", decodes, self.notes)
+        self.add(score)
+        return score
+
+
+def plan_experiment(config: Config, trainer: Callable[[TrainJob], None]) -> Plan:
+    plan, data, lang = Plan(config), config.data, config.lang
+    train_text, dev_text = plan.data(data.train, "data.train") / "text", plan.data(data.dev, "data.dev") / "text"
+    if lang.lexicon and lang.unit_kind == "char":
+        log.warning("lang.lexicon is not used: with lang.units=char, words are spelled")
+    lexicon = plan.file(lang.lexicon, "lang.lexicon") if lang.lexicon and lang.unit_kind == "phone" else None
+    plan.add(UnitsAndLabels(plan.units, train_text, dev_text, lexicon))
+    graphs = {name: plan.graph(name, decoder) for name, decoder in config.decoders.items()}
+    features = plan.features(data.train, "data.train", config.features.speeds), plan.features(data.dev, "data.dev")
+    job = TrainJob(config, plan.units, *features, train_text, dev_text, graphs.get(config.valid.decoder or ""))
+    checkpoints = plan.add(Train(plan.root / "checkpoints", job, trainer))
+    plan.results(checkpoints / "final.pt", graphs, data.dev, data.test)
+    return plan

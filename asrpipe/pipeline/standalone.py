@@ -1,0 +1,108 @@
+"""The plan of `asrpipe evaluate`: one checkpoint, with whatever of its experiment lies around it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asrpipe.config.data import set_name
+from asrpipe.config.experiment import Config
+from asrpipe.config.layers import Layer, file_layers, override_layer
+from asrpipe.config.section import absolute, flatten
+from asrpipe.config.validation import validate
+from asrpipe.errors import InputError
+from asrpipe.lang.units import Units
+from asrpipe.pipeline.decode import WEIGHTS
+from asrpipe.pipeline.plan import Plan
+from asrpipe.pipeline.record import Inputs, recorded_inputs, summarised
+from asrpipe.pipeline.task import Context, Task
+from asrpipe.progress import log
+from asrpipe.training.checkpoint import ModelCard, read_checkpoint
+
+# What may have changed in an experiment since its checkpoint was written.
+_LATER_SECTIONS = ("cache_dir", "corpus", "data", "lang", "decoders", "valid")
+_FIXED_BY_TRAINING = ("features.", "model.", "lang.units", "lang.lexicon")
+
+
+@dataclass
+class CheckpointUnits(Task):
+    stage = "lang"
+
+    units: Units
+
+    def inputs(self) -> Inputs:
+        return {"units": summarised(self.units.as_dict())}
+
+    def build(self, folder: Path, context: Context) -> None:
+        self.units.save(folder)
+
+
+def plan_evaluation(checkpoint: Path, data_dirs: Sequence[Path], out: Path | None, overrides: Sequence[str]) -> Plan:
+    card, checkpoint = ModelCard.of(read_checkpoint(checkpoint)), absolute(checkpoint)
+    home = checkpoint.parent.parent
+    experiment = home if checkpoint.parent.name == "checkpoints" and (home / "config.yaml").is_file() else None
+    out = absolute(out or (experiment or Path()) / f"evaluate_{checkpoint.stem}")
+    if (out / "checkpoints").exists():
+        raise InputError(f"--out: {out} is an experiment, whose results would be replaced. Name a new folder.")
+    changed = override_layer(overrides)
+    config = _config(card, experiment, out, data_dirs, changed)
+    plan = Plan(config)
+    plan.add(CheckpointUnits(plan.units, card.units))
+    graphs = _graphs(plan, experiment, set(flatten(changed.tree)))
+    if not data_dirs:
+        plan.results(checkpoint, graphs, config.data.dev, config.data.test)
+        return plan
+    tuned = {}
+    for name, graph in graphs.items():
+        dev = home / f"decode_{name}_{set_name(config.data.dev)}"
+        if graph == home / f"graph_{name}" and (dev / WEIGHTS).exists():
+            tuned[name] = dev
+        elif graph:
+            plan.notes.append(f"The weights of {name} were not tuned: they are the middle of its grid.")
+    if tuned:
+        plan.notes.append(f"The weights of {', '.join(tuned)} are those that the experiment chose on its dev set.")
+    plan.results(checkpoint, graphs, None, [str(absolute(folder)) for folder in data_dirs], tuned)
+    return plan
+
+
+def _config(card: ModelCard, experiment: Path | None, out: Path, data_dirs: Sequence[Path], changed: Layer) -> Config:
+    for key in flatten(changed.tree):
+        if key.startswith(_FIXED_BY_TRAINING) or key == "exp_dir":
+            advice = "Use --out." if key == "exp_dir" else "The checkpoint fixes it."
+            raise InputError(f"{key} cannot be set when evaluating. {advice}")
+    tree: dict[str, Any] = card.config.as_dict()
+    if experiment:
+        latest = validate(Config, file_layers(experiment / "config.yaml")).as_dict()
+        tree |= {section: latest[section] for section in _LATER_SECTIONS}
+    if not (experiment and Path(tree["cache_dir"]).is_dir()):
+        tree["cache_dir"] = str(out / "cache")
+    names = [absolute(folder).name for folder in dict.fromkeys(map(absolute, data_dirs))]
+    if len(set(names)) < len(names):
+        raise InputError("--data: two folders have the same name, by which sets are known. Evaluate them in turn.")
+    tree |= {"exp_dir": str(out), "device": "auto", "nj": None}
+    return validate(Config, [Layer("the checkpoint", tree), changed])
+
+
+def _graphs(plan: Plan, experiment: Path | None, overridden: set[str]) -> dict[str, Path | None]:
+    """By decoder: the graph that the overrides ask for, or else the experiment's. None is greedy."""
+    graphs: dict[str, Path | None] = {}
+    lacking = []
+    for name, decoder in plan.config.decoders.items():
+        sources = {f"{owner}.{key}" for owner in ("lang", f"decoders.{name}") for key in ("lm", "lm_order", "graph")}
+        if decoder.lm or decoder.graph or decoder.lm_order:
+            sources = {key for key in sources if not key.startswith("lang.")}
+        if decoder.type == "greedy" or overridden & sources:
+            graphs[name] = plan.graph(name, decoder)
+        elif experiment and recorded_inputs(experiment / f"graph_{name}") is not None:
+            graphs[name] = experiment / f"graph_{name}"
+        else:
+            lacking.append(name)
+    if lacking:
+        if all(graphs.values()):
+            graphs["greedy"] = None
+        log.warning(
+            "the graph of %s is not at hand: falling back to greedy decoding. "
+            "To decode with one, add lang.lm=FILE.arpa or lang.graph=DIR.",
+            ", ".join(lacking),
+        )
+    return graphs

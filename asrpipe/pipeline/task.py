@@ -1,0 +1,84 @@
+"""A task is a function from inputs to a folder."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from asrpipe.errors import some_of
+from asrpipe.files import atomic_folder, digest, locked, remove
+from asrpipe.pipeline.record import RECORD, RECORD_VERSION, Inputs, changes, recorded_inputs, write_record
+from asrpipe.progress import log
+
+STAGES = ("data", "features", "lang", "align", "train", "evaluate", "decode", "score")
+
+
+@dataclass(frozen=True)
+class Context:
+    """How tasks run. None of it changes what they make."""
+
+    cache_dir: Path
+    jobs: int
+    force: bool = False
+
+    def cache_lock(self, name: str) -> AbstractContextManager[None]:
+        return locked(self.cache_dir / "locks" / name, lambda: log.info("  waiting for another run to fill the cache"))
+
+
+@dataclass
+class Task(ABC):
+    stage: ClassVar[str]
+    shared: ClassVar[bool] = False
+    """If so, the folder lives in the cache under its fingerprint, and `path` is a link to it."""
+
+    path: Path
+
+    @abstractmethod
+    def inputs(self) -> Inputs:
+        """All that the output depends on, and nothing else. Cheap, and free of effects."""
+
+    @abstractmethod
+    def build(self, folder: Path, context: Context) -> None: ...
+
+    def check(self) -> None:  # noqa: B027
+        """Refuse what can be seen to be wrong before any task has run."""
+
+    @property
+    def must_fetch(self) -> bool:
+        """Whether `fetch` must bring something in before the inputs can be known."""
+        return False
+
+    def fetch(self, context: Context) -> None:  # noqa: B027
+        pass
+
+    def needs(self) -> list[Path]:
+        """The files and folders that it reads."""
+        return [value for name, value in vars(self).items() if isinstance(value, Path) and name != "path"]
+
+    def why_run(self, recorded: Inputs | None, inputs: Inputs) -> str | None:
+        """None if the output is up to date."""
+        if recorded is None:
+            return "its files are incomplete" if (self.path / RECORD).exists() else "no output yet"
+        changed = changes(recorded, inputs)
+        return f"changed: {some_of(changed.values())}" if changed else None
+
+    def make(self, inputs: Inputs, context: Context) -> None:
+        if not self.shared:
+            self._build_aside(self.path, inputs, context)
+            return
+        home = self.home(inputs, context)
+        with context.cache_lock(home.name):
+            if context.force or recorded_inputs(home) is None:
+                self._build_aside(home, inputs, context)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        remove(self.path)
+        self.path.symlink_to(home)
+
+    def home(self, inputs: Inputs, context: Context) -> Path:
+        return context.cache_dir / type(self).__name__.lower() / digest([type(self).__name__, RECORD_VERSION, inputs])
+
+    def _build_aside(self, target: Path, inputs: Inputs, context: Context) -> None:
+        with atomic_folder(target) as folder:
+            self.build(folder, context)
+            write_record(folder, inputs, [path for path in folder.rglob("*") if path.is_file()])

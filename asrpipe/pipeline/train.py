@@ -1,0 +1,140 @@
+"""Stage 4. Training alone works in place, since it must resume; its record is written last."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+from asrpipe.config.model import PluginConfig
+from asrpipe.config.train import OPERATIONAL_KEYS
+from asrpipe.errors import InputError, nearest
+from asrpipe.features.store import stored_options
+from asrpipe.files import read_json, write_json
+from asrpipe.pipeline.record import RECORD, Inputs, changes, content, recorded_inputs, write_record
+from asrpipe.pipeline.task import Context, Task
+from asrpipe.progress import log
+from asrpipe.training.job import TrainJob
+
+STARTED_WITH = ".started.json"
+
+
+def train_here(job: TrainJob) -> None:
+    from asrpipe.training.assembly import train
+    from asrpipe.training.devices import check_device
+    from asrpipe.training.launch import train_in_processes
+    from asrpipe.training.ranks import Ranks
+
+    processes = job.config.train.processes
+    check_device(job.config.device, processes)
+    if processes > 1:
+        train_in_processes(job, processes)
+    else:
+        train(job, Ranks())
+
+
+@dataclass
+class Train(Task):
+    stage = "train"
+
+    job: TrainJob
+    trainer: Callable[[TrainJob], None]
+
+    def needs(self) -> list[Path]:
+        return [self.job.lang, self.job.train_features, self.job.dev_features]
+
+    def check(self) -> None:
+        config = self.job.config
+        sections = [config.model.encoder, *(head.loss for head in config.model.heads.values())]
+        plugins = any(isinstance(section, PluginConfig) for section in sections)
+        if not plugins:  # a user's loss may report anything
+            known = ["ter", "loss", "nll_loss", "ppl", *(f"{head}_loss" for head in config.model.heads)]
+            known += ["wer"] if self.job.valid_graph or config.lang.unit_kind == "char" else []
+            if (metric := config.train.best_metric) not in known:
+                advice = (
+                    "With phone units, set valid.decoder to a graph decoder."
+                    if metric == "wer"
+                    else nearest(metric, known)
+                )
+                raise InputError(f"train.best_metric: validation gives no '{metric}'. {advice}")
+        if config.train.init and not self._started_with() and not config.train.init.is_file():
+            raise InputError(f"train.init: there is no file {config.train.init}. Name a checkpoint.")
+        # The rest needs torch, which is slow to import: only if there is something to check and training to do.
+        if (plugins or config.device not in ("auto", "cpu")) and recorded_inputs(self.path) is None:
+            from asrpipe.models.model import check_plugins
+            from asrpipe.training.devices import check_device
+
+            check_plugins(config.model)
+            check_device(config.device, config.train.processes)
+
+    def inputs(self) -> Inputs:
+        job = self._with_stored_features()
+        config = job.config
+        train = config.train.model_dump(mode="json", exclude=set(OPERATIONAL_KEYS))
+        if init := config.train.init:  # a run that has begun no longer needs the file
+            started = self._started_with()
+            train["init"] = started["train"]["init"] if started and not init.exists() else content(init)
+        sets = {"train": job.train_features, "dev": job.dev_features}
+        return {
+            "seed": config.seed,
+            "data": {
+                name: content(features / "utt2num_frames", features / "utt2spk", job.lang / f"labels.{name}")
+                for name, features in sets.items()
+            },
+            "lang.units": content(job.lang / "units.txt"),
+            "features": config.features.model_dump(mode="json"),
+            "model": config.model.model_dump(mode="json"),
+            "train": train,
+        }
+
+    def _with_stored_features(self) -> TrainJob:
+        """With `--stage`, stale features may be in use. The model must be described by what it really saw."""
+        config, stored = self.job.config, stored_options(self.job.train_features)
+        if stored_options(self.job.dev_features) != stored:
+            raise InputError("the training and dev features were made with different options. Run from --stage 1.")
+        features = config.features.model_copy(update=stored.model_dump())
+        return replace(self.job, config=config.model_copy(update={"features": features}))
+
+    def _started_with(self) -> Inputs | None:
+        """The inputs of the run whose checkpoints are here, if there are any."""
+        has_weights = any((self.path / name).exists() for name in ("last.pt", "previous.pt", "final.pt"))
+        return read_json(self.path / STARTED_WITH) if has_weights and (self.path / STARTED_WITH).exists() else None
+
+    def why_run(self, recorded: Inputs | None, inputs: Inputs) -> str | None:
+        if recorded is not None and not changes(recorded, inputs):
+            return None
+        if not (started := self._started_with()):
+            if any(self.path.glob("*.pt")) and not (self.path / STARTED_WITH).exists():
+                raise InputError(f"{self.path} has checkpoints of an unknown run. Use --force to move them aside.")
+            return "no output yet"
+        changed = changes(started, inputs)
+        before, now = started["train"]["epochs"], inputs["train"]["epochs"]
+        if now > before:
+            del changed["train.epochs"]
+        if changed:
+            raise InputError(
+                f"{self.path} was trained with other settings: {', '.join(changed.values())}. "
+                "Use another exp_dir, or --force to move these checkpoints aside and start afresh."
+            )
+        if not any((self.path / name).exists() for name in ("last.pt", "previous.pt")):
+            raise InputError(f"{self.path} has no last.pt to go on from. Use --force, perhaps with train.init.")
+        return f"continuing from {before} to {now} epochs, on the stretched schedule" if now > before else "unfinished"
+
+    def make(self, inputs: Inputs, context: Context) -> None:
+        if context.force:
+            self._move_aside()
+        (self.path / RECORD).unlink(missing_ok=True)
+        write_json(self.path / STARTED_WITH, inputs)
+        self.build(self.path, context)
+        write_record(self.path, inputs, [self.path / "final.pt"])
+
+    def build(self, folder: Path, context: Context) -> None:
+        self.trainer(self._with_stored_features())
+
+    def _move_aside(self) -> None:
+        exp_dir = self.path.parent
+        if any(self.path.glob("*.pt")):
+            number = next(n for n in count(1) if not self.path.with_name(f"checkpoints.old{n}").exists())
+            for path in (exp_dir / "tensorboard", exp_dir / "log/metrics.jsonl", self.path):
+                if path.exists():
+                    path.rename(path.with_name(f"{path.name}.old{number}"))
+            log.info("  the old checkpoints are now in checkpoints.old%d", number)

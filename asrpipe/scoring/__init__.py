@@ -1,0 +1,1 @@
+"""Words in; error counts and reports out."""

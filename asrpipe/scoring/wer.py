@@ -1,0 +1,74 @@
+"""Error counts, split into substitutions, insertions and deletions as Kaldi's compute-wer does."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from operator import add
+
+import kaldialign
+
+from asrpipe.errors import InputError, some_of
+from asrpipe.progress import log
+
+Transcripts = Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class ErrorCounts:
+    """Integers until they are printed, so that sets of any size pool correctly."""
+
+    words: int = 0
+    substitutions: int = 0
+    insertions: int = 0
+    deletions: int = 0
+    sentences: int = 0
+    wrong_sentences: int = 0
+
+    def __add__(self, other: "ErrorCounts") -> "ErrorCounts":
+        return ErrorCounts(*map(add, vars(self).values(), vars(other).values()))
+
+    @property
+    def errors(self) -> int:
+        return self.substitutions + self.insertions + self.deletions
+
+    @property
+    def percent(self) -> float:
+        return 100 * self.errors / self.words
+
+    def wer_line(self) -> str:
+        split = f"{self.insertions} ins, {self.deletions} del, {self.substitutions} sub"
+        return f"%WER {self.percent:.2f} [ {self.errors} / {self.words}, {split} ]"
+
+    def report(self, missing: int = 0) -> str:
+        """The three lines of compute-wer."""
+        return (
+            f"{self.wer_line()}\n"
+            f"%SER {100 * self.wrong_sentences / self.sentences:.2f} [ {self.wrong_sentences} / {self.sentences} ]\n"
+            f"Scored {self.sentences} sentences, {missing} not present in hyp.\n"
+        )
+
+    def as_dict(self) -> dict[str, float]:
+        split = {"sub": self.substitutions, "ins": self.insertions, "del": self.deletions}
+        return {"wer": self.percent, "errors": self.errors, "words": self.words, **split}
+
+
+def count_errors(reference: Sequence[str | int], hypothesis: Sequence[str | int]) -> ErrorCounts:
+    if not reference:
+        return ErrorCounts(0, 0, len(hypothesis), 0, 1, int(bool(hypothesis)))
+    edits = kaldialign.edit_distance(reference, hypothesis)
+    return ErrorCounts(len(reference), edits["sub"], edits["ins"], edits["del"], 1, int(edits["total"] > 0))
+
+
+def score(references: Transcripts, hypotheses: Transcripts, place: object) -> ErrorCounts:
+    """A missing hypothesis counts as deletions. Missing and extra ids are reported."""
+    if not any(references.values()):
+        raise InputError(f"{place}: the references have no words, so there is no error rate. Give the transcripts.")
+    if missing := [key for key in references if key not in hypotheses]:
+        log.warning("%d utterance(s) have no hypothesis, and count as deletions: %s", len(missing), some_of(missing))
+    if extra := [key for key in hypotheses if key not in references]:
+        log.warning("%d hypotheses have no reference, and are not scored: %s", len(extra), some_of(extra))
+    return sum((count_errors(words, hypotheses.get(key, ())) for key, words in references.items()), ErrorCounts())
+
+
+def as_characters(transcripts: Transcripts) -> dict[str, list[str]]:
+    """Spaces are not characters, as in Kaldi's CER scoring."""
+    return {key: list("".join(words)) for key, words in transcripts.items()}

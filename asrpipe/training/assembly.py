@@ -1,0 +1,112 @@
+"""From a job to a trainer that is ready to run, afresh or from the last checkpoint."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import torch
+
+from asrpipe.config.decoders import DecoderConfig
+from asrpipe.config.train import TrainConfig
+from asrpipe.data.dataset import Dataset, usable_for_training
+from asrpipe.features.store import FeatureStore, global_stats
+from asrpipe.kaldi.tables import read_text
+from asrpipe.lang.units import Units
+from asrpipe.metrics.accumulator import Accumulator
+from asrpipe.metrics.error_rates import ErrorRates
+from asrpipe.models.model import Model
+from asrpipe.progress import log
+from asrpipe.training.checkpoint import Checkpoint, ModelCard
+from asrpipe.training.checkpoints import Checkpoints, warm_start
+from asrpipe.training.dashboard import Dashboard, Silence
+from asrpipe.training.device import Device
+from asrpipe.training.devices import open_device
+from asrpipe.training.diagnose import Diagnosis, Probe
+from asrpipe.training.job import TrainJob
+from asrpipe.training.ranks import Ranks
+from asrpipe.training.state import TrainState
+from asrpipe.training.step import Stepper
+from asrpipe.training.trainer import Trainer
+from asrpipe.training.triggers import Triggers
+from asrpipe.training.updates import Updates
+from asrpipe.training.validation import DERIVED, ValidationSet, Validator
+from asrpipe.workers import available_cores
+
+
+def train(job: TrainJob, ranks: Ranks) -> None:
+    with open_trainer(job, ranks) as trainer:
+        trainer.run()
+
+
+@contextmanager
+def open_trainer(job: TrainJob, ranks: Ranks) -> Iterator[Trainer]:
+    config, train_config = job.config, job.config.train
+    card = ModelCard(config, Units.load(job.lang), global_stats(job.train_features))
+    checkpoints = Checkpoints(config.exp_dir / "checkpoints", card, train_config)
+    device = open_device(config.device, ranks, train_config.precision)
+    resumed = checkpoints.newest()
+    state = TrainState(**resumed["training"]["state"]) if resumed else TrainState()
+    with ExitStack() as stack:
+        triggers = stack.enter_context(Triggers(train_config, ranks))
+        stack.enter_context(device.in_use(_settle_setup(state, train_config, device)))
+        stack.enter_context(torch.autograd.set_detect_anomaly(train_config.detect_anomaly))
+        step = _make_stepper(card, device, resumed)
+        del resumed
+        dataset = Dataset(
+            FeatureStore(job.train_features, config.features, card.feature_stats), job.lang / "labels.train"
+        )
+        usable = usable_for_training(
+            dataset, dataset.fits_ctc(step.model.encoder.output_lengths), train_config.max_dropped
+        )
+        updates = stack.enter_context(Updates(dataset, usable, train_config, config.seed, device))
+        validator = stack.enter_context(_make_validator(job, card, step.model, updates))
+        dashboard = Dashboard(card, step.model.encoder.subsampling, state) if ranks.is_first else Silence()
+        stack.enter_context(dashboard)
+        weights = sum(parameter.numel() for parameter in step.model.parameters())
+        where = f"{ranks.size} processes, each on {device}" if ranks.size > 1 else device
+        log.info("  %.2fM weights, %d utterances, on %s", weights / 1e6, len(updates.utterances), where)
+        if state.step:
+            log.info("  resuming at step %d, after %d epoch(s)", state.step, state.epochs_done)
+        yield Trainer(train_config, state, updates, step, validator, checkpoints, dashboard, triggers)
+
+
+def _settle_setup(state: TrainState, config: TrainConfig, device: Device) -> int:
+    """Record what the exact bits depend on. Returns the thread count: a resumed run keeps its own if it can."""
+    ranks, before = device.ranks, state.setup
+    cores = max(1, available_cores() // ranks.local_size)
+    usual = min(cores, torch.get_num_threads())
+    earlier = int(before.get("threads", usual)) if before.get("ranks") == ranks.size else usual
+    threads = config.threads or (earlier if earlier <= cores else usual)
+    state.setup = {"device": device.torch.type, "threads": threads, "ranks": ranks.size}
+    state.setup["micro_batches"] = config.micro_batches
+    if changes := [f"{key} {old} -> {state.setup[key]}" for key, old in before.items() if state.setup[key] != old]:
+        log.warning("the run goes on with %s, so it will not be bit-identical to an unbroken one", ", ".join(changes))
+    return threads
+
+
+def _make_stepper(card: ModelCard, device: Device, resumed: Checkpoint | None) -> Stepper:
+    config = card.config.train
+    device.seed(card.config.seed)
+    model = card.new_model()  # on the CPU, so that every device starts from the same weights
+    if resumed:
+        model.load_state_dict(resumed["model"])
+    elif config.init:
+        warm_start(model, card, config.init)
+    metrics = Accumulator(derived=DERIVED, group=device.ranks.host_group)
+    step = Stepper(model.to(device.torch), config, device, metrics, Diagnosis(device) if config.diagnose else Probe())
+    if resumed:
+        step.optimizers.load_state_dict(resumed["training"]["optimizers"])
+        metrics.load_state_dict(resumed["training"]["metrics"])
+    return step
+
+
+def _make_validator(job: TrainJob, card: ModelCard, model: Model, updates: Updates) -> Validator:
+    config = job.config
+    batch_frames = config.train.batch_frames // (config.train.micro_batches * updates.device.ranks.size)
+    if config.train.overfit_small_batch:
+        data = ValidationSet(updates.dataset, updates.utterances, read_text(job.train_text), batch_frames)
+    else:
+        dataset = Dataset(FeatureStore(job.dev_features, config.features, card.feature_stats), job.lang / "labels.dev")
+        data = ValidationSet(dataset, np.arange(len(dataset.labels)), read_text(job.dev_text), batch_frames)
+    decoder = config.decoders[config.valid.decoder] if config.valid.decoder else DecoderConfig(type="greedy")
+    return Validator(model, data, ErrorRates(card.units, decoder, job.valid_graph), config.valid, updates.device)

@@ -1,0 +1,78 @@
+"""The checkpoint file: weights, and all that is needed to use them on another machine."""
+
+import io
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map_only
+
+from asrpipe import __version__
+from asrpipe.config.experiment import Config
+from asrpipe.errors import InputError, check_version
+from asrpipe.files import atomic_file, open_input
+from asrpipe.lang.units import Units
+from asrpipe.models.model import Model
+
+FORMAT_VERSION = 1
+
+Checkpoint = dict[str, Any]
+
+
+class DamagedCheckpoint(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """What a model is: its config, its output classes, and the training set's CMVN statistics."""
+
+    config: Config
+    units: Units
+    feature_stats: np.ndarray
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> Self:
+        config, units = Config.model_validate(checkpoint["config"]), Units.from_dict(checkpoint["units"])
+        return cls(config, units, checkpoint["feature_stats"].numpy())
+
+    def new_model(self) -> Model:
+        return Model(self.config.model, self.config.features.input_dim, len(self.units.symbols))
+
+    def checkpoint(self, weights: dict[str, torch.Tensor], step: int, epoch: int) -> Checkpoint:
+        return {
+            "format_version": FORMAT_VERSION,
+            "asrpipe_version": __version__,
+            "model": dict(weights),
+            "step": step,
+            "epoch": epoch,
+            "config": self.config.as_dict(),
+            "units": self.units.as_dict(),
+            "feature_stats": torch.from_numpy(self.feature_stats),
+        }
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    # Through memory, because torch.save hides a full disk behind an error of its own.
+    buffer = io.BytesIO()
+    torch.save(tree_map_only(torch.Tensor, torch.Tensor.cpu, checkpoint), buffer)
+    with atomic_file(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Tensors and plain values only: no code in the file is run."""
+    with open_input(path) as file:
+        try:
+            intact = zipfile.ZipFile(file).testzip() is None  # torch.load checks no checksums
+            file.seek(0)
+            checkpoint = torch.load(file, "cpu", weights_only=True) if intact else None
+        except Exception:
+            checkpoint = None
+    if not isinstance(checkpoint, dict) or "format_version" not in checkpoint:
+        raise DamagedCheckpoint(f"{path}: this is not a whole asrpipe checkpoint. Copy it again, or use another.")
+    check_version(checkpoint["format_version"], FORMAT_VERSION, path)
+    return checkpoint

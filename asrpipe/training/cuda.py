@@ -1,0 +1,51 @@
+from collections.abc import Iterable, Iterator
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from asrpipe.data.batching import HostBatch
+from asrpipe.models.batch import Batch
+from asrpipe.training.device import Device, Loaded
+from asrpipe.training.ranks import Ranks
+from asrpipe.workers import map_in_threads
+
+
+class Cuda(Device):
+    default_workers = 4
+
+    def __init__(self, ranks: Ranks, precision: str = "fp32", first_gpu: int = 0) -> None:
+        super().__init__(ranks, precision)
+        self.torch = torch.device("cuda", first_gpu + ranks.local_rank)
+        torch.cuda.set_device(self.torch)
+
+    def __str__(self) -> str:
+        return f"{self.torch} ({torch.cuda.get_device_name(self.torch)})"
+
+    def _seed(self, seed: int) -> None:
+        super()._seed(seed)
+        torch.cuda.manual_seed(seed)
+
+    def put(self, batch: HostBatch) -> Batch:
+        return self._send(self._pin(batch))
+
+    def feed(self, steps: Iterable[list[HostBatch]]) -> Iterator[Loaded]:
+        """Pinning is a copy, so a thread does it ahead of time."""
+        for pinned in map_in_threads(lambda batches: [(batch, self._pin(batch)) for batch in batches], steps, 1):
+            yield [(batch, self._send(tensors)) for batch, tensors in pinned]
+
+    def _pin(self, batch: HostBatch) -> Batch:
+        with torch.cuda.device(self.torch):
+            return Batch(*(tensor.pin_memory() for tensor in super().put(batch)))
+
+    def _send(self, pinned: Batch) -> Batch:
+        return Batch(*(tensor.to(self.torch, non_blocking=True) for tensor in pinned))
+
+    def parallel(self, model: nn.Module) -> nn.Module:
+        if self.ranks.size == 1:
+            return model
+        return DistributedDataParallel(model, [self.torch], process_group=dist.new_group(backend="nccl"))
+
+    def wait(self) -> None:
+        torch.cuda.synchronize(self.torch)

@@ -1,0 +1,122 @@
+"""All that differs between cpu, cuda and xla. The base class is the CPU."""
+
+import ctypes
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from asrpipe.data.batching import HostBatch
+from asrpipe.models.batch import Batch
+from asrpipe.training.ranks import Ranks
+
+PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+Loaded = list[tuple[HostBatch, Batch]]
+
+
+class Device:
+    default_workers = 0  # the cores are busy training
+    needs_fixed_shapes = False
+    row_multiple = 1
+    adamw_options: ClassVar[dict[str, Any]] = {"fused": True}
+
+    def __init__(self, ranks: Ranks, precision: str = "fp32") -> None:
+        self.ranks, self.precision = ranks, precision
+        self.torch = torch.device("cpu")
+
+    def __str__(self) -> str:
+        return f"cpu, {torch.get_num_threads()} thread(s)"
+
+    @contextmanager
+    def in_use(self, threads: int) -> Iterator[None]:
+        before = torch.get_num_threads()
+        torch.set_num_threads(threads)
+        _keep_freed_memory()
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+    def seed(self, *sources: int) -> None:
+        self._seed(int(np.random.SeedSequence(sources).generate_state(1)[0]))
+
+    def _seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+
+    def put(self, batch: HostBatch) -> Batch:
+        return Batch(*map(torch.from_numpy, batch[:4]))
+
+    def feed(self, steps: Iterable[list[HostBatch]]) -> Iterator[Loaded]:
+        """Each step's micro-batches, on the host and on the device."""
+        return ([(batch, self.put(batch)) for batch in batches] for batches in steps)
+
+    def scalar(self, value: float) -> Tensor | float:
+        """A number that changes from step to step."""
+        return value
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return (
+            torch.autocast(self.torch.type, PRECISIONS[self.precision])
+            if self.precision in PRECISIONS
+            else nullcontext()
+        )
+
+    def parallel(self, model: nn.Module) -> nn.Module:
+        if self.ranks.size == 1:
+            return model
+        wrapped = DistributedDataParallel(model)
+        wrapped.register_comm_hook(None, _mean_in_rank_order)
+        return wrapped
+
+    def gradient_sync(self, model: nn.Module, wanted: bool) -> AbstractContextManager[Any]:
+        return model.no_sync() if isinstance(model, DistributedDataParallel) and not wanted else nullcontext()
+
+    def norm(self, tensors: list[Tensor]) -> Tensor:
+        return nn.utils.get_total_norm(tensors, foreach=True)
+
+    def clear_gradients(self, model: nn.Module) -> None:
+        model.zero_grad()
+
+    def launch(self) -> None:
+        """Run what has been traced, on a device that traces."""
+
+    def wait(self) -> None:
+        """Until the device is idle. For timing only."""
+
+    def is_out_of_memory(self, error: RuntimeError) -> bool:
+        return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+    def counters(self) -> dict[str, int]:
+        """Running counts of what `train.diagnose` reports, where the device keeps them."""
+        return {}
+
+
+def _mean_in_rank_order(state: None, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    """An all-reduce rounds by a value's place in its bucket, and DDP moves values after a process's first step.
+
+    Adding in rank order gives a resumed run the same bits.
+    """
+    parts = [torch.empty_like(bucket.buffer()) for _ in range(dist.get_world_size())]
+
+    def mean(gathered: torch.futures.Future[Any]) -> Tensor:
+        gathered.wait()
+        return sum(parts[1:], parts[0]) / len(parts)
+
+    return dist.all_gather(parts, bucket.buffer(), async_op=True).get_future().then(mean)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, so every step would fault its activations in anew."""
+    trim_threshold, mmap_threshold = -1, -3
+    if sys.platform == "linux":
+        with suppress(AttributeError):
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(trim_threshold, 1 << 30)
+            mallopt(mmap_threshold, 1 << 25)

@@ -1,0 +1,63 @@
+"""Muon (Jordan et al., 2024): momentum whose update is orthogonalised, for matrices.
+
+torch.optim.Muon works matrix by matrix in bfloat16, which most CPUs only emulate, and cannot skip on the device.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+NEWTON_SCHULZ_STEPS = 5
+ADAMW_UPDATE_RMS = 0.2  # updates are scaled to this, so that AdamW's learning rates carry over (Liu et al., 2025)
+
+
+class Muon(torch.optim.Optimizer):
+    found_inf: Tensor | None = None
+    """If this is 1, a step changes nothing. PyTorch's fused optimizers have the same switch."""
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float, momentum: float, weight_decay: float) -> None:
+        super().__init__(parameters, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            by_shape = defaultdict(list)
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    by_shape[parameter.shape].append(parameter)
+            for parameters in by_shape.values():
+                self._step_alike(parameters, group)
+
+    def _step_alike(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
+        """Matrices of one shape go as one batch."""
+        for parameter in parameters:
+            if "momentum" not in self.state[parameter]:
+                self.state[parameter]["momentum"] = torch.zeros_like(parameter)
+        buffers = [self.state[parameter]["momentum"] for parameter in parameters]
+        weights, old_momenta = torch.stack(parameters), torch.stack(buffers)
+        gradients = torch.stack([parameter.grad for parameter in parameters])  # type: ignore[misc]
+        momenta = group["momentum"] * old_momenta + gradients
+        update = orthogonalise((gradients + group["momentum"] * momenta).flatten(2))
+        scale = ADAMW_UPDATE_RMS * max(update.shape[1:]) ** 0.5
+        stepped = weights - group["lr"] * (scale * update.reshape(weights.shape) + group["weight_decay"] * weights)
+        if self.found_inf is not None:
+            skip = self.found_inf > 0
+            stepped, momenta = torch.where(skip, weights, stepped), torch.where(skip, old_momenta, momenta)
+        torch._foreach_copy_([*parameters, *buffers], [*stepped.unbind(), *momenta.unbind()])
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """[count, rows, columns], with every singular value brought near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    a, b, c = NEWTON_SCHULZ
+    x = matrices / (matrices.square().sum(dim=(1, 2), keepdim=True).sqrt() + 1e-12)
+    x = x.bfloat16() if x.is_cuda else x
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.to(matrices.dtype)

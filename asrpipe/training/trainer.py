@@ -1,0 +1,139 @@
+"""The training loop."""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+
+from asrpipe.config.train import TrainConfig
+from asrpipe.errors import InputError, RunError, nearest
+from asrpipe.progress import Progress, log
+from asrpipe.training.checkpoints import Checkpoints
+from asrpipe.training.dashboard import Silence, summary
+from asrpipe.training.state import Stopwatch, TrainState
+from asrpipe.training.step import Stepper
+from asrpipe.training.triggers import Triggers
+from asrpipe.training.updates import Updates
+from asrpipe.training.validation import Validator
+
+
+@dataclass
+class Trainer:
+    config: TrainConfig
+    state: TrainState
+    updates: Updates
+    step: Stepper
+    validate: Validator
+    checkpoints: Checkpoints
+    dashboard: Silence
+    triggers: Triggers
+
+    def __post_init__(self) -> None:
+        self.model, self.device, self.metrics, self.probe = (
+            self.step.model,
+            self.step.device,
+            self.step.metrics,
+            self.step.probe,
+        )
+        self.stopwatch = Stopwatch(self.state)
+
+    def run(self) -> None:
+        state, patience = self.state, self.config.patience
+        while state.epochs_done < self.config.epochs:
+            if patience and state.epochs_without_gain >= patience:
+                log.info("  stopping early: no better %s in %d epoch(s)", self.config.best_metric, patience)
+                break
+            if self.triggers.stop_requested():
+                raise self._stopped()
+            trained = self.train_epoch()
+            with self.metrics.paused():
+                self._finish_epoch(trained)
+        if self.device.ranks.is_first:
+            self.checkpoints.save_final(self.model, state)
+
+    def train_epoch(self) -> dict[str, float]:
+        """Go on from the state's position to the end of the epoch. Returns the epoch's metrics."""
+        state, device = self.state, self.device
+        plan = self.updates.plan(state.epoch)
+        updates = self.updates.load(plan[state.position :], state.epoch)
+        remake = partial(self.updates.maker.make, epoch=state.epoch)
+        self.model.train()
+        self.stopwatch.lap(training=False)
+        title = f"epoch {state.epoch}/{self.config.epochs}"
+        with Progress(title, len(plan), "step", state.position, shown=device.ranks.is_first) as progress:
+            while state.position < len(plan):
+                with self.probe.phase("data"):
+                    update = next(updates)
+                    device.seed(self.updates.seed, state.step, device.ranks.rank)
+                self._set_rates(len(plan))
+                self.step(update, remake)
+                state.advance()
+                progress.advance()
+                with self.probe.phase("logging"):
+                    due = self.triggers.after_step(state.step)
+                    if due.log or state.position == len(plan):
+                        self._log(progress)
+                    if due.save or due.stop:
+                        self._save()
+                if due.stop:
+                    raise self._stopped()
+        return self._flush("epoch")
+
+    def _set_rates(self, epoch_length: int) -> None:
+        state = self.state
+        progress = (state.epochs_done + state.position / epoch_length) / self.config.epochs
+        self.step.optimizers.set_rates(state.step + 1, progress, state.scores)
+
+    def _log(self, progress: Progress) -> None:
+        values = self._flush("interval")
+        self.dashboard.write("train", values, self.state)
+        if self.state.position != progress.total:  # the epoch's own line follows
+            progress.report(summary(values))
+        self.triggers.log_timer.restart()
+        if values.get("skipped_in_a_row", 0) >= self.config.max_skipped:
+            raise RunError(
+                f"{values['skipped_in_a_row']:.0f} updates in a row had a non-finite loss or gradient, up to step "
+                f"{self.state.step}. Lower the learning rate, or find the cause with train.detect_anomaly=true."
+            )
+
+    def _flush(self, window: str) -> dict[str, float]:
+        self.step.score_hypotheses()
+        values, state, rates = self.metrics.flush(window), self.state, self.step.optimizers.rates
+        self.stopwatch.lap(training=True)
+        values |= {f"lr_{name}": rate for name, rate in rates.items() if len(rates) > 1}
+        values |= dict(zip(["lr"], rates.values(), strict=False))
+        return values | {"num_updates": state.step, "wall": state.wall, "train_wall": state.train_wall}
+
+    def _finish_epoch(self, trained: dict[str, float]) -> None:
+        state, config = self.state, self.config
+        validated = self.validate()
+        if config.best_metric not in validated.values:
+            raise InputError(
+                f"train.best_metric: validation gives no '{config.best_metric}'. "
+                f"{nearest(config.best_metric, validated.values)}"
+            )
+        self.dashboard.write("train_epoch", trained, state)
+        self.dashboard.show_validation(validated, state)
+        log.info(
+            "  epoch %d/%d: %s | valid %s", state.epoch, config.epochs, summary(trained), summary(validated.values)
+        )
+        if report := self.probe.report():
+            log.info("%s", report)
+        state.finish_epoch(validated.values[config.best_metric] * (1 if config.best_mode == "min" else -1))
+        if self.device.ranks.is_first:
+            self.checkpoints.save_epoch(self.model, state)
+        self.stopwatch.lap(training=False)
+        self._save()
+
+    def _save(self) -> None:
+        self.step.score_hypotheses()
+        state, metrics = self.state, self.metrics.state_dict()  # all ranks take part in this
+        self.stopwatch.lap(training=state.position > 0)
+        if self.device.ranks.is_first:
+            training = {"state": asdict(state), "optimizers": self.step.optimizers.state_dict(), "metrics": metrics}
+            weights = self.checkpoints.card.checkpoint(self.model.state_dict(), state.step, state.epochs_done)
+            self.checkpoints.save_last(weights | {"training": training})
+            self.checkpoints.prune(state)
+        self.triggers.save_timer.restart()
+
+    def _stopped(self) -> RunError:
+        self.device.ranks.any(True)  # no rank leaves before the first has saved
+        return RunError(f"stopped by a signal at step {self.state.step}. Run the same command to go on from there.")

@@ -1,0 +1,83 @@
+"""The updates of an epoch: which utterances each has, and this rank's micro-batches of them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from asrpipe.config.train import TrainConfig
+from asrpipe.data.batching import BatchMaker
+from asrpipe.data.dataset import Dataset
+from asrpipe.data.sampler import Group, Sampler, curriculum_limit, fixed_shapes
+from asrpipe.errors import InputError
+from asrpipe.metrics.stats import Mean, Rate, Stat
+from asrpipe.progress import log
+from asrpipe.training.device import Device, Loaded
+from asrpipe.workers import WorkerPool, available_cores
+
+OVERFIT_UTTERANCES = 4
+OVERFIT_UPDATES = 50
+
+
+class Update(NamedTuple):
+    micro_batches: Loaded
+    groups: list[Group]  # what they were made of
+    targets: int  # over all ranks
+    sizes: dict[str, Stat]
+
+
+def make_sampler(dataset: Dataset, utterances: np.ndarray, limit: int, device: Device) -> Sampler:
+    frames = dataset.store.frames
+    fixed = device.needs_fixed_shapes and len(utterances)
+    shapes = fixed_shapes(frames[utterances], dataset.label_counts[utterances], limit) if fixed else None
+    return Sampler(frames, limit, shapes)
+
+
+class Updates:
+    def __init__(self, dataset: Dataset, usable: np.ndarray, config: TrainConfig, seed: int, device: Device) -> None:
+        self.dataset, self.config, self.seed, self.device = dataset, config, seed, device
+        if config.overfit_small_batch:
+            usable = np.sort(np.random.default_rng(seed).permutation(usable)[:OVERFIT_UTTERANCES])
+        self.utterances = usable
+        self.sampler = make_sampler(dataset, usable, config.batch_frames, device)
+        self.maker = BatchMaker(dataset, None if config.overfit_small_batch else config.spec_augment, seed)
+        spare_cores = available_cores() // device.ranks.local_size - 1
+        workers = min(device.default_workers, max(spare_cores, 0)) if config.workers is None else config.workers
+        self._pool = WorkerPool(self.maker, workers, "loader")
+
+    def plan(self, epoch: int) -> list[Group]:
+        if self.config.overfit_small_batch:
+            return (self.sampler.in_order(self.utterances) * OVERFIT_UPDATES)[:OVERFIT_UPDATES]
+        limit, frames = curriculum_limit(self.config.curriculum, epoch), self.dataset.store.frames[self.utterances]
+        if limit < frames.min():
+            raise InputError(f"train.curriculum: the shortest utterance has {frames.min()} frames. Start above that.")
+        if too_long := np.count_nonzero(frames > limit):
+            log.info("  epoch %d leaves out %d utterances of over %d frames (train.curriculum)", epoch, too_long, limit)
+        return self.sampler.shuffled(self.utterances[frames <= limit], self.seed, epoch)
+
+    def load(self, plan: list[Group], epoch: int) -> Iterator[Update]:
+        loaded = self.device.feed(self._pool.map((self._share(group), epoch) for group in plan))
+        for group, micro_batches in zip(plan, loaded, strict=True):
+            targets = int(self.dataset.label_counts[group.utterances].sum())
+            yield Update(micro_batches, self._share(group), targets, self._sizes(group, targets, micro_batches))
+
+    def _share(self, group: Group) -> list[Group]:
+        """A rank with nothing to do still gets one empty batch, since the others wait for its gradients."""
+        ranks = self.device.ranks
+        parts = group.split(ranks.size * self.config.micro_batches, self.device.row_multiple)[ranks.rank :: ranks.size]
+        return parts if group.shape else [part for part in parts if len(part.utterances)] or parts[:1]
+
+    def _sizes(self, group: Group, targets: int, micro_batches: Loaded) -> dict[str, Stat]:
+        padded = sum(host.features[:, :, 0].size for host, _ in micro_batches)
+        real = sum(int(host.lengths.sum()) for host, _ in micro_batches)
+        seconds = real * self.dataset.store.config.frame_shift / 1000
+        sizes: dict[str, Stat] = {"audio_per_second": Rate(seconds), "padding": Mean(padded - real, padded)}
+        if self.device.ranks.is_first:  # these are the whole update's
+            sizes |= {"wps": Rate(targets), "ups": Rate(1), "wpb": Mean(targets), "bsz": Mean(len(group.utterances))}
+        return sizes
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._pool.__exit__()

@@ -1,0 +1,78 @@
+"""XLA traces and compiles. Whatever changes from step to step must reach it as data, in one of a few shapes."""
+
+from typing import Any, ClassVar
+
+import torch
+import torch_xla
+import torch_xla.core.xla_model as xm
+import torch_xla.debug.metrics as xla_metrics
+import torch_xla.distributed.spmd as spmd
+import torch_xla.runtime as runtime
+from torch import Tensor, nn
+
+from asrpipe.data.batching import HostBatch
+from asrpipe.errors import InputError
+from asrpipe.models.batch import Batch
+from asrpipe.training.device import Device
+from asrpipe.training.ranks import Ranks
+
+
+class Xla(Device):
+    default_workers = 4
+    needs_fixed_shapes = True
+    adamw_options: ClassVar[dict[str, Any]] = {"capturable": True, "foreach": False}
+
+    def __init__(self, ranks: Ranks, precision: str = "fp32") -> None:
+        super().__init__(ranks, precision)
+        if precision == "fp16":
+            raise InputError("train.precision: XLA has no fp16 autocast. Use bf16.")
+        self.row_multiple = runtime.global_runtime_device_count()
+        self._mesh = None
+        if self.row_multiple > 1:  # the rows of each batch are spread over the devices
+            if not runtime.is_spmd():
+                runtime.use_spmd()
+            self._mesh = spmd.Mesh(list(range(self.row_multiple)), (self.row_multiple,), ("rows",))
+        if runtime.device_type() == "CPU":
+            self.default_workers = 0
+        self.torch = torch_xla.device()
+
+    def __str__(self) -> str:
+        return f"xla, {self.row_multiple} {runtime.device_type()} device(s)"
+
+    def _seed(self, seed: int) -> None:
+        super()._seed(seed)
+        torch_xla.manual_seed(seed)
+
+    def put(self, batch: HostBatch) -> Batch:
+        tensors = Batch(*(tensor.to(self.torch) for tensor in super().put(batch)))
+        if self._mesh:
+            for tensor in tensors:
+                spmd.mark_sharding(tensor, self._mesh, ("rows", *[None] * (tensor.dim() - 1)))
+        return tensors
+
+    def scalar(self, value: float) -> Tensor:
+        return torch.tensor([value]).to(self.torch)[0]  # a bare 0 or 1 would become a constant of the graph
+
+    def norm(self, tensors: list[Tensor]) -> Tensor:
+        return torch.stack([tensor.square().sum() for tensor in tensors]).sum().sqrt()
+
+    def clear_gradients(self, model: nn.Module) -> None:
+        model.zero_grad(set_to_none=False)  # so that a first micro-batch is the same graph as a later one
+
+    def launch(self) -> None:
+        torch_xla.sync()
+
+    def wait(self) -> None:
+        self.launch()
+        xm.wait_device_ops()
+
+    def is_out_of_memory(self, error: RuntimeError) -> bool:
+        return False  # the failure comes later, from a graph that has already replaced its inputs
+
+    def counters(self) -> dict[str, int]:
+        fallbacks = {name: xla_metrics.counter_value(name) for name in xla_metrics.counter_names() if "aten::" in name}
+        return {"compiles": _samples("CompileTime"), "transfers": _samples("TransferFromDeviceTime"), **fallbacks}
+
+
+def _samples(metric: str) -> int:
+    return (xla_metrics.metric_data(metric) or [0])[0]

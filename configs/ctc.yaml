@@ -1,0 +1,23 @@
+# CTC on your own Kaldi data directories:
+#   asrpipe run ctc data.train=DIR data.dev=DIR 'data.test=[DIR]'
+# The units are characters; with lang.lexicon=FILE they are phones. docs/config.md lists every key.
+
+features:
+  type: fbank
+  num_mel_bins: 40
+  speeds: [0.9, 1.0, 1.1]
+  cmvn: speaker
+
+model:
+  encoder: {type: conv, dim: 128, layers: 6}
+
+train:
+  epochs: 20
+  batch_frames: 5000
+  optimizers:
+    muon: {type: muon, lr: 4e-3, weight_decay: 0.05}
+    adamw: {type: adamw, lr: 3e-3}
+
+decoders:
+  graph: {type: graph}
+  greedy: {type: greedy}

@@ -1,0 +1,12 @@
+# Every stage in a few minutes, on synthetic speech.
+base: ctc
+
+corpus: {name: demo}
+data: {train: train, dev: dev, test: [test]}
+
+model:
+  encoder: {dim: 96, layers: 4}
+
+train:
+  epochs: 6
+  batch_frames: 3000
