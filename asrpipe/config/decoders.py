@@ -18,9 +18,9 @@ class DecoderConfig(Section):
     beam: PositiveFloat = 16.0
     """Paths this much worse than the best are dropped."""
     max_active: PositiveInt = 7000
-    """At most this many states go on from a frame."""
+    """The beam narrows so that about this many states go on from a frame, at most."""
     min_active: NonNegativeInt = 200
-    """At least this many go on, whatever the beam."""
+    """It widens so that at least this many do."""
     lattice_beam: PositiveFloat = 8.0
     """The beam of the lattices over which weights are swept."""
     lm_weights: Annotated[list[PositiveFloat], OneOrMany, Field(min_length=1)] = [0.2, 0.3, 0.45, 0.7, 1.0, 1.4]

@@ -51,4 +51,5 @@ class An4(Corpus):
             return "".join(read_raw_lines(etc / name))
         lexicon = read_lexicon(etc / "an4.dic")
         lexicon["A"] = {("EY",): 1.0}  # an4.dic puts the article first, but here A is always the letter
+        lexicon["OH"] = {("OH",): 1.0}  # the digit gets a unit of its own, which context tells from the letter O
         return "\n".join(format_lexicon(lexicon)) + "\n"

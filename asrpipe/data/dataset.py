@@ -23,6 +23,14 @@ class Dataset:
         self.labels = [table[original_id(key, table)] if labels else nothing for key in store.keys]
         self.label_counts = np.array(list(map(len, self.labels)))
 
+    def check_labels(self, classes: int) -> None:
+        for key, row in zip(self.store.keys, self.labels, strict=True):
+            if (highest := row.max(initial=0)) >= classes:
+                raise InputError(
+                    f"utterance {key} has the label {highest}, but the model has {classes} classes, counted from 0. "
+                    "The labels are for other units: run with --stage 2 --stop-stage 2 --force."
+                )
+
     def fits_ctc(self, output_lengths: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Which utterances have a loss: CTC needs a frame for each label, and one between equal neighbours."""
         needed = self.label_counts + [np.count_nonzero(row[1:] == row[:-1]) for row in self.labels]

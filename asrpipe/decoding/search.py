@@ -43,7 +43,7 @@ class GraphSearch:
                 "Use the graph that was made for this model."
             )
         check_scores(scores)
-        return np.require(scores, np.float32, "CW")
+        return np.require(scores, np.float32, ["C", "W"])
 
     def _make_room(self, trellis: Trellis, done: int, lattice_beam: float) -> Trellis:
         """Prune, and grow if that frees too little: so memory follows the lattice, not the search."""

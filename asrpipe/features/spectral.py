@@ -7,7 +7,7 @@ from asrpipe.config.features import ExtractionConfig
 from asrpipe.errors import InputError
 
 BLOCK_FRAMES = 128  # small enough for every intermediate to stay in the processor's cache
-EPSILON = np.finfo(np.float32).eps
+EPSILON = float(np.finfo(np.float32).eps)
 
 
 class Extractor:
@@ -21,7 +21,7 @@ class Extractor:
         self._filters = _mel_filters(options, fft_size).astype(np.float32)
         self._cepstra = _cepstral_transform(options).astype(np.float32)
         self._padded = np.zeros((BLOCK_FRAMES, fft_size), np.float32)
-        self._spectrum = np.empty((BLOCK_FRAMES, fft_size // 2 + 1), np.complex64)
+        self._spectrum: np.ndarray = np.empty((BLOCK_FRAMES, fft_size // 2 + 1), np.complex64)
 
     def __call__(self, samples: np.ndarray, seed: int = 0) -> np.ndarray:
         options = self.options

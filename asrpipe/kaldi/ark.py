@@ -15,7 +15,7 @@ from asrpipe.errors import InputError, RunError
 from asrpipe.files import open_input, published_path
 from asrpipe.kaldi.tables import read_rows, write_table
 
-_PLAIN = {b"FM": np.dtype("<f4"), b"DM": np.dtype("<f8")}
+_PLAIN: dict[bytes, np.dtype] = {b"FM": np.dtype("<f4"), b"DM": np.dtype("<f8")}
 _COMPRESSED = {b"CM": (1, 8), b"CM2": (2, 0), b"CM3": (1, 0)}  # bytes for each value, and for each column
 _LONGEST_HEADER = 22
 
@@ -54,13 +54,19 @@ def write_matrix(file: BinaryIO, key: str, matrix: np.ndarray) -> None:
 def _write_compressed(path: Path, matrices: Iterable[tuple[str, np.ndarray]]) -> None:
     from kaldi_native_io import CompressedMatrixWriter, CompressionMethod
 
+    empty = {}
     try:
         with CompressedMatrixWriter(f"ark:{path.absolute()}") as writer:
             for key, matrix in matrices:
-                stored = np.ascontiguousarray(matrix if matrix.size else np.zeros((0, 0)), np.float32)
-                writer.write(key, stored, CompressionMethod.kAutomaticMethod)
+                if matrix.size:
+                    writer.write(key, np.ascontiguousarray(matrix, np.float32), CompressionMethod.kAutomaticMethod)
+                else:
+                    empty[key] = matrix
     except RuntimeError:
         raise RunError(f"{path}: writing failed. Is the disk full?") from None
+    with open(path, "ab") as file:  # Kaldi cannot read on past an empty matrix that is compressed
+        for key, matrix in empty.items():
+            write_matrix(file, key, matrix)
 
 
 def scan_ark(path: Path) -> Iterator[tuple[str, Location, Header]]:

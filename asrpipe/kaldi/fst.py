@@ -117,7 +117,8 @@ def _skip_symbols(cursor: _Cursor) -> None:
 def _read_vector(cursor: _Cursor, start: int, num_states: int) -> Fst:
     """Each state is a final weight and an arc count, and then its arcs; a streamed file gives no state count."""
     body, position = cursor.data[cursor.position :].data, 0
-    finals, counts, starts = [], [], []
+    finals: list[float] = []
+    counts, starts = [], []
     while len(finals) != num_states and position + 12 <= len(body):
         final, count = struct.unpack_from("<fQ", body, position)
         finals.append(final)

@@ -49,8 +49,8 @@ class Units:
     def _spelling(self, word: str) -> tuple[str, ...]:
         if word not in self._spellings:
             candidates = (word, *UNKNOWN_WORDS) if self.kind == "phone" else (word,)
-            variants = next(filter(None, map(self.pronunciations, candidates)), {("<unk>",): 1.0})
-            self._spellings[word] = max(variants, key=variants.__getitem__)
+            variants = next(filter(None, map(self.pronunciations, candidates)), {})
+            self._spellings[word] = max(variants, key=variants.__getitem__) if variants else ("<unk>",)
         return self._spellings[word]
 
     @cached_property

@@ -8,10 +8,12 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
+from asrpipe.errors import check_version
 from asrpipe.metrics.pending import Pending
 from asrpipe.metrics.stats import Max, Mean, Min, Rate, Stat, Total
 from asrpipe.metrics.tally import Cell, Kind, Tally
 
+STATE_VERSION = 1
 _KINDS: dict[type, Kind] = {Total: "sum", Rate: "rate", Min: "min", Max: "max"}
 
 
@@ -88,9 +90,10 @@ class Accumulator:
             name: {"seconds": tally.seconds, "cells": [[*cell, value] for cell, value in tally.cells.items()]}
             for name, tally in self._windows.items()
         }
-        return {"version": 1, "windows": windows}
+        return {"version": STATE_VERSION, "windows": windows}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        check_version(state["version"], STATE_VERSION, "the accumulator's state")
         for name, window in state["windows"].items():
             self._windows[name] = Tally(
                 {Cell(key, kind): value for key, kind, value in window["cells"]}, window["seconds"]

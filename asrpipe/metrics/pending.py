@@ -34,9 +34,9 @@ class Pending:
         for cell, value in values:
             form = (value.dtype, value.device) if isinstance(value, Tensor) else None
             alike[cell.kind if cell.kind in NEUTRAL else "sum", form].append((cell, value))
-        for (kind, form), members in alike.items():
+        for (kind, of_tensors), members in alike.items():
             cells, items = zip(*members, strict=True)
-            if form:
+            if of_tensors:
                 vector = torch.stack([item.detach().reshape(()) for item in items])
             else:
                 assert when is not None

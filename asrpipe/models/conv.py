@@ -47,8 +47,8 @@ class _TimeFrequencyFront(nn.Module):
 
     def forward(self, features: Tensor, mask: Tensor) -> Tensor:
         image = features[:, :, :, None].permute(0, 3, 1, 2)  # [rows, 1, frames, bins]
-        image = F.relu(self.first(image).contiguous(memory_format=torch.channels_last) * mask[:, None])
-        image = F.relu(self.second(image))
+        image = self.first(image).permute(0, 2, 3, 1) * mask[:, :, :, None]
+        image = self.second(image.relu_().permute(0, 3, 1, 2)).relu_()
         return self.norm(self.project(image.permute(0, 2, 3, 1).flatten(2)))
 
 
@@ -57,12 +57,16 @@ class _Block(nn.Module):
 
     def __init__(self, dim: int, kernel: int, expansion: int, dropout: float) -> None:
         super().__init__()
-        self.over_time = nn.Conv2d(dim, dim, (1, kernel), padding=(0, kernel // 2), groups=dim)
+        # Time as the height of an image: oneDNN has a fast backward pass for tall kernels, but not for wide ones.
+        self.over_time = nn.Conv2d(dim, dim, (kernel, 1), padding=(kernel // 2, 0), groups=dim)
         self.norm = nn.LayerNorm(dim)
         self.expand = nn.Linear(dim, expansion * dim)
         self.reduce = nn.Linear(expansion * dim, dim)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
-        mixed = self.over_time((hidden * mask)[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
-        return hidden + self.dropout(self.reduce(F.silu(self.expand(self.norm(mixed)))))
+        mixed = self.over_time((hidden * mask).unsqueeze(2).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(2)
+        change = self.reduce(F.silu(self.expand(self.norm(mixed))))
+        if self.training:  # one draw for each channel of an utterance, at a hundredth of the cost of one a frame
+            return torch.addcmul(hidden, change, self.dropout(torch.ones_like(change[:, :1])))
+        return hidden + change

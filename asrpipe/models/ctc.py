@@ -29,7 +29,7 @@ def ctc_losses(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths
 
 
 def _ctc_by_cudnn(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
-    """F.ctc_loss wants the lengths on the host, and then waits while it copies them back. cuDNN takes them as they are."""
+    """F.ctc_loss reads the lengths on the host, and waits while it copies them back. cuDNN does neither."""
     real = frame_mask(label_lengths, labels.shape[1]).flatten()
     joined = labels.flatten()[torch.argsort(~real, stable=True)]
     arguments = (joined.int(), lengths.int(), label_lengths.int())

@@ -48,7 +48,8 @@ class Model(nn.Module):
     def criterion(self, logits: dict[str, Tensor], batch: Batch) -> tuple[Tensor, dict[str, Stat]]:
         """The weighted loss, summed over the batch, and what to report. Later heads' keys begin with their names."""
         lengths, targets = self.encoder.output_lengths(batch.lengths), batch.label_lengths.sum()
-        parts, stats = [], {}
+        parts = []
+        stats: dict[str, Stat] = {}
         for name, head in self._heads.items():
             loss, reported = head.loss(logits[name].float(), lengths, batch)
             parts.append(head.share * loss)

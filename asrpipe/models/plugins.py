@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, TypeVar
 
+from torch import nn
+
 from asrpipe.config.section import Section
 from asrpipe.errors import InputError, nearest
 
@@ -24,10 +26,11 @@ def find_class(section: Section, base: type[T], built_in: Mapping[str, type[T]],
         )
     if inspect.isabstract(found):
         raise InputError(f"{key}.type: {name} has no forward method. Give it one.")
-    parameters = inspect.signature(found).parameters
+    parameters = {} if found.__init__ is nn.Module.__init__ else dict(inspect.signature(found).parameters)
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for option in options.keys() - parameters.keys():
-            raise InputError(f"unknown key '{key}.{option}': {name} does not take it. {nearest(option, parameters)}")
+            advice = nearest(option, parameters) if parameters else "It takes no keys."
+            raise InputError(f"unknown key '{key}.{option}': {name} does not take it. {advice}")
     return found
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from asrpipe.config.model import PluginConfig
 from asrpipe.config.train import OPERATIONAL_KEYS
-from asrpipe.errors import InputError, nearest
+from asrpipe.errors import InputError, check_version, nearest
 from asrpipe.features.store import stored_options
 from asrpipe.files import read_json, write_json
-from asrpipe.pipeline.record import RECORD, Inputs, changes, content, recorded_inputs, write_record
+from asrpipe.pipeline.record import RECORD, RECORD_VERSION, Inputs, changes, content, recorded_inputs, write_record
 from asrpipe.pipeline.task import Context, Task
 from asrpipe.progress import log
 from asrpipe.training.job import TrainJob
@@ -97,7 +97,11 @@ class Train(Task):
     def _started_with(self) -> Inputs | None:
         """The inputs of the run whose checkpoints are here, if there are any."""
         has_weights = any((self.path / name).exists() for name in ("last.pt", "previous.pt", "final.pt"))
-        return read_json(self.path / STARTED_WITH) if has_weights and (self.path / STARTED_WITH).exists() else None
+        if not (has_weights and (self.path / STARTED_WITH).exists()):
+            return None
+        started = read_json(self.path / STARTED_WITH)
+        check_version(started["version"], RECORD_VERSION, self.path / STARTED_WITH)
+        return started["inputs"]
 
     def why_run(self, recorded: Inputs | None, inputs: Inputs) -> str | None:
         if recorded is not None and not changes(recorded, inputs):
@@ -123,7 +127,7 @@ class Train(Task):
         if context.force:
             self._move_aside()
         (self.path / RECORD).unlink(missing_ok=True)
-        write_json(self.path / STARTED_WITH, inputs)
+        write_json(self.path / STARTED_WITH, {"version": RECORD_VERSION, "inputs": inputs})
         self.build(self.path, context)
         write_record(self.path, inputs, [self.path / "final.pt"])
 

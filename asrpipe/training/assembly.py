@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -52,9 +53,7 @@ def open_trainer(job: TrainJob, ranks: Ranks) -> Iterator[Trainer]:
         stack.enter_context(torch.autograd.set_detect_anomaly(train_config.detect_anomaly))
         step = _make_stepper(card, device, resumed)
         del resumed
-        dataset = Dataset(
-            FeatureStore(job.train_features, config.features, card.feature_stats), job.lang / "labels.train"
-        )
+        dataset = _dataset(card, job.train_features, job.lang / "labels.train")
         usable = usable_for_training(
             dataset, dataset.fits_ctc(step.model.encoder.output_lengths), train_config.max_dropped
         )
@@ -68,6 +67,12 @@ def open_trainer(job: TrainJob, ranks: Ranks) -> Iterator[Trainer]:
         if state.step:
             log.info("  resuming at step %d, after %d epoch(s)", state.step, state.epochs_done)
         yield Trainer(train_config, state, updates, step, validator, checkpoints, dashboard, triggers)
+
+
+def _dataset(card: ModelCard, features: Path, labels: Path) -> Dataset:
+    dataset = Dataset(FeatureStore(features, card.config.features, card.feature_stats), labels)
+    dataset.check_labels(len(card.units.symbols))
+    return dataset
 
 
 def _settle_setup(state: TrainState, config: TrainConfig, device: Device) -> int:
@@ -106,7 +111,7 @@ def _make_validator(job: TrainJob, card: ModelCard, model: Model, updates: Updat
     if config.train.overfit_small_batch:
         data = ValidationSet(updates.dataset, updates.utterances, read_text(job.train_text), batch_frames)
     else:
-        dataset = Dataset(FeatureStore(job.dev_features, config.features, card.feature_stats), job.lang / "labels.dev")
+        dataset = _dataset(card, job.dev_features, job.lang / "labels.dev")
         data = ValidationSet(dataset, np.arange(len(dataset.labels)), read_text(job.dev_text), batch_frames)
     decoder = config.decoders[config.valid.decoder] if config.valid.decoder else DecoderConfig(type="greedy")
     return Validator(model, data, ErrorRates(card.units, decoder, job.valid_graph), config.valid, updates.device)

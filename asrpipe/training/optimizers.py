@@ -73,13 +73,13 @@ class Optimizers:
 
     def state_dict(self) -> dict[str, Any]:
         states = {name: optimizer.state_dict()["state"] for name, optimizer in self.optimizers.items()}
-        return {"states": states, "running": self._running}
+        return {"states": states, "running": self._running, "rates": self.rates}
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:
         for name, optimizer in self.optimizers.items():
             # The settings stay this device's, so that a run can move between devices.
             optimizer.load_state_dict(optimizer.state_dict() | {"state": stored["states"][name]})
-        self._running = stored["running"].to(self.device.torch)
+        self._running, self.rates = stored["running"].to(self.device.torch), stored["rates"]
 
 
 def _make(config: OptimizerConfig, parameters: list[nn.Parameter], device: Device) -> torch.optim.Optimizer:

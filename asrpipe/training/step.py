@@ -2,21 +2,16 @@
 
 from collections.abc import Callable
 
-import numpy as np
-from torch import Tensor
-
 from asrpipe.config.train import TrainConfig
 from asrpipe.data.batching import HostBatch
 from asrpipe.data.sampler import Group
-from asrpipe.decoding.greedy import collapse
 from asrpipe.errors import RunError
 from asrpipe.metrics.accumulator import Accumulator
-from asrpipe.metrics.error_rates import error_rate
 from asrpipe.metrics.stats import Stat, Total
 from asrpipe.models.model import Model
-from asrpipe.scoring.wer import count_errors
 from asrpipe.training.device import Device, Loaded
 from asrpipe.training.diagnose import Probe
+from asrpipe.training.hypotheses import Hypotheses
 from asrpipe.training.optimizers import Optimizers
 from asrpipe.training.updates import Update
 
@@ -26,7 +21,7 @@ class Stepper:
         self.model, self.config, self.device, self.metrics, self.probe = model, config, device, metrics, probe
         self.optimizers = Optimizers(model, config, device)
         self._parallel = device.parallel(model)
-        self._unscored: list[tuple[HostBatch, Tensor]] = []
+        self.hypotheses = Hypotheses(model.encoder)
 
     def __call__(self, update: Update, remake: Callable[[Group], HostBatch]) -> None:
         """If memory runs out, the same update is made again from smaller parts, which `remake` loads."""
@@ -40,17 +35,19 @@ class Stepper:
             made, stats = self.optimizers.step()
             for micro_batch_sums in sums:
                 self.metrics.add(micro_batch_sums, when=made)
-            self.metrics.add(stats | update.sizes | {"oom": Total(out_of_memory)})
+            if self.device.ranks.is_first:  # these are the same on all ranks
+                self.metrics.add(stats)
+            self.metrics.add(update.sizes | {"oom": Total(out_of_memory)})
             self.device.launch()
 
     def _try_gradients(self, micro_batches: Loaded, targets: int) -> list[dict[str, Stat]] | None:
-        already_unscored = len(self._unscored)
+        waiting = len(self.hypotheses.waiting)
         try:
             return self._gradients(micro_batches, targets)
         except RuntimeError as error:
             if not self.device.is_out_of_memory(error):
                 raise
-        del self._unscored[already_unscored:]
+        del self.hypotheses.waiting[waiting:]
         return None  # past the except clause, whose traceback held on to the failed attempt's tensors
 
     def _gradients(self, micro_batches: Loaded, targets: int) -> list[dict[str, Stat]]:
@@ -62,8 +59,7 @@ class Stepper:
                         logits = self._parallel(batch)
                     loss, stats = self.model.criterion(logits, batch)
                     if self.config.error_rate:
-                        labelled = host._replace(features=np.empty(0))  # the features need not wait in memory
-                        self._unscored.append((labelled, logits[self.model.main_head].argmax(dim=2)))
+                        self.hypotheses.keep(host, logits[self.model.main_head])
                 with self.probe.phase("backward"):
                     # DDP averages over ranks, and we want the sum.
                     self.optimizers.backward(loss, device.ranks.size / max(targets, 1))
@@ -83,12 +79,3 @@ class Stepper:
                 "longest utterances, or leave them out with train.curriculum.cap."
             )
         return [half for group in groups for half in group.split(2) if len(half.utterances)]
-
-    def score_hypotheses(self) -> None:
-        """At a log point: add the error rate of the batches since the last one."""
-        for host, best_classes in self._unscored:
-            lengths = self.model.encoder.output_lengths(host.lengths)
-            for row, classes in enumerate(best_classes.cpu().numpy()):
-                reference = host.labels[row, : host.label_lengths[row]].tolist()
-                self.metrics.add({"ter": error_rate(count_errors(reference, collapse(classes[: lengths[row]])))})
-        self._unscored.clear()

@@ -95,7 +95,7 @@ class Trainer:
             )
 
     def _flush(self, window: str) -> dict[str, float]:
-        self.step.score_hypotheses()
+        self.metrics.add(self.step.hypotheses.score())
         values, state, rates = self.metrics.flush(window), self.state, self.step.optimizers.rates
         self.stopwatch.lap(training=True)
         values |= {f"lr_{name}": rate for name, rate in rates.items() if len(rates) > 1}
@@ -124,7 +124,7 @@ class Trainer:
         self._save()
 
     def _save(self) -> None:
-        self.step.score_hypotheses()
+        self.metrics.add(self.step.hypotheses.score())
         state, metrics = self.state, self.metrics.state_dict()  # all ranks take part in this
         self.stopwatch.lap(training=state.position > 0)
         if self.device.ranks.is_first:

@@ -68,7 +68,7 @@ class Validator:
     def __call__(self) -> Validated:
         ranks = self.device.ranks
         metrics = Accumulator(["epoch"], DERIVED, ranks.host_group)
-        samples = {}
+        samples: dict[str, tuple[list[str], list[str]]] = {}
         with Progress("validate", len(self._groups), "batch", shown=ranks.is_first) as progress:
             for stats, transcripts in self._pool.map(self._hear(metrics)):
                 metrics.add(stats)

@@ -1,0 +1,76 @@
+import logging
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from builders import TINY, Experiment, make_tone_corpus
+
+from asrpipe.progress import log
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("cuda"):
+        report.outcome, report.longrepr = "failed", f"in CI, nothing may be skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """Tests run side by side, and their tiny models gain nothing from threads."""
+    import torch
+
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+    log.setLevel(logging.INFO)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real speech, and files written by real Kaldi."""
+    if not os.environ.get("ASRPIPE_TEST_DATA"):
+        pytest.skip("ASRPIPE_TEST_DATA is not set")
+    return Path(os.environ["ASRPIPE_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def kaldi():
+    """Runs a shell line with real Kaldi on the path, and returns its output."""
+    path = os.pathsep.join([os.environ.get("KALDI_BIN", str(ROOT / ".kaldi/bin")), os.environ["PATH"]])
+    if not shutil.which("compute-fbank-feats", path=path):
+        pytest.skip("Kaldi is not installed: run tools/install_oracles.sh, or set KALDI_BIN")
+
+    def run(command):
+        arguments = ["bash", "-o", "pipefail", "-c", command]
+        done = subprocess.run(arguments, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tones(tmp_path_factory):
+    """A tiny corpus, a config for it and a cache, which tests share and must not change."""
+    root = tmp_path_factory.mktemp("tones")
+    make_tone_corpus(root)
+    (root / "tiny.yaml").write_text(TINY.format(root=root))
+    return root
+
+
+@pytest.fixture
+def experiment(tones, tmp_path):
+    return Experiment(tones / "tiny.yaml", tmp_path / "exp")
+
+
+@pytest.fixture(scope="session")
+def finished(tones, tmp_path_factory):
+    """An experiment that ran to its end. Tests copy it before they change it."""
+    experiment = Experiment(tones / "tiny.yaml", tmp_path_factory.mktemp("finished") / "exp")
+    experiment.run("train.epochs=8")
+    return experiment

@@ -1,0 +1,89 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from asrpipe.config.layers import SHIPPED_CONFIGS
+from asrpipe.config.load import load_config
+from asrpipe.config.yaml_text import dump_yaml
+from asrpipe.errors import InputError
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def load(text, *overrides):
+    Path("mine.yaml").write_text(text)
+    return load_config("mine.yaml", overrides)
+
+
+@pytest.mark.parametrize("path", sorted(SHIPPED_CONFIGS.rglob("*.yaml")), ids=lambda path: path.name)
+def test_shipped_configs_load_and_their_resolved_form_is_the_same(path):
+    name = str(path.relative_to(SHIPPED_CONFIGS).with_suffix(""))
+    config = load_config(name, ["data.train=a/b", "data.dev=c"])
+    assert config.exp_dir == Path.cwd() / "exp" / name
+    assert load(dump_yaml(config.as_dict())) == config
+
+
+def test_overrides_beat_the_file_and_the_file_its_base():
+    Path("conf").mkdir()
+    Path("conf/base.yaml").write_text("base: demo\nseed: 1\ntrain: {epochs: 2, keep: 7}")
+    Path("conf/child.yaml").write_text("base: base.yaml\nseed: 2\ntrain: {epochs: 3}")
+    config = load_config("conf/child.yaml", ["seed=3"])
+    assert (config.seed, config.train.epochs, config.train.keep, config.corpus.name) == (3, 3, 7, "demo")
+
+
+def test_yaml_traps():
+    config = load("base: demo\ntrain: {optimizers: {adamw: {lr: 1e-3}}}\ndata: {dev: no}\nfeatures: {compress: yes}")
+    assert (config.train.optimizers["adamw"].lr, config.data.dev, config.features.compress) == (0.001, "no", True)
+    assert load("base: demo", "data.test=[2024, 007]").data.test == ["2024", "007"]
+
+
+def test_null_removes_an_entry_and_a_new_type_drops_the_old_keys():
+    config = load("base: demo", "decoders.greedy=null", "model.encoder.width=3", "model.encoder.type=mine.Encoder")
+    assert list(config.decoders) == ["graph"]
+    assert config.model.encoder.model_dump() == {"type": "mine.Encoder", "width": 3}
+
+
+def test_a_file_may_share_the_name_of_its_shipped_base():
+    Path("demo.yaml").write_text("base: demo\nseed: 5")
+    assert load_config("demo.yaml").corpus.name == "demo"
+
+
+@pytest.mark.parametrize(
+    ("text", "override", "message"),
+    [
+        ("train:\n  epoch: 3", "", "mine.yaml:3: unknown key 'train.epoch'. Did you mean 'train.epochs'?"),
+        ("", "trian.epochs=3", "command line: unknown key 'trian'. Did you mean 'train'?"),
+        ("", "epochs=3", "Did you mean 'train.epochs'?"),
+        ("", "decoders.graph.bean=3", "Did you mean 'decoders.graph.beam'?"),
+        ("", "model.encoder.layer=3", "Did you mean 'model.encoder.layers'?"),
+        ("", "train.epochs=many", "train.epochs: input should be a valid integer"),
+        ("", "train.epochs=true", "train.epochs: expected a number"),
+        ("", "train.log_every=soon", "a time such as 30s"),
+        ("", "train=3", "train is a section"),
+        ("", "train.epochs", "Write key=value"),
+        ("", "device=gpu", "unknown device 'gpu'"),
+        ("", "lang.units=phone", "phone units need a lexicon"),
+        ("", "valid.decoder=grahp", "Did you mean 'graph'?"),
+        ("", "data.test=[a/test, b/test]", "would both be known as 'test'"),
+        ("", "features.high_freq=9000", "at most at half of sample_frequency"),
+        ("seed: 1\nseed: 2", "", "mine.yaml:3: the key 'seed' appears twice"),
+        ("train:\n\tepochs: 1", "", "mine.yaml:3: found character '\\t'"),
+    ],
+)
+def test_mistakes_are_named(text, override, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load(f"base: demo\n{text}", *filter(None, [override]))
+
+
+def test_missing_data_a_missing_config_and_a_circle_of_bases():
+    with pytest.raises(InputError, match=r"data\.train and data\.dev must be set"):
+        load_config("ctc")
+    with pytest.raises(InputError, match="Did you mean 'an4/ctc'"):
+        load_config("an4/cct")
+    Path("other.yaml").write_text("base: mine.yaml")
+    with pytest.raises(InputError, match="its own base"):
+        load("base: other.yaml")
