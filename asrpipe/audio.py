@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,13 +14,14 @@ from asrpipe.errors import InputError
 from asrpipe.kaldi.datadir import Recording, Segment
 
 MAX_OVERSHOOT = 0.5  # seconds that a segment may run past its recording, as in Kaldi's extract-segments
+_SHELL_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"|<>;&()=]+)""")
 _BLOCK = 1 << 20
 
 
 def stamp(recording: Recording) -> list[object]:
     """What tells a recording from a changed one, without reading it: size and mtime of each file that it names."""
     if recording.is_pipe:
-        files = [word.strip("'\"") for word in recording.source.split()]
+        files = [name for match in _SHELL_WORD.findall(recording.source) for name in match if name]
         return [recording.source, *(_file_stamp(file) for file in files if os.path.isfile(file))]
     try:
         return [recording.source, _file_stamp(recording.source)]

@@ -132,7 +132,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     partial.mkdir(parents=True)
     try:
         yield partial
-        remove(path)
+        discard(path)
         partial.rename(path)
     finally:
         remove(partial)
@@ -149,6 +149,14 @@ def link_or_copy(source: Path, target: Path) -> None:
             partial.hardlink_to(source)
         except OSError:
             shutil.copyfile(source, partial)
+
+
+def discard(path: Path) -> None:
+    """Remove, so that a kill never leaves half a folder under its name."""
+    doomed = path.with_name(f"{path.name}.old{PARTIAL}")
+    remove(doomed)
+    if os.path.lexists(path):
+        remove(path.rename(doomed))
 
 
 def remove(path: Path) -> None:

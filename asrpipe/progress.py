@@ -66,6 +66,7 @@ class _Console(logging.Handler):
 
 def log_to_console(level: int = logging.INFO) -> None:
     log.setLevel(level)
+    log.propagate = False  # torch-xla gives the root logger a handler, which would repeat every line
     if not any(isinstance(handler, _Console) for handler in log.handlers):
         log.addHandler(_Console())
 

@@ -145,6 +145,9 @@ class _Worker:
             with suppress(OSError, EOFError):
                 while True:
                     self._inbox.put(self._pipe.recv())
+        except Exception as error:
+            self._inbox.put((None, error))
+            self._process.kill()
         finally:
             self._inbox.put((None, EOFError()))
 
@@ -153,7 +156,7 @@ def _serve(pipe: Connection) -> None:
     exit_with_parent()
     # Ctrl-C and a scheduler's SIGTERM reach the whole group; the parent decides when we stop.
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop_signal, signal.SIG_IGN)
+        signal.signal(stop_signal, lambda *_: None)  # not SIG_IGN, which a command in wav.scp would inherit
     with suppress(EOFError, ConnectionError):
         function = pipe.recv()
         threadpool_limits(1)

@@ -9,13 +9,16 @@ features:
   cmvn: speaker
 
 model:
-  encoder: {type: conv, dim: 128, layers: 6}
+  encoder: {type: conv, dim: 128, layers: 6, dropout: 0.15}
+  heads:
+    ctc: {loss: {type: ctc}}
 
 train:
   epochs: 20
   batch_frames: 5000
+  spec_augment: {freq_share: 0.25, time_masks_per_second: 2, time_width: 10}
   optimizers:
-    muon: {type: muon, lr: 4e-3, weight_decay: 0.05}
+    muon: {type: muon, lr: 4e-3, weight_decay: 0.15}
     adamw: {type: adamw, lr: 3e-3}
 
 decoders:

@@ -8,5 +8,5 @@ model:
   encoder: {dim: 96, layers: 4}
 
 train:
-  epochs: 6
+  epochs: 10
   batch_frames: 3000

@@ -68,7 +68,6 @@ def test_a_file_may_share_the_name_of_its_shipped_base():
         ("", "device=gpu", "unknown device 'gpu'"),
         ("", "lang.units=phone", "phone units need a lexicon"),
         ("", "valid.decoder=grahp", "Did you mean 'graph'?"),
-        ("", "data.test=[a/test, b/test]", "would both be known as 'test'"),
         ("", "features.high_freq=9000", "at most at half of sample_frequency"),
         ("seed: 1\nseed: 2", "", "mine.yaml:3: the key 'seed' appears twice"),
         ("train:\n\tepochs: 1", "", "mine.yaml:3: found character '\\t'"),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from asrpipe.audio import read_segments
+from asrpipe.audio import read_segments, stamp
 from asrpipe.errors import InputError
 from asrpipe.kaldi.datadir import read_data_dir, write_data_dir
 from asrpipe.kaldi.tables import read_text
@@ -67,6 +67,14 @@ def test_a_pipe_is_read_to_its_end_whatever_its_header_says(tmp_path, claimed):
     wav[4:8], wav[40:44] = struct.pack("<I", claimed + 36), struct.pack("<I", claimed)
     (tmp_path / "ramp.wav").write_bytes(wav)
     np.testing.assert_array_equal(samples_of(data)["r"], RAMP)
+
+
+@pytest.mark.parametrize("command", ["cat {}|", "cat <{} |", "dd if={} |", "sox '{}' -t wav - |"])
+def test_a_file_behind_a_pipe_is_watched(tmp_path, command):
+    [recording] = data_dir(tmp_path, wav=f"r {command.format(tmp_path / 'ramp.wav')}").recordings
+    before = stamp(recording)
+    soundfile.write(tmp_path / "ramp.wav", RAMP[:100], 16000)
+    assert stamp(recording) != before
 
 
 @pytest.mark.parametrize(

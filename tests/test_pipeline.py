@@ -168,6 +168,7 @@ def test_neither_an_interrupted_nor_a_truncated_output_passes_for_finished(own, 
         (": > test/wav.scp", "", "has no utterances"),
         ("rm dev/text", "", "data.dev:"),
         ("", "data.test=[nowhere]", "data.test:"),
+        ("", "data.test=[elsewhere/dev]", "would both be known as 'dev'"),
         ("", "lang.lm=nowhere.arpa", "lang.lm: there is no file"),
         ("echo junk > lm", "lang.lm=lm", "not an ARPA file"),
         ("echo 'AB A B\nCD C D\nBAD B\nCA C' > lexicon", "lang.lexicon=lexicon", "letter case"),
@@ -225,6 +226,37 @@ def test_a_checkpoint_alone_is_enough(own, tmp_path, tmp_path_factory):
     assert "not tuned" in asrpipe(*command, f"lang.lm={far}/lm.arpa").out
     assert list(read_symbols(far / "out/logits/test/units.txt").values()) == Units.load(far / "out/lang/units").symbols
     assert not tmp_path.exists()
+
+
+def test_a_users_own_folder_is_never_replaced(finished, tmp_path):
+    mine = make_data_dir(tmp_path / "data/mine", 2, seed=0)
+    before = sorted(mine.iterdir())
+    refusal = asrpipe("evaluate", finished.folder / "checkpoints/final.pt", "--data", mine, "--out", tmp_path, status=2)
+    assert "is in the way" in refusal.err and sorted(mine.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    "wrong", ["train.epochs=9 device=cuda:99", "--force --stage=4 train.init={}/checkpoints/best.pt"]
+)
+def test_a_refused_command_leaves_a_finished_run_finished(copy, wrong):
+    copy.run(EPOCHS, *wrong.format(copy.folder).split(), status=2)
+    assert tasks_run(copy.run(EPOCHS)) == set() and copy.results()
+
+
+def test_old_results_do_not_outlive_their_weights(copy):
+    copy.train("train.epochs=9")
+    assert not (copy.folder / "results.json").exists()
+
+
+def test_another_channel_is_other_training_data(copy):
+    assert "data.channel (null -> 0)" in copy.run(EPOCHS, "data.channel=0", status=2).err
+
+
+def test_stale_features_without_text_are_named(own, tmp_path):
+    own.run("--stop-stage=1")
+    subprocess.run("sed -i 1d text wav.scp utt2spk", shell=True, cwd=tmp_path / "train", check=True)
+    own.run("--stop-stage=0")
+    assert "s0-train00 no longer have text" in own.run("--stage=2", status=2).err
 
 
 def test_a_recipe_keeps_the_callers_paths(own, tmp_path):

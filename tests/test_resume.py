@@ -9,6 +9,7 @@ import torch
 from builders import FAULTY, Experiment, asrpipe, living_members, wait_until
 
 from asrpipe.files import PARTIAL
+from asrpipe.training.validation import Validator
 
 RUN = (FAULTY, "train.epochs=3", "train.optimizers.adamw.schedule.type=plateau", "train.average=2")
 TIMES = {"wall", "train_wall", "wps", "ups", "audio_per_second"}
@@ -45,6 +46,14 @@ def test_a_signal_saves_the_position_consumed(experiment, unbroken, monkeypatch,
     stop_after(per_epoch - 3, experiment, monkeypatch, name=name)  # on an epoch's last step
     assert f"resuming at step {per_epoch}" in experiment.train(*RUN).err
     assert_same_run(experiment, unbroken)
+
+
+def test_a_signal_in_the_last_validation_still_stops_the_run(experiment, monkeypatch):
+    validate = Validator.__call__
+    monkeypatch.setattr(Validator, "__call__", lambda self: (signal.raise_signal(signal.SIGTERM), validate(self))[1])
+    experiment.run("train.epochs=1", status=1)
+    assert not (experiment.folder / "logits").exists()
+    assert "| test | graph" in experiment.run("train.epochs=1").out
 
 
 def test_kill_9_at_random_moments(experiment, unbroken):

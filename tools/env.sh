@@ -1,7 +1,7 @@
 # Sourced by the recipes and by tools/test.sh. `use_environment EXTRA MODULE...` sets $python to an interpreter
 # that has asrpipe and those modules: the caller's own if it has them, or else .venv, which is made if need be.
 
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+root=$(CDPATH='' cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 has_modules() {
   local interpreter=$1

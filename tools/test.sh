@@ -4,7 +4,7 @@ set -euo pipefail
 . "$(dirname "$0")/env.sh"
 use_environment test pytest xdist espeakng_loader kaldi_native_fbank kaldiio
 if [ -n "${ASRPIPE_TEST_DATA:-}" ]; then
-  ASRPIPE_TEST_DATA=$(cd "$ASRPIPE_TEST_DATA" && pwd)
+  ASRPIPE_TEST_DATA=$(CDPATH='' cd "$ASRPIPE_TEST_DATA" && pwd)
 fi
 cd "$root"
 exec "$python" -m pytest -n 2 --dist loadfile "$@"

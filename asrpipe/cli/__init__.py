@@ -29,11 +29,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         stage = "".join(f" in {note}" for note in getattr(error, "__notes__", ()) if note.startswith("stage"))
         message = str(error)
         if isinstance(error, OSError) and error.strerror:
-            message = f"{error.filename or 'a file'}: {error.strerror}. Mend that, and run the same command again."
+            message = f"{error.filename or 'a file'}: {error.strerror}. Mend that, and run again (without --force)."
         print(f"asrpipe: error{stage}: {message}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("asrpipe: interrupted. Run the same command to go on.", file=sys.stderr)
+        print("asrpipe: interrupted. To go on, run again (without --force).", file=sys.stderr)
         return 1
     return 0
 

@@ -25,10 +25,6 @@ class DataConfig(Section):
     channel: NonNegativeInt | None = None
     """Which channel of multi-channel audio to use, from 0. Without it, such audio is refused."""
 
-    @property
-    def sources(self) -> list[str]:
-        return [self.train, self.dev, *self.test]
-
 
 def set_name(source: str) -> str:
     return Path(source).name

@@ -3,7 +3,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from asrpipe.config.data import CorpusConfig, DataConfig, set_name
+from asrpipe.config.data import CorpusConfig, DataConfig
 from asrpipe.config.decoders import DecoderConfig
 from asrpipe.config.features import FeaturesConfig
 from asrpipe.config.lang import LangConfig
@@ -49,14 +49,7 @@ class Config(Section):
             return source if corpus and corpus.name and "/" not in source else str(absolute(source))
 
         test = list(dict.fromkeys(map(locate, data.test)))
-        data = data.model_copy(update={"train": locate(data.train), "dev": locate(data.dev), "test": test})
-        by_name: dict[str, str] = {}
-        for source in data.sources:
-            if (other := by_name.setdefault(set_name(source), source)) != source:
-                raise ValueError(
-                    f"{other} and {source} would both be known as '{set_name(source)}'. Rename one, or link to it"
-                )
-        return data
+        return data.model_copy(update={"train": locate(data.train), "dev": locate(data.dev), "test": test})
 
     @model_validator(mode="after")
     def _check_across_sections(self) -> Self:

@@ -19,6 +19,8 @@ class Dataset:
         self.store = store
         table = {key: np.array(row.split(), np.int32) for _, key, row in read_rows(labels)} if labels else {}
         nothing = np.zeros(0, np.int32)
+        if labels and (unlabelled := [key for key in store.keys if original_id(key, table) not in table]):
+            raise InputError(f"the features are stale: {some_of(unlabelled)} no longer have text. Run from --stage 1.")
         # The speeds of one utterance share one array.
         self.labels = [table[original_id(key, table)] if labels else nothing for key in store.keys]
         self.label_counts = np.array(list(map(len, self.labels)))

@@ -51,6 +51,8 @@ def decode_set(
 
 def sweep(decoder: Decoder, scores: Mapping[str, np.ndarray], references: Transcripts, grid: Grid, jobs: int) -> Sweep:
     """Search once and try every point on the lattices. While an edge is best, widen the grid and search there."""
+    if unknown := [key for key in scores if key not in references]:
+        raise InputError(f"the scores are stale: {some_of(unknown)} no longer have text. Run from --stage 1.")
     weights = grid.middle
     for widenings_left in range(MAX_WIDENINGS, -1, -1):
         counts = dict.fromkeys(grid.points, ErrorCounts())

@@ -37,30 +37,46 @@ def _ctc_by_cudnn(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_leng
 
 
 def ctc_by_scan(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, scan: Scan) -> Tensor:
-    """The forward recursion in tensor operations, as one loop that compiles once for any number of frames.
+    """Forward-backward in tensor operations, as one loop that compiles once for any number of frames.
 
-    A row has the states blank, label 1, blank, ..., blank. The loop runs over the padding too, and the answer is
-    picked out afterwards, so that the loop needs no masks but additive ones.
+    A row has the states blank, label 1, blank, ..., blank. The backward recursion is the forward one with time and
+    states reversed, so both run side by side. Autograd never enters the loop, which under SPMD it could not.
     """
     rows, frames, _ = log_probs.shape
     classes = F.pad(torch.stack([torch.zeros_like(labels), labels], dim=2).flatten(1), (0, 1))  # [rows, states]
-    states = torch.arange(classes.shape[1], device=classes.device)
-    emissions = log_probs.gather(2, classes[:, None].expand(-1, frames, -1)).transpose(0, 1)
-    may_skip = (classes != 0) & (classes != F.pad(classes, (2, 0))[:, :-2])
-    tied = 0 * log_probs[0, 0, 0].clamp(min=-1)  # scan differentiates only if every input requires a gradient
-    skip_costs = (torch.where(may_skip, 0.0, IMPOSSIBLE) + tied).expand(frames, -1, -1)
-    before_start = (torch.where(states == 0, 0.0, IMPOSSIBLE) + tied).expand(rows, -1)
-    _, alphas = scan(_ctc_step, before_start, (emissions, skip_costs), is_fn_pure=True)  # [frames, rows, states]
-    last_frame = torch.arange(frames, device=lengths.device)[:, None] == lengths - 1
-    ends = (states == 2 * label_lengths[:, None]) | (states == 2 * label_lengths[:, None] - 1)
-    last_alpha = (alphas * last_frame[:, :, None]).sum(dim=0) + torch.where(ends, 0.0, IMPOSSIBLE)
-    return -_log_sum_exp(last_alpha.T) * (lengths > 0)
+    emissions = log_probs.gather(2, classes[:, None].expand(-1, frames, -1))  # [rows, frames, states]
+    time = torch.arange(frames, device=classes.device)[:, None]
+    state = torch.arange(classes.shape[1], device=classes.device)
+    from_end = 2 * label_lengths[:, None, None] - state
+    starts = ((time == 0) & (state < 2)).expand(rows, -1, -1)
+    ends = (time == lengths[:, None, None] - 1) & (from_end >= 0) & (from_end < 2)
+    both_classes = torch.stack([classes, classes.flip(1)], dim=1)
+    may_skip = (both_classes != 0) & (both_classes != F.pad(both_classes, (2, 0))[..., :-2])
+    plain = emissions.detach()
+    inputs = (  # each [rows, frames, 2, states]
+        torch.stack([plain, plain.flip(1, 2)], dim=2),
+        _cost(torch.stack([starts, ends.flip(1, 2)], dim=2)),
+        _cost(may_skip)[:, None].expand(-1, frames, -1, -1),
+    )
+    # scan traces its function with autograd, and fails unless every input requires a gradient.
+    nowhere = _cost(torch.zeros_like(may_skip)).requires_grad_()
+    with torch.enable_grad():
+        _, sums = scan(_step, nowhere, tuple(x.transpose(0, 1).requires_grad_() for x in inputs), is_fn_pure=True)
+    alpha, beta = sums.detach().transpose(0, 1).unbind(dim=2)
+    through = alpha + beta.flip(1, 2) - plain  # the log-probability of all paths through a frame and state
+    occupancy = through.softmax(dim=2) * frame_mask(lengths, frames)[:, :, None]
+    gradient_carrier = (occupancy * (emissions - plain)).sum(dim=(1, 2))  # 0, with the likelihood's gradient
+    return -(_log_sum_exp(through[:, 0].T) + gradient_carrier) * (lengths > 0)
 
 
-def _ctc_step(alpha: Tensor, frame: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-    emissions, skip_costs = frame
-    shifted = F.pad(alpha, (2, 0), value=IMPOSSIBLE)
-    arrived = _log_sum_exp(torch.stack([alpha, shifted[:, 1:-1], shifted[:, :-2] + skip_costs]))
+def _cost(allowed: Tensor) -> Tensor:
+    return torch.where(allowed, 0.0, IMPOSSIBLE)
+
+
+def _step(sums: Tensor, frame: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    emissions, entry_costs, skip_costs = frame
+    shifted = F.pad(sums, (2, 0), value=IMPOSSIBLE)
+    arrived = _log_sum_exp(torch.stack([entry_costs, sums, shifted[..., 1:-1], shifted[..., :-2] + skip_costs]))
     return arrived + emissions, emissions + arrived  # twice, since scan's output must not be its carry
 
 

@@ -33,6 +33,13 @@ class Data(Task):
             missing = "has no wav.scp" if Path(self.source).is_dir() else "is not a folder"
             raise InputError(f"{self.key}: {self.source} {missing}. Name a Kaldi data directory.")
 
+    def check_place(self) -> None:
+        super().check_place()
+        if Path(self.source) == self.path:
+            raise InputError(
+                f"{self.key}: {self.source} is where this run puts its copy. Use another exp_dir or --out."
+            )
+
     @property
     def must_fetch(self) -> bool:
         return self.corpus is not None and not self.corpus.folder(self.source).exists()

@@ -19,6 +19,7 @@ from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.runner import Runner
 from asrpipe.pipeline.score import Score
 from asrpipe.pipeline.task import STAGES, Context
+from asrpipe.pipeline.train import SettingsChanged
 from asrpipe.progress import log_to_file
 from asrpipe.workers import available_cores
 
@@ -55,7 +56,7 @@ def _opened(config: Config) -> Iterator[None]:
         _record_command(config.exp_dir / "log/runs.jsonl")
         try:
             yield
-        except InputError:
+        except SettingsChanged:
             if before is not None:  # a refused config must not pass for the one that made this folder
                 write_text(saved, before)
             raise

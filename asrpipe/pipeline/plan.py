@@ -30,6 +30,7 @@ class Plan:
         self.units = self.root / "lang/units"
         self.notes: list[str] = []
         self._tasks: dict[Path, Task] = {}
+        self._sources: dict[str, str] = {}
 
     def tasks(self, last_stage: int = len(STAGES) - 1) -> list[Task]:
         return [task for stage in STAGES[: last_stage + 1] for task in self._tasks.values() if task.stage == stage]
@@ -41,6 +42,10 @@ class Plan:
         corpus = None if "/" in source else self.corpus
         if corpus and corpus.note and corpus.note not in self.notes:
             self.notes.append(corpus.note)
+        if (other := self._sources.setdefault(set_name(source), source)) != source:
+            raise InputError(
+                f"{other} and {source} would both be known as '{set_name(source)}'. Link to one by a new name."
+            )
         return self.add(Data(self.root / "data" / set_name(source), key, source, corpus, self.config.data.channel))
 
     def features(self, source: str, key: str, speeds: Sequence[float] = (1.0,)) -> Path:
@@ -89,6 +94,8 @@ class Plan:
             scores = self.add(Evaluate(self.root / "logits" / name, checkpoint, features, config.device, batch_frames))
             for decoder, graph in graphs.items():
                 path = self.root / f"decode_{decoder}_{name}"
+                if path in self._tasks:
+                    raise InputError(f"decoders.{decoder}: another decoder and set also make {path.name}. Rename it.")
                 settings = config.decoders.get(decoder, DecoderConfig(type="greedy"))
                 if source == dev:
                     tuned[decoder] = self.add(Decode(path, scores, settings, graph, tune_on=data / "text"))

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from asrpipe.errors import InputError, RunError, some_of
+from asrpipe.files import remove
 from asrpipe.pipeline.record import Inputs, changes, recorded_inputs
-from asrpipe.pipeline.task import STAGES, Context, Task
+from asrpipe.pipeline.task import RESULT_FILES, STAGES, Context, Task
 from asrpipe.progress import log
 
 
@@ -21,6 +22,7 @@ class Runner:
 
     def check(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
+            task.check_place()
             if self._is_selected(task) or recorded_inputs(task.path) is None:
                 task.check()
 
@@ -51,6 +53,9 @@ class Runner:
             self._would_run(task, f"would {'be taken from the cache' if in_cache else 'run'}: {reason}")
             return
         self._say(task, "found in the cache" if in_cache else f"running ({reason})")
+        if STAGES.index(task.stage) >= STAGES.index("train"):
+            for name in RESULT_FILES:  # if this run fails, the last one's results must not pass for its own
+                remove(self.root / name)
         started = time.monotonic()
         task.make(inputs, context)
         if (seconds := time.monotonic() - started) >= 1:

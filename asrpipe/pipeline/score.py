@@ -9,12 +9,10 @@ from asrpipe.kaldi.tables import read_text, write_text_table
 from asrpipe.lang.units import Units
 from asrpipe.pipeline.decode import WEIGHTS
 from asrpipe.pipeline.record import Inputs, content, inputs_of, summarised
-from asrpipe.pipeline.task import Context, Task
+from asrpipe.pipeline.task import RESULT_FILES, Context, Task
 from asrpipe.progress import log
 from asrpipe.scoring.results import results_markdown
 from asrpipe.scoring.wer import score
-
-RESULT_FILES = ("results.json", "RESULTS.md")
 
 
 class Decoded(NamedTuple):

@@ -12,9 +12,8 @@ from asrpipe.config.section import absolute, flatten
 from asrpipe.config.validation import validate
 from asrpipe.errors import InputError
 from asrpipe.lang.units import Units
-from asrpipe.pipeline.decode import WEIGHTS
 from asrpipe.pipeline.plan import Plan
-from asrpipe.pipeline.record import Inputs, recorded_inputs, summarised
+from asrpipe.pipeline.record import Inputs, inputs_of, recorded_inputs, summarised
 from asrpipe.pipeline.task import Context, Task
 from asrpipe.progress import log
 from asrpipe.training.checkpoint import ModelCard, read_checkpoint
@@ -45,7 +44,7 @@ def plan_evaluation(checkpoint: Path, data_dirs: Sequence[Path], out: Path | Non
     if (out / "checkpoints").exists():
         raise InputError(f"--out: {out} is an experiment, whose results would be replaced. Name a new folder.")
     changed = override_layer(overrides)
-    config = _config(card, experiment, out, data_dirs, changed)
+    config = _config(card, experiment, out, changed)
     plan = Plan(config)
     plan.add(CheckpointUnits(plan.units, card.units))
     graphs = _graphs(plan, experiment, set(flatten(changed.tree)))
@@ -55,7 +54,9 @@ def plan_evaluation(checkpoint: Path, data_dirs: Sequence[Path], out: Path | Non
     tuned = {}
     for name, graph in graphs.items():
         dev = home / f"decode_{name}_{set_name(config.data.dev)}"
-        if graph == home / f"graph_{name}" and (dev / WEIGHTS).exists():
+        if graph == home / f"graph_{name}" and (recorded_inputs(dev) or {}).get("graph") == summarised(
+            inputs_of(graph)
+        ):
             tuned[name] = dev
         elif graph:
             plan.notes.append(f"The weights of {name} were not tuned: they are the middle of its grid.")
@@ -65,7 +66,7 @@ def plan_evaluation(checkpoint: Path, data_dirs: Sequence[Path], out: Path | Non
     return plan
 
 
-def _config(card: ModelCard, experiment: Path | None, out: Path, data_dirs: Sequence[Path], changed: Layer) -> Config:
+def _config(card: ModelCard, experiment: Path | None, out: Path, changed: Layer) -> Config:
     for key in flatten(changed.tree):
         if key.startswith(_FIXED_BY_TRAINING) or key == "exp_dir":
             advice = "Use --out." if key == "exp_dir" else "The checkpoint fixes it."
@@ -76,9 +77,6 @@ def _config(card: ModelCard, experiment: Path | None, out: Path, data_dirs: Sequ
         tree |= {section: latest[section] for section in _LATER_SECTIONS}
     if not (experiment and Path(tree["cache_dir"]).is_dir()):
         tree["cache_dir"] = str(out / "cache")
-    names = [absolute(folder).name for folder in dict.fromkeys(map(absolute, data_dirs))]
-    if len(set(names)) < len(names):
-        raise InputError("--data: two folders have the same name, by which sets are known. Evaluate them in turn.")
     tree |= {"exp_dir": str(out), "device": "auto", "nj": None}
     return validate(Config, [Layer("the checkpoint", tree), changed])
 

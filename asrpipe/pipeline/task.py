@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from asrpipe.errors import some_of
-from asrpipe.files import atomic_folder, digest, locked, remove
+from asrpipe.errors import InputError, some_of
+from asrpipe.files import atomic_folder, digest, discard, locked
 from asrpipe.pipeline.record import RECORD, RECORD_VERSION, Inputs, changes, recorded_inputs, write_record
 from asrpipe.progress import log
 
 STAGES = ("data", "features", "lang", "align", "train", "evaluate", "decode", "score")
+RESULT_FILES = ("results.json", "RESULTS.md")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,13 @@ class Task(ABC):
     def check(self) -> None:  # noqa: B027
         """Refuse what can be seen to be wrong before any task has run."""
 
+    def check_place(self) -> None:
+        """Making the output replaces whatever is at `path`, so that must be an output too."""
+        path = self.path
+        ours = (path / RECORD).exists() or not path.exists() or (path.is_dir() and not any(path.iterdir()))
+        if not ours:
+            raise InputError(f"{path} was not made by asrpipe, and is in the way. Use another exp_dir or --out.")
+
     @property
     def must_fetch(self) -> bool:
         """Whether `fetch` must bring something in before the inputs can be known."""
@@ -72,7 +80,7 @@ class Task(ABC):
             if context.force or recorded_inputs(home) is None:
                 self._build_aside(home, inputs, context)
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        remove(self.path)
+        discard(self.path)
         self.path.symlink_to(home)
 
     def home(self, inputs: Inputs, context: Context) -> Path:

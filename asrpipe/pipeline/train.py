@@ -10,7 +10,16 @@ from asrpipe.config.train import OPERATIONAL_KEYS
 from asrpipe.errors import InputError, check_version, nearest
 from asrpipe.features.store import stored_options
 from asrpipe.files import read_json, write_json
-from asrpipe.pipeline.record import RECORD, RECORD_VERSION, Inputs, changes, content, recorded_inputs, write_record
+from asrpipe.pipeline.record import (
+    RECORD,
+    RECORD_VERSION,
+    Inputs,
+    changes,
+    content,
+    inputs_of,
+    recorded_inputs,
+    write_record,
+)
 from asrpipe.pipeline.task import Context, Task
 from asrpipe.progress import log
 from asrpipe.training.job import TrainJob
@@ -18,14 +27,16 @@ from asrpipe.training.job import TrainJob
 STARTED_WITH = ".started.json"
 
 
+class SettingsChanged(InputError):
+    pass
+
+
 def train_here(job: TrainJob) -> None:
     from asrpipe.training.assembly import train
-    from asrpipe.training.devices import check_device
     from asrpipe.training.launch import train_in_processes
     from asrpipe.training.ranks import Ranks
 
     processes = job.config.train.processes
-    check_device(job.config.device, processes)
     if processes > 1:
         train_in_processes(job, processes)
     else:
@@ -42,29 +53,38 @@ class Train(Task):
     def needs(self) -> list[Path]:
         return [self.job.lang, self.job.train_features, self.job.dev_features]
 
+    def check_place(self) -> None:
+        """Training deletes nothing that it did not write."""
+
     def check(self) -> None:
         config = self.job.config
-        sections = [config.model.encoder, *(head.loss for head in config.model.heads.values())]
-        plugins = any(isinstance(section, PluginConfig) for section in sections)
-        if not plugins:  # a user's loss may report anything
+        if not self._has_plugins:  # a user's loss may report anything
             known = ["ter", "loss", "nll_loss", "ppl", *(f"{head}_loss" for head in config.model.heads)]
             known += ["wer"] if self.job.valid_graph or config.lang.unit_kind == "char" else []
             if (metric := config.train.best_metric) not in known:
-                advice = (
-                    "With phone units, set valid.decoder to a graph decoder."
-                    if metric == "wer"
-                    else nearest(metric, known)
-                )
+                advice = "For phones, name a graph in valid.decoder." if metric == "wer" else nearest(metric, known)
                 raise InputError(f"train.best_metric: validation gives no '{metric}'. {advice}")
-        if config.train.init and not self._started_with() and not config.train.init.is_file():
-            raise InputError(f"train.init: there is no file {config.train.init}. Name a checkpoint.")
+        if not self._started_with():
+            self._check_init()
         # The rest needs torch, which is slow to import: only if there is something to check and training to do.
-        if (plugins or config.device not in ("auto", "cpu")) and recorded_inputs(self.path) is None:
-            from asrpipe.models.model import check_plugins
-            from asrpipe.training.devices import check_device
+        if (self._has_plugins or config.device not in ("auto", "cpu")) and recorded_inputs(self.path) is None:
+            self._check_model_and_device()
 
-            check_plugins(config.model)
-            check_device(config.device, config.train.processes)
+    @property
+    def _has_plugins(self) -> bool:
+        model = self.job.config.model
+        return any(isinstance(part, PluginConfig) for part in (model.encoder, *(h.loss for h in model.heads.values())))
+
+    def _check_init(self) -> None:
+        if (init := self.job.config.train.init) and not init.is_file():
+            raise InputError(f"train.init: there is no file {init}. Name a checkpoint.")
+
+    def _check_model_and_device(self) -> None:
+        from asrpipe.models.model import check_plugins
+        from asrpipe.training.devices import check_device
+
+        check_plugins(self.job.config.model)
+        check_device(self.job.config.device, self.job.config.train.processes)
 
     def inputs(self) -> Inputs:
         job = self._with_stored_features()
@@ -72,7 +92,7 @@ class Train(Task):
         train = config.train.model_dump(mode="json", exclude=set(OPERATIONAL_KEYS))
         if init := config.train.init:  # a run that has begun no longer needs the file
             started = self._started_with()
-            train["init"] = started["train"]["init"] if started and not init.exists() else content(init)
+            train["init"] = started["train"]["init"] or str(init) if started and not init.exists() else content(init)
         sets = {"train": job.train_features, "dev": job.dev_features}
         return {
             "seed": config.seed,
@@ -80,6 +100,7 @@ class Train(Task):
                 name: content(features / "utt2num_frames", features / "utt2spk", job.lang / f"labels.{name}")
                 for name, features in sets.items()
             },
+            "data.channel": inputs_of(job.train_features)["data.channel"],
             "lang.units": content(job.lang / "units.txt"),
             "features": config.features.model_dump(mode="json"),
             "model": config.model.model_dump(mode="json"),
@@ -115,7 +136,7 @@ class Train(Task):
         if now > before:
             del changed["train.epochs"]
         if changed:
-            raise InputError(
+            raise SettingsChanged(
                 f"{self.path} was trained with other settings: {', '.join(changed.values())}. "
                 "Use another exp_dir, or --force to move these checkpoints aside and start afresh."
             )
@@ -124,7 +145,11 @@ class Train(Task):
         return f"continuing from {before} to {now} epochs, on the stretched schedule" if now > before else "unfinished"
 
     def make(self, inputs: Inputs, context: Context) -> None:
+        self._check_model_and_device()  # before anything is changed
         if context.force:
+            self._check_init()
+            if (init := self.job.config.train.init) and init.is_relative_to(self.path):
+                raise InputError(f"train.init: --force would move {init} aside. Copy it elsewhere first.")
             self._move_aside()
         (self.path / RECORD).unlink(missing_ok=True)
         write_json(self.path / STARTED_WITH, {"version": RECORD_VERSION, "inputs": inputs})

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from asrpipe.config.decoders import DecoderConfig
-from asrpipe.config.train import TrainConfig
 from asrpipe.data.dataset import Dataset, usable_for_training
 from asrpipe.features.store import FeatureStore, global_stats
+from asrpipe.files import digest, file_digest
+from asrpipe.kaldi.graph_dir import graph_file
 from asrpipe.kaldi.tables import read_text
 from asrpipe.lang.units import Units
 from asrpipe.metrics.accumulator import Accumulator
@@ -49,7 +50,7 @@ def open_trainer(job: TrainJob, ranks: Ranks) -> Iterator[Trainer]:
     state = TrainState(**resumed["training"]["state"]) if resumed else TrainState()
     with ExitStack() as stack:
         triggers = stack.enter_context(Triggers(train_config, ranks))
-        stack.enter_context(device.in_use(_settle_setup(state, train_config, device)))
+        stack.enter_context(device.in_use(_settle_setup(state, job, device)))
         stack.enter_context(torch.autograd.set_detect_anomaly(train_config.detect_anomaly))
         step = _make_stepper(card, device, resumed)
         del resumed
@@ -75,15 +76,18 @@ def _dataset(card: ModelCard, features: Path, labels: Path) -> Dataset:
     return dataset
 
 
-def _settle_setup(state: TrainState, config: TrainConfig, device: Device) -> int:
+def _settle_setup(state: TrainState, job: TrainJob, device: Device) -> int:
     """Record what the exact bits depend on. Returns the thread count: a resumed run keeps its own if it can."""
-    ranks, before = device.ranks, state.setup
+    config, ranks, before = job.config.train, device.ranks, state.setup
     cores = max(1, available_cores() // ranks.local_size)
     usual = min(cores, torch.get_num_threads())
     earlier = int(before.get("threads", usual)) if before.get("ranks") == ranks.size else usual
     threads = config.threads or (earlier if earlier <= cores else usual)
     state.setup = {"device": device.torch.type, "threads": threads, "ranks": ranks.size}
     state.setup["micro_batches"] = config.micro_batches
+    if config.best_metric == "wer":  # then the decoder ranks the epochs
+        decoder = _valid_decoder(job).model_dump(mode="json", include={"beam", "lm_weights", "word_penalties"})
+        state.setup["valid.decoder"] = digest([decoder, job.valid_graph and file_digest(graph_file(job.valid_graph))])
     if changes := [f"{key} {old} -> {state.setup[key]}" for key, old in before.items() if state.setup[key] != old]:
         log.warning("the run goes on with %s, so it will not be bit-identical to an unbroken one", ", ".join(changes))
     return threads
@@ -105,6 +109,11 @@ def _make_stepper(card: ModelCard, device: Device, resumed: Checkpoint | None) -
     return step
 
 
+def _valid_decoder(job: TrainJob) -> DecoderConfig:
+    name = job.config.valid.decoder
+    return job.config.decoders[name] if name else DecoderConfig(type="greedy")
+
+
 def _make_validator(job: TrainJob, card: ModelCard, model: Model, updates: Updates) -> Validator:
     config = job.config
     batch_frames = config.train.batch_frames // (config.train.micro_batches * updates.device.ranks.size)
@@ -113,5 +122,6 @@ def _make_validator(job: TrainJob, card: ModelCard, model: Model, updates: Updat
     else:
         dataset = _dataset(card, job.dev_features, job.lang / "labels.dev")
         data = ValidationSet(dataset, np.arange(len(dataset.labels)), read_text(job.dev_text), batch_frames)
-    decoder = config.decoders[config.valid.decoder] if config.valid.decoder else DecoderConfig(type="greedy")
-    return Validator(model, data, ErrorRates(card.units, decoder, job.valid_graph), config.valid, updates.device)
+    return Validator(
+        model, data, ErrorRates(card.units, _valid_decoder(job), job.valid_graph), config.valid, updates.device
+    )

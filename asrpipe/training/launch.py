@@ -54,7 +54,7 @@ def _wait_for(ranks: dict[Connection, BaseProcess]) -> None:
                 failures.append(pipe.recv())
             except EOFError:
                 cause = f"training rank {list(ranks).index(pipe)} died ({describe_exit(ranks[pipe])})"
-                failures.append(RunError(f"{cause}. Run the same command to go on from the last checkpoint."))
+                failures.append(RunError(f"{cause}. To go on from the last checkpoint, run again (without --force)."))
         if failures := [failure for failure in failures if failure]:
             raise min(failures, key=lambda failure: isinstance(failure, RuntimeError))
 

@@ -76,6 +76,6 @@ class Stepper:
         if all(len(group.utterances) <= 1 for group in groups):
             raise RunError(
                 "a single utterance does not fit in memory. Free some and run again to resume; or split the "
-                "longest utterances, or leave them out with train.curriculum.cap."
+                "longest utterances, and start anew."
             )
         return [half for group in groups for half in group.split(2) if len(half.utterances)]

@@ -48,6 +48,8 @@ class Trainer:
                 self._finish_epoch(trained)
         if self.device.ranks.is_first:
             self.checkpoints.save_final(self.model, state)
+        if self.triggers.stop_requested():
+            raise self._stopped()
 
     def train_epoch(self) -> dict[str, float]:
         """Go on from the state's position to the end of the epoch. Returns the epoch's metrics."""
@@ -91,7 +93,7 @@ class Trainer:
         if values.get("skipped_in_a_row", 0) >= self.config.max_skipped:
             raise RunError(
                 f"{values['skipped_in_a_row']:.0f} updates in a row had a non-finite loss or gradient, up to step "
-                f"{self.state.step}. Lower the learning rate, or find the cause with train.detect_anomaly=true."
+                f"{self.state.step}. Find the cause with train.detect_anomaly=true, or start anew with a lower lr."
             )
 
     def _flush(self, window: str) -> dict[str, float]:
@@ -136,4 +138,6 @@ class Trainer:
 
     def _stopped(self) -> RunError:
         self.device.ranks.any(True)  # no rank leaves before the first has saved
-        return RunError(f"stopped by a signal at step {self.state.step}. Run the same command to go on from there.")
+        return RunError(
+            f"stopped by a signal at step {self.state.step}. To go on from there, run again (without --force)."
+        )

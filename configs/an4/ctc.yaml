@@ -7,6 +7,10 @@ data: {train: train, dev: dev, test: [test]}
 lang:
   lexicon: corpus:lexicon.txt
 
+train:
+  epochs: 26
+  average: 5
+
 decoders:
   graph: null
   greedy: null
