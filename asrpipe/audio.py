@@ -46,8 +46,8 @@ def read_segments(recording: Recording, channel: int | None = None) -> Iterator[
     with _opened(recording, channel) as sound:
         # Asking for int16 saves libsndfile a slow conversion; anything else needs floats.
         dtype, scale = ("int16", 1) if sound.subtype == "PCM_16" else ("float32", 32768)
-        blocks = [sound.read(_BLOCK, dtype, always_2d=True)[:, channel or 0]]
-        while len(blocks[-1]) == _BLOCK:  # a header's length is not to be trusted, least of all from a pipe
+        blocks: list[np.ndarray] = []
+        while not blocks or len(blocks[-1]) == _BLOCK:  # a header's length is not to be trusted
             blocks.append(sound.read(_BLOCK, dtype, always_2d=True)[:, channel or 0])
         samples, rate = np.concatenate(blocks) if len(blocks) > 1 else blocks[0], sound.samplerate
     if dtype == "float32" and not np.isfinite(samples).all():

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from tqdm import tqdm
-
 log = logging.getLogger("asrpipe")
 
 SECONDS_BETWEEN_PLAIN_LINES = 15
@@ -20,30 +18,27 @@ class Progress:
 
     def __init__(self, title: str, total: int | None, unit: str, done: int = 0, shown: bool = True) -> None:
         self.title, self.total, self.unit, self.done = title, total, unit, done
-        self.on_terminal = shown and sys.stderr.isatty()
-        self._plain = shown and not self.on_terminal
+        self._plain = shown and not sys.stderr.isatty()
         self._last_line = time.monotonic()
-        self._bar = tqdm(
-            desc=title,
-            total=total,
-            initial=done,
-            unit=unit,
-            unit_scale=unit == "B",
-            leave=False,
-            delay=0.5,
-            dynamic_ncols=True,
-            disable=not self.on_terminal,
-        )
+        self._bar = None
+        if shown and not self._plain:
+            from tqdm import tqdm  # slow to import, and of use only on a terminal
+
+            self._bar = tqdm(
+                desc=title, total=total, initial=done, unit=unit, unit_scale=unit == "B", leave=False, delay=0.5
+            )
 
     def advance(self, amount: int = 1) -> None:
         self.done += amount
-        self._bar.update(amount)
-        if self._plain and time.monotonic() - self._last_line > SECONDS_BETWEEN_PLAIN_LINES:
+        if self._bar is not None:
+            self._bar.update(amount)
+        elif self._plain and time.monotonic() - self._last_line > SECONDS_BETWEEN_PLAIN_LINES:
             self._line("")
 
     def report(self, status: str) -> None:
-        self._bar.set_postfix_str(status, refresh=False)
-        if self._plain:
+        if self._bar is not None:
+            self._bar.set_postfix_str(status, refresh=False)
+        elif self._plain:
             self._line(f", {status}")
 
     def _line(self, status: str) -> None:
@@ -54,14 +49,20 @@ class Progress:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._bar.close()
+        if self._bar is not None:
+            self._bar.close()
 
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if not getattr(record, "file_only", False):
             prefix = "warning: " if record.levelno == logging.WARNING else ""
-            tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+            if sys.stderr.isatty():
+                from tqdm import tqdm
+
+                tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # above the bar
+            else:
+                print(prefix + record.getMessage(), file=sys.stderr)
 
 
 def log_to_console(level: int = logging.INFO) -> None:

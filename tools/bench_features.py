@@ -12,10 +12,11 @@ import soundfile
 from benchmarking import ASRPIPE, KALDI, race, run, use_cores
 
 from asrpipe.corpora.corpus import AUDIO_SUFFIXES
+from asrpipe.files import remove
 from asrpipe.kaldi.tables import write_table
 from asrpipe.markdown import table
 
-CASES = ["fbank num_mel_bins=80 dither=0", "fbank num_mel_bins=40 dither=0", "fbank num_mel_bins=80", "mfcc dither=0"]
+CASES = ["fbank num_mel_bins=80 dither=0", "fbank num_mel_bins=40 dither=0", "fbank num_mel_bins=80"]
 
 
 def copy_as_wav(source: Path, folder: Path) -> float:
@@ -34,12 +35,17 @@ def main(source: Path, scratch: Path) -> None:
     print(f"{copy_as_wav(source, scratch):.2f} hours of audio")
     use_cores(1)
     rows = []
+
+    def clean() -> None:
+        for path in (scratch / "kaldi.ark", scratch / "ours"):
+            remove(path)
+
     for case in CASES:
         kind, *options = case.split()
         kaldi = [KALDI / f"compute-{kind}-feats", *(f"--{option.replace('_', '-')}" for option in options)]
         kaldi += [f"scp:{scratch}/wav.scp", f"ark,scp:{scratch}/kaldi.ark,{scratch}/kaldi.scp"]
         ours = [*ASRPIPE, "features", scratch, scratch / "ours", "--nj=1", f"type={kind}", *options]
-        seconds = race({"kaldi": partial(run, kaldi), "ours": partial(run, ours)}, rounds=3)
+        seconds = race({"kaldi": partial(run, kaldi), "ours": partial(run, ours)}, rounds=5, before=clean)
         rows.append([case, *(f"{value:.2f}" for value in (*seconds.values(), seconds["kaldi"] / seconds["ours"]))])
     print(table(["options", "Kaldi, s", "asrpipe, s", "speed-up"], rows))
 

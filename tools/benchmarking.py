@@ -18,11 +18,14 @@ def run(command: Sequence[object]) -> None:
         sys.exit(done.stderr[-2000:])
 
 
-def race(contestants: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def race(
+    contestants: Mapping[str, Callable[[], object]], rounds: int, before: Callable[[], None] = lambda: None
+) -> dict[str, float]:
     """Each one's median seconds. They take turns, so that a busy machine slows all alike."""
     seconds: dict[str, list[float]] = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, contestant in contestants.items():
+            before()
             start = time.perf_counter()
             contestant()
             seconds[name].append(time.perf_counter() - start)

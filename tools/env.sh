@@ -30,6 +30,7 @@ install_into_venv() {
   # An install that is cut short must not pass for a whole one.
   touch "$root/.venv/.installing"
   "$python" -m pip install --quiet --only-binary :all: -c "$root/tools/constraints.txt" -e "$root[$1]" >&2
+  "$python" -m compileall -q "$root/asrpipe"
   rm "$root/.venv/.installing"
 }
 

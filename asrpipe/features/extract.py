@@ -18,6 +18,7 @@ from asrpipe.files import PARTIAL, remove
 from asrpipe.kaldi.ark import scan_ark, write_ark, write_scp
 from asrpipe.kaldi.datadir import Recording, read_recordings
 from asrpipe.kaldi.tables import write_table
+from asrpipe.memory import keep_freed_memory
 from asrpipe.progress import Progress, log
 from asrpipe.workers import WorkerPool
 
@@ -39,6 +40,7 @@ class Shard:
     def write(self, ark: Path) -> set[int]:
         """Returns the sample rates that it met."""
         rates: set[int] = set()
+        keep_freed_memory()
         with threadpool_limits(1):  # faster on such small products, and the same bits whatever --nj is
             write_ark(ark, self._matrices(rates), self.options.compress)
         return rates
@@ -119,7 +121,8 @@ def extract_data_dir(data: Path, out: Path, options: ExtractionConfig, jobs: int
         arks = shard_arks(aside, len(shards))
         write_shards(list(zip(shards, arks, strict=True)), jobs)
         done = index_shards(arks, aside)
-        remove(out / "feats.scp")  # an old scp must never point into new archives
+        for path in [out / "feats.scp", *(out / ark.name for ark in arks)]:
+            remove(path)  # the scp first: an old one must never point into new archives
         for path in [*arks, aside / "utt2num_frames", aside / "feats.scp"]:
             path.replace(out / path.name)
     finally:

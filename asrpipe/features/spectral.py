@@ -1,31 +1,30 @@
 """Kaldi's fbank and MFCC, computed over blocks of frames."""
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from asrpipe.config.features import ExtractionConfig
 from asrpipe.errors import InputError
+from asrpipe.features.dft import PowerSpectrum
 
-BLOCK_FRAMES = 128  # small enough for every intermediate to stay in the processor's cache
+BLOCK_FRAMES = 600  # enough to hide the cost of each numpy call; not a power of two, whose strides thrash the cache
+MEL_BANDS = 5
 EPSILON = float(np.finfo(np.float32).eps)
 
 
 class Extractor:
-    """Turns float32 samples in the 16-bit range into [frames, dim]. It reuses buffers: one per thread."""
+    """Turns float32 samples in the 16-bit range into [frames, dim]. Inside, a frame is a column."""
 
     def __init__(self, options: ExtractionConfig) -> None:
         self.options = options
-        size = options.window_size
-        fft_size = 1 << (size - 1).bit_length() if options.round_to_power_of_two else size
+        self._size, self._shift = options.window_size, options.window_shift
+        fft_size = 1 << (self._size - 1).bit_length() if options.round_to_power_of_two else self._size
         self._window = _window(options).astype(np.float32)
-        self._filters = _mel_filters(options, fft_size).astype(np.float32)
-        self._cepstra = _cepstral_transform(options).astype(np.float32)
-        self._padded = np.zeros((BLOCK_FRAMES, fft_size), np.float32)
-        self._spectrum: np.ndarray = np.empty((BLOCK_FRAMES, fft_size // 2 + 1), np.complex64)
+        self._power = PowerSpectrum(self._window, fft_size)
+        self._bands = _in_bands(_mel_filters(options, fft_size).T.astype(np.float32))
+        self._cepstra = _cepstral_transform(options).T.astype(np.float32)
 
     def __call__(self, samples: np.ndarray, seed: int = 0) -> np.ndarray:
-        options = self.options
-        size, shift = options.window_size, options.window_shift
+        options, size, shift = self.options, self._size, self._shift
         if options.dither:
             samples = samples + options.dither * np.random.default_rng(seed).standard_normal(len(samples), np.float32)
         if options.snip_edges:
@@ -35,42 +34,53 @@ class Extractor:
             samples = np.pad(samples, (max(lead, 0), size), "symmetric")[max(-lead, 0) :]
         features = np.empty((count, options.dim), np.float32)
         for first in range(0, count, BLOCK_FRAMES):
-            block = features[first : first + BLOCK_FRAMES]
-            self._fill(block, samples[first * shift : (first + len(block) - 1) * shift + size])
+            block = features[first : first + BLOCK_FRAMES].T
+            self._fill(block, np.ascontiguousarray(samples[first * shift :][: (block.shape[1] - 1) * shift + size]))
+        if options.htk_compat and (options.with_energy or options.type == "mfcc"):
+            features[:, 0] *= 1 if options.with_energy else np.sqrt(2)
+            features = np.roll(features, -1, axis=1)
         return features
 
     def _fill(self, features: np.ndarray, samples: np.ndarray) -> None:
-        options, count = self.options, len(features)
-        frames = self._frames(samples, count)
-        mean = np.einsum("ij->i", frames)[:, None] * np.float32(options.remove_dc_offset / options.window_size)
-        windowed = self._emphasise_and_window(samples, frames, mean)
-        spectrum = np.fft.rfft(self._padded[:count], out=self._spectrum[:count], norm="forward")
-        power = np.abs(spectrum)
-        if options.use_power or options.type == "mfcc":
-            power *= power
-        mel = power @ self._filters
-        if options.use_log_fbank or options.type == "mfcc":
+        options, count, is_mfcc = self.options, features.shape[1], self.options.type == "mfcc"
+        frames = np.ndarray((self._size, count), np.float32, samples, strides=(4, 4 * self._shift))
+        mean = np.einsum("ij->j", frames) * np.float32(options.remove_dc_offset / self._size)
+        emphasised = self._emphasised(samples, mean)
+        power = self._power(emphasised)
+        if not (options.use_power or is_mfcc):
+            np.sqrt(power, out=power)
+        mel = np.concatenate([filters @ power[bins] for bins, filters in self._bands])
+        if options.use_log_fbank or is_mfcc:
             np.log(np.maximum(mel, EPSILON, out=mel), out=mel)
-        features[:, -min(options.dim, mel.shape[1]) :] = mel @ self._cepstra if options.type == "mfcc" else mel
+        features[-min(len(features), len(mel)) :] = self._cepstra @ mel if is_mfcc else mel
         if options.with_energy:
-            signal = frames - mean if options.raw_energy else windowed
-            features[:, 0] = np.log(np.maximum(np.vecdot(signal, signal), max(EPSILON, options.energy_floor)))
-        if options.htk_compat and (options.with_energy or options.type == "mfcc"):
-            features[:, 0] *= 1 if options.with_energy else np.sqrt(2)
-            features[:] = np.roll(features, -1, axis=1)
+            signal = frames - mean if options.raw_energy else emphasised[: self._size] * self._window[:, None]
+            features[0] = np.log(np.maximum(np.einsum("ij,ij->j", signal, signal), max(EPSILON, options.energy_floor)))
 
-    def _frames(self, samples: np.ndarray, count: int) -> np.ndarray:
-        step = samples.strides[0]
-        return as_strided(samples, (count, self.options.window_size), (self.options.window_shift * step, step))
+    def _emphasised(self, samples: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """The frames, less their means. Pre-emphasis is linear, so it is done once, before they overlap."""
+        coefficient, shift, rows = np.float32(self.options.preemphasis_coefficient), self._shift, self._power.rows
+        hops = np.zeros((len(mean) + rows // shift, shift), np.float32)
+        signal = hops.reshape(-1)[: len(samples)]
+        np.multiply(samples[:-1], -coefficient, out=signal[1:])
+        signal += samples
+        by_offset = np.ascontiguousarray(hops.T)  # each sample is transposed once, not once for each frame it is in
+        frames = np.concatenate(
+            [by_offset[: rows - top, top // shift :][:, : len(mean)] for top in range(0, rows, shift)]
+        )
+        frames -= (1 - coefficient) * mean
+        frames[0] = (1 - coefficient) * (samples[::shift][: len(mean)] - mean)  # Kaldi's first sample has no past
+        return frames
 
-    def _emphasise_and_window(self, samples: np.ndarray, frames: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        """Pre-emphasis is linear, so it is done once on the samples and not again in each overlapping frame."""
-        coefficient = np.float32(self.options.preemphasis_coefficient)
-        emphasised = samples.copy()
-        emphasised[1:] -= coefficient * samples[:-1]
-        centred = self._frames(emphasised, len(frames)) - (1 - coefficient) * mean
-        centred[:, 0] = (1 - coefficient) * (frames[:, 0] - mean[:, 0])  # Kaldi's first sample has no past
-        return np.multiply(centred, self._window, out=self._padded[: len(frames), : len(self._window)])
+
+def _in_bands(filters: np.ndarray) -> list[tuple[slice, np.ndarray]]:
+    """A few groups of filters, each with the only FFT bins that it reads: most of the whole matrix is zeros."""
+    bands = []
+    for group in np.array_split(filters, min(MEL_BANDS, len(filters))):
+        used = np.flatnonzero(group.any(axis=0))
+        bins = slice(used[0], used[-1] + 1)
+        bands.append((bins, np.ascontiguousarray(group[:, bins])))
+    return bands
 
 
 def _window(options: ExtractionConfig) -> np.ndarray:
@@ -101,8 +111,7 @@ def _mel_filters(options: ExtractionConfig, fft_size: int) -> np.ndarray:
             f"num_mel_bins: {options.num_mel_bins} filters are too narrow for frames of {options.window_size} "
             "samples; some would be empty. Use fewer."
         )
-    # The FFT is called with a float32 scale of 1/size, which keeps numpy in single precision. This undoes it.
-    return filters * fft_size ** (2 if options.use_power or options.type == "mfcc" else 1)
+    return filters
 
 
 def _cepstral_transform(options: ExtractionConfig) -> np.ndarray:

@@ -38,7 +38,7 @@ def write_ark(path: Path, matrices: Iterable[tuple[str, np.ndarray]], compress: 
     if compress:
         _write_compressed(path, matrices)
         return
-    with open(path, "wb") as file:
+    with open(path, "wb", buffering=1 << 20) as file:
         for key, matrix in matrices:
             write_matrix(file, key, matrix)
 

@@ -1,9 +1,7 @@
 """All that differs between cpu, cuda and xla. The base class is the CPU."""
 
-import ctypes
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from asrpipe.data.batching import HostBatch
+from asrpipe.memory import keep_freed_memory
 from asrpipe.models.batch import Batch
 from asrpipe.training.ranks import Ranks
 
@@ -38,7 +37,7 @@ class Device:
     def in_use(self, threads: int) -> Iterator[None]:
         before = torch.get_num_threads()
         torch.set_num_threads(threads)
-        _keep_freed_memory()
+        keep_freed_memory()
         try:
             yield
         finally:
@@ -110,13 +109,3 @@ def _mean_in_rank_order(state: None, bucket: dist.GradBucket) -> torch.futures.F
         return sum(parts[1:], parts[0]) / len(parts)
 
     return dist.all_gather(parts, bucket.buffer(), async_op=True).get_future().then(mean)
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, so every step would fault its activations in anew."""
-    trim_threshold, mmap_threshold = -1, -3
-    if sys.platform == "linux":
-        with suppress(AttributeError):
-            mallopt = ctypes.CDLL(None).mallopt
-            mallopt(trim_threshold, 1 << 30)
-            mallopt(mmap_threshold, 1 << 25)
