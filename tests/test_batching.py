@@ -9,7 +9,7 @@ from asrpipe.config.train import CurriculumConfig, SpecAugmentConfig
 from asrpipe.data.augment import spec_augment
 from asrpipe.data.sampler import Sampler, curriculum_limit, fixed_shapes
 from asrpipe.models import Batch
-from asrpipe.models.ctc import ctc_by_scan
+from asrpipe.models.ctc import ctc_in_tensors, recursion_by_loop
 from asrpipe.models.model import Model
 
 FRAMES = np.append(np.random.default_rng(0).integers(80, 300, 500), 3500)
@@ -60,21 +60,13 @@ def test_logits_do_not_depend_on_the_neighbours_in_a_batch(subsampling, frames):
     torch.testing.assert_close(beside[: len(alone)], alone, atol=1e-5, rtol=1e-4)
 
 
-def loop(step, carry, inputs, is_fn_pure):
-    outputs = []
-    for frame in zip(*inputs, strict=True):
-        carry, output = step(carry, frame)
-        outputs.append(output)
-    return carry, torch.stack(outputs)
-
-
 @pytest.mark.parametrize("seed", range(5))
 def test_the_ctc_recursion_equals_pytorchs(seed):
     torch.manual_seed(seed)
     logits = (3 * torch.randn(5, 12, 4)).requires_grad_()
     lengths, label_lengths = torch.tensor([12, 9, 1, 4, 0]), torch.tensor([5, 3, 1, 0, 0])
     labels = torch.randint(1, 4, (5, 5)) * (torch.arange(5) < label_lengths[:, None])
-    ours = ctc_by_scan(logits.log_softmax(2), lengths, labels, label_lengths, loop)
+    ours = ctc_in_tensors(logits.log_softmax(2), lengths, labels, label_lengths, recursion_by_loop)
     theirs = F.ctc_loss(logits.log_softmax(2).transpose(0, 1), labels, lengths, label_lengths, reduction="none")
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(

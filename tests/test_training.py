@@ -274,7 +274,7 @@ def test_the_documented_plugins(experiment, monkeypatch):
         ("{type: os.getcwd}", "not a subclass"),
         ("{type: nowhere.Loss}", "cannot import"),
         ("{type: asrpipe.models.Loss}", "no forward method"),
-        ("{type: faults.Faulty, size: 3}", "unknown key 'model.heads.ctc.loss.size'"),
+        ("{type: faults.Faulty, nativ: 3}", "unknown key 'model.heads.ctc.loss.nativ'"),
     ],
 )
 def test_a_wrong_plugin_is_refused_before_any_work(experiment, tmp_path, monkeypatch, setting, message):

@@ -43,6 +43,8 @@ class ConvEncoderConfig(Section):
 class CtcLossConfig(Section):
     type: Literal["ctc"] = "ctc"
     """`ctc`, or the import path of your own `Loss`."""
+    native: bool = False
+    """Use PyTorch's CTC on accelerators too. It waits for the host on every batch, but launches fewer kernels."""
 
 
 def _origin(section: Any) -> str:

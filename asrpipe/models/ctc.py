@@ -1,7 +1,6 @@
 """The CTC loss, by whichever way does not make the device wait for the host."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,33 +10,23 @@ from asrpipe.models.batch import frame_mask
 
 IMPOSSIBLE = -1e9  # a finite log 0, so that masks can multiply it and gradients stay finite
 
-Scan = Callable[..., tuple[Any, Any]]
+Recursion = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
-def ctc_losses(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
-    """Each row's negative log-likelihood, and 0 for an empty row. `log_probs` is [rows, frames, classes]."""
-    if log_probs.device.type == "xla":
-        from torch_xla.experimental.scan import scan
+def ctc_losses(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, native: bool = False) -> Tensor:
+    """Each row's negative log-likelihood, and 0 for an empty row. `log_probs` is [rows, frames, classes].
 
-        return ctc_by_scan(log_probs, lengths, labels, label_lengths, scan)
-    frames_first, at_least_one = log_probs.transpose(0, 1), lengths.clamp(min=1)
-    if log_probs.is_cuda:
-        losses = _ctc_by_cudnn(frames_first, at_least_one, labels, label_lengths)
-    else:
-        losses = F.ctc_loss(frames_first, labels, at_least_one, label_lengths, reduction="none")
-    return losses * (lengths > 0)
+    F.ctc_loss reads the lengths on the host: CUDA waits for that, and XLA leaves the device altogether.
+    """
+    if native or log_probs.device.type == "cpu":
+        losses = F.ctc_loss(log_probs.transpose(0, 1), labels, lengths.clamp(min=1), label_lengths, reduction="none")
+        return losses * (lengths > 0)
+    recursion = recursion_by_scan if log_probs.device.type == "xla" else recursion_by_loop
+    return ctc_in_tensors(log_probs, lengths, labels, label_lengths, recursion)
 
 
-def _ctc_by_cudnn(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
-    """F.ctc_loss reads the lengths on the host, and waits while it copies them back. cuDNN does neither."""
-    real = frame_mask(label_lengths, labels.shape[1]).flatten()
-    joined = labels.flatten()[torch.argsort(~real, stable=True)]
-    arguments = (joined.int(), lengths.int(), label_lengths.int())
-    return torch.ops.aten._cudnn_ctc_loss.Tensor(log_probs.contiguous(), *arguments, 0, False, False)[0]
-
-
-def ctc_by_scan(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, scan: Scan) -> Tensor:
-    """Forward-backward in tensor operations, as one loop that compiles once for any number of frames.
+def ctc_in_tensors(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, recursion: Recursion) -> Tensor:
+    """Forward-backward in tensor operations.
 
     A row has the states blank, label 1, blank, ..., blank. The backward recursion is the forward one with time and
     states reversed, so both run side by side. Autograd never enters the loop, which under SPMD it could not.
@@ -53,16 +42,12 @@ def ctc_by_scan(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_length
     both_classes = torch.stack([classes, classes.flip(1)], dim=1)
     may_skip = (both_classes != 0) & (both_classes != F.pad(both_classes, (2, 0))[..., :-2])
     plain = emissions.detach()
-    inputs = (  # each [rows, frames, 2, states]
-        torch.stack([plain, plain.flip(1, 2)], dim=2),
-        _cost(torch.stack([starts, ends.flip(1, 2)], dim=2)),
-        _cost(may_skip)[:, None].expand(-1, frames, -1, -1),
+    sums = recursion(  # each [frames, rows, 2, states]
+        torch.stack([plain, plain.flip(1, 2)], dim=2).transpose(0, 1),
+        _cost(torch.stack([starts, ends.flip(1, 2)], dim=2)).transpose(0, 1),
+        _cost(may_skip).expand(frames, -1, -1, -1),
     )
-    # scan traces its function with autograd, and fails unless every input requires a gradient.
-    nowhere = _cost(torch.zeros_like(may_skip)).requires_grad_()
-    with torch.enable_grad():
-        _, sums = scan(_step, nowhere, tuple(x.transpose(0, 1).requires_grad_() for x in inputs), is_fn_pure=True)
-    alpha, beta = sums.detach().transpose(0, 1).unbind(dim=2)
+    alpha, beta = sums.transpose(0, 1).unbind(dim=2)
     through = alpha + beta.flip(1, 2) - plain  # the log-probability of all paths through a frame and state
     occupancy = through.softmax(dim=2) * frame_mask(lengths, frames)[:, :, None]
     gradient_carrier = (occupancy * (emissions - plain)).sum(dim=(1, 2))  # 0, with the likelihood's gradient
@@ -71,6 +56,26 @@ def ctc_by_scan(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_length
 
 def _cost(allowed: Tensor) -> Tensor:
     return torch.where(allowed, 0.0, IMPOSSIBLE)
+
+
+def recursion_by_loop(emissions: Tensor, entry_costs: Tensor, skip_costs: Tensor) -> Tensor:
+    """A state is reached from outside, from itself, from the state before, or past a blank from the one before that."""
+    sums = F.pad(torch.full_like(emissions, IMPOSSIBLE), (2, 0, 0, 0, 0, 0, 1, 0), value=IMPOSSIBLE)
+    stay, move, skip = sums[..., 2:].unbind(), sums[..., 1:-1].unbind(), sums[..., :-2].unbind()
+    for t, (emission, entry_cost, skip_cost) in enumerate(zip(emissions, entry_costs, skip_costs, strict=True)):
+        arrived = stay[t].logaddexp(move[t]).logaddexp(skip[t] + skip_cost).logaddexp(entry_cost)
+        torch.add(arrived, emission, out=stay[t + 1])
+    return sums[1:, ..., 2:]
+
+
+def recursion_by_scan(*inputs: Tensor) -> Tensor:
+    """The same as one XLA loop, which compiles once; unrolled, each frame would be compiled by itself."""
+    from torch_xla.experimental.scan import scan
+
+    # scan traces its function with autograd, and fails unless every input requires a gradient.
+    nowhere = torch.full_like(inputs[0][0], IMPOSSIBLE).requires_grad_()
+    with torch.enable_grad():
+        return scan(_step, nowhere, tuple(x.requires_grad_() for x in inputs), is_fn_pure=True)[1].detach()
 
 
 def _step(sums: Tensor, frame: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:

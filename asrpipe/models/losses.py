@@ -19,6 +19,10 @@ class Loss(nn.Module, ABC):
 
 
 class CtcLoss(Loss):
+    def __init__(self, native: bool = False) -> None:
+        super().__init__()
+        self.native = native
+
     def forward(self, logits: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Stat]]:
-        loss = ctc_losses(logits.log_softmax(dim=2), lengths, batch.labels, batch.label_lengths).sum()
+        loss = ctc_losses(logits.log_softmax(dim=2), lengths, batch.labels, batch.label_lengths, self.native).sum()
         return loss, {"nll_loss": Mean(loss, batch.label_lengths.sum())}
