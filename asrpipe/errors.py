@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from itertools import islice
 
 
-class InputError(Exception):
+class InputError(ValueError):
     """Wrong usage, config or input. The message names the place and the fix. Exit status 2."""
 
 

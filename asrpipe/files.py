@@ -138,6 +138,30 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         remove(partial)
 
 
+@contextmanager
+def merged_folder(path: Path, replacing: Iterable[str], last: str) -> Iterator[Path]:
+    """Like `atomic_folder`, for a folder that may hold the user's files too.
+
+    Only what matches the patterns `replacing` is removed. The file `last` goes first and comes last, so the output is
+    whole if that is there.
+    """
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path}: this is a file. Name a folder for the output.")
+    aside = path / PARTIAL  # `published_path` leaves such a folder out
+    remove(aside)
+    aside.mkdir(parents=True)
+    try:
+        yield aside
+        for old in [path / last, *(match for pattern in replacing for match in path.glob(pattern))]:
+            remove(old)
+        for new in sorted(filter(Path.is_file, aside.rglob("*")), key=lambda file: file.name == last):
+            target = path / new.relative_to(aside)
+            target.parent.mkdir(exist_ok=True)
+            new.replace(target)
+    finally:
+        remove(aside)
+
+
 def published_path(path: Path) -> Path:
     """The absolute path that a file will have once the atomic folder around it is in place."""
     return Path(*(part.removesuffix(PARTIAL) for part in path.resolve().parts))

@@ -21,11 +21,12 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def one_thread():
-    """Tests run side by side, and their tiny models gain nothing from threads."""
+def surroundings(tmp_path_factory):
+    """Tests run side by side, and their tiny models gain nothing from threads. They leave the user's cache alone."""
     import torch
 
     os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     torch.set_num_threads(1)
     log.setLevel(logging.INFO)
 

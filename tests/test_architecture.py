@@ -10,7 +10,7 @@ import asrpipe
 PACKAGE = Path(asrpipe.__file__).parent
 FLOORS = [
     "errors",
-    "files markdown memory",
+    "files markdown memory jit",
     "progress workers board",
     "config",
     "kaldi",

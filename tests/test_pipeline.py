@@ -110,6 +110,47 @@ def test_phone_units_give_words_by_graph_and_phones_by_greedy(experiment, tmp_pa
     assert graph["wer"] < 20 and greedy["wer"] < 20 and greedy["words"] >= 2 * graph["words"]
 
 
+def test_subword_units_with_every_decoder(experiment, tmp_path):
+    (tmp_path / "few").write_text("ab\ncd\nca\n")
+    keys = {"lm": "nbest: 3", "plain": "lm_order: 0", "few": f"lexicon: {tmp_path}/few"}
+    decoders = [f"decoders.{name}={{type: prefix, {key}}}" for name, key in keys.items()]
+    experiment.run(EPOCHS, "lang.units=subword", "lang.subwords=9", *decoders)
+    assert any(len(piece) > 1 for piece in Units.load(experiment.folder / "lang/units").symbols[1:])
+    assert max(experiment.results()["test", name]["wer"] for name in ("graph", "greedy", "lm", "plain")) < 25
+    assert "bad" not in (experiment.folder / "decode_few_test/hyp.txt").read_text()
+    best, ranked = (read_text(experiment.folder / "decode_lm_test" / name) for name in ("hyp.txt", "nbest.txt"))
+    assert all(ranked[f"{key}-1"] == words != ranked.get(f"{key}-2") for key, words in best.items())
+
+
+def test_every_decoder_times_its_words(copy):
+    """Each letter and each pause lasts 0.09 s."""
+    copy.run(EPOCHS, "decoders.prefix.type=prefix", "decoders.graph.skip_blanks=0.9")
+    for decoder in ("graph", "greedy", "prefix"):
+        ends = {}
+        for key, _, start, duration, word, confidence in map(
+            str.split, (copy.folder / f"decode_{decoder}_test/hyp.ctm").read_text().splitlines()
+        ):
+            begins = ends.get(key, 0) + 0.09
+            ends[key] = begins + 0.09 * len(word)
+            assert (float(start), float(start) + float(duration)) == pytest.approx((begins, ends[key]), abs=0.125)
+            assert 0 < float(confidence) <= 1
+        assert len(ends) == 6
+
+
+def test_rescoring_and_the_decode_command_on_our_own_logits(copy, tmp_path):
+    unigrams = "".join(
+        f"{-99 if word == 'bad' else -0.7} {word}\n" for word in ("<s>", "</s>", "ab", "cd", "ca", "bad")
+    )
+    (tmp_path / "lm").write_text(f"\\data\\\nngram 1=6\n\\1-grams:\n{unigrams}\\end\\\n")
+    folder, scp = copy.folder / "decode_graph_test", copy.folder / "logits/test/logits_test_ep008_ctc.scp"
+    asrpipe("decode", copy.folder / "graph_graph", f"scp:{scp}", tmp_path / "out", "--acoustic-scale=1.4")
+    assert (tmp_path / "out/hyp.txt").read_text() == (folder / "hyp.txt").read_text()
+    assert all((folder / name).exists() for name in ("lat.1.gz", "oracle_wer", "scoring_kaldi/best_wer"))
+    assert "bad" in (folder / "hyp.txt").read_text()
+    copy.run(EPOCHS, f"decoders.graph={{rescore_lm: {tmp_path}/lm, lm_weights: 1, beam: 40, lattice_beam: 40}}")
+    assert "bad" not in (folder / "hyp.txt").read_text()
+
+
 def test_a_later_stage_builds_what_is_missing_and_warns_of_what_is_stale(own):
     assert {"data/train", "features/dev", "lang/units"} <= tasks_run(own.run("--stage", "lang", "--stop_stage", "2"))
     assert not (own.folder / "checkpoints").exists()

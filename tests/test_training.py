@@ -143,11 +143,11 @@ def test_a_label_beyond_the_output_layer_is_refused(experiment, tmp_path):
     assert "label 6, but the model has 6 classes" in experiment.train(*options, status=2).err
 
 
-@pytest.mark.parametrize("decoder", ["greedy", "graph"])
+@pytest.mark.parametrize("decoder", ["greedy", "graph", "prefix"])
 def test_async_validation_and_loader_workers_change_no_number(experiment, decoder):
-    other = experiment.sibling("async")
-    experiment.train(f"valid.decoder={decoder}")
-    other.train(f"valid.decoder={decoder}", "valid.mode=async", "train.workers=1")
+    other, options = experiment.sibling("async"), [f"decoders.mine.type={decoder}", "valid.decoder=mine"]
+    experiment.train(*options)
+    other.train(*options, "valid.mode=async", "train.workers=1")
     assert other.logged("valid") == experiment.logged("valid") and torch.equal(other.weights(), experiment.weights())
     assert not multiprocessing.active_children()
 

@@ -1,12 +1,23 @@
 """Argument types and options that several commands share."""
 
 from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
 
 
 def positive_int(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 2**31:
         raise ArgumentTypeError(f"expected a whole number above 0, but got '{text}'")
     return int(text)
+
+
+def number_from(lowest: float, highest: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        value = min(float(text), 1e30) if float(text) > 0 else float(text)  # so that a beam may be 'inf'
+        if not lowest <= value <= highest:
+            raise ArgumentTypeError(f"expected a number from {lowest:g} to {highest:g}, but got '{text}'")
+        return value
+
+    return number
 
 
 def add_jobs(parser: ArgumentParser) -> None:

@@ -57,6 +57,9 @@ class Config(Section):
             raise ValueError("corpus.root is set, but corpus.name is not. Name the corpus, or leave the root out")
         if (name := self.valid.decoder) and name not in self.decoders:
             raise ValueError(f"valid.decoder: there is no decoder '{name}'. {nearest(name, self.decoders)}")
+        for name, decoder in self.decoders.items():
+            if decoder.type == "prefix" and self.lang.unit_kind == "phone":
+                raise ValueError(f"decoders.{name}.type: prefix spells words, so it cannot use phones. Use graph")
         return self
 
     def as_dict(self) -> dict[str, Any]:

@@ -8,8 +8,10 @@ LmOrder = Annotated[int, Field(ge=1, le=9)]
 
 
 class LangConfig(Section):
-    units: Literal["auto", "char", "phone"] = "auto"
+    units: Literal["auto", "char", "subword", "phone"] = "auto"
     """What the network predicts. `auto` is phones if there is a lexicon, else characters."""
+    subwords: Annotated[int, Field(ge=4, le=50_000)] = 500
+    """For `subword`: how many BPE units sentencepiece makes, the blank included."""
     lexicon: FileName | None = None
     """A lexicon in Kaldi's or CMUdict's form. Without one, words are spelled. `corpus:NAME` is a corpus's own file."""
     lm: FileName | None = None
@@ -26,7 +28,7 @@ class LangConfig(Section):
         return self
 
     @property
-    def unit_kind(self) -> Literal["char", "phone"]:
+    def unit_kind(self) -> Literal["char", "subword", "phone"]:
         if self.units == "auto":
             return "phone" if self.lexicon else "char"
         return self.units

@@ -1,70 +1,50 @@
-"""The decoders that a config can name, behind one interface."""
+"""From a config's decoder and its folder to a Decoder. numba is slow to import, and greedy decoding needs none."""
 
-import threading
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any
 
 from asrpipe.config.decoders import DecoderConfig
-from asrpipe.decoding.greedy import greedy_labels
-from asrpipe.decoding.grid import Weights
-from asrpipe.decoding.scores import check_scores
+from asrpipe.decoding.decoder import Decoder
+from asrpipe.decoding.greedy import GreedyDecoder
 from asrpipe.errors import InputError
+from asrpipe.files import read_lines
 from asrpipe.kaldi.tables import read_symbols
+from asrpipe.lang.lm_store import open_lm
 from asrpipe.lang.units import Units
 
-
-class Decoded(NamedTuple):
-    hypotheses: list[list[str]]  # one for each point that was asked for
-    complete: bool = True
+# What a decoder's folder may hold, besides a graph.
+LM, RESCORE_LM, ALLOWED_WORDS = "lm", "rescore_lm", "allowed_words.txt"
 
 
-class Decoder(ABC):
-    """Safe to call from several threads."""
-
-    unit = "word"
-
-    @abstractmethod
-    def __call__(self, scores: np.ndarray, weights: Weights, points: Sequence[Weights]) -> Decoded:
-        """Search [frames, classes] of log-probabilities with `weights`, and give the best words at each point."""
+def make_decoder(config: DecoderConfig, folder: Path | None, units: Units) -> Decoder[Any]:
+    if folder is None:
+        return GreedyDecoder(units)
+    return _prefix_decoder(config, folder, units) if config.type == "prefix" else _graph_decoder(config, folder, units)
 
 
-class GreedyDecoder(Decoder):
-    def __init__(self, units: Units) -> None:
-        self.units = units
-        self.unit = "phone" if units.kind == "phone" else "word"
+def _graph_decoder(config: DecoderConfig, folder: Path, units: Units) -> Decoder[Any]:
+    from asrpipe.decoding.graph import load_graph
+    from asrpipe.decoding.graph_decoder import Blanks, GraphDecoder
+    from asrpipe.decoding.rescoring import Rescorer
+    from asrpipe.decoding.search import SearchOptions
 
-    def __call__(self, scores: np.ndarray, weights: Weights, points: Sequence[Weights]) -> Decoded:
-        check_scores(scores)
-        return Decoded([self.units.read_out(greedy_labels(scores))] * len(points))
+    graph = load_graph(folder)
+    check_graph_units(folder, graph.width, units)
+    pruning = SearchOptions(config.beam, config.max_active, config.min_active, config.lattice_beam)
+    rescorer = Rescorer(graph.words, open_lm(folder / LM), open_lm(folder / RESCORE_LM)) if config.rescore_lm else None
+    return GraphDecoder(graph, pruning, blanks=Blanks(config.blank_penalty, config.skip_blanks), rescorer=rescorer)
 
 
-class GraphDecoder(Decoder):
-    def __init__(self, folder: Path, config: DecoderConfig, units: Units) -> None:
-        from asrpipe.decoding.graph import load_graph  # numba is slow to import, and greedy decoding needs none
+def _prefix_decoder(config: DecoderConfig, folder: Path, units: Units) -> Decoder[Any]:
+    from asrpipe.decoding.prefix_decoder import PrefixDecoder
+    from asrpipe.decoding.prefix_search import PrefixOptions
+    from asrpipe.decoding.vocabulary import make_vocabulary
 
-        self.config = config
-        self.graph = load_graph(folder)
-        self._searches = threading.local()
-        check_graph_units(folder, self.graph.width, units)
-
-    def __call__(self, scores: np.ndarray, weights: Weights, points: Sequence[Weights]) -> Decoded:
-        from asrpipe.decoding.lattice import best_path, words_of
-        from asrpipe.decoding.search import GraphSearch, SearchOptions
-
-        config = self.config
-        if not hasattr(self._searches, "mine"):
-            self._searches.mine = GraphSearch(self.graph)
-        if config.blank_penalty and scores.size:
-            scores = scores.copy()
-            scores[:, 0] -= config.blank_penalty
-        lattice_beam = 0.0 if list(points) == [weights] else config.lattice_beam
-        options = SearchOptions(config.beam, config.max_active, config.min_active, lattice_beam, 1.0, *weights)
-        lattice = self._searches.mine(scores, options)
-        return Decoded([words_of(best_path(lattice, point), self.graph) for point in points], lattice.complete)
+    model = open_lm(folder / LM) if (folder / LM).exists() else None
+    allowed = [word for _, word in read_lines(folder / ALLOWED_WORDS)] if (folder / ALLOWED_WORDS).exists() else None
+    vocabulary = make_vocabulary(units.spellings, model, allowed, config.unknown_penalty)
+    pruning = PrefixOptions(config.width, config.beam, unit_floor=config.unit_floor)
+    return PrefixDecoder(units, vocabulary, pruning, config.blank_penalty)
 
 
 def check_graph_units(folder: Path, width: int, units: Units) -> None:
@@ -77,7 +57,3 @@ def check_graph_units(folder: Path, width: int, units: Units) -> None:
             f"{folder}: this graph reads {width} classes that are not the model's {len(units.symbols)} units. "
             "Use a graph that was built for this model."
         )
-
-
-def make_decoder(config: DecoderConfig, graph: Path | None, units: Units) -> Decoder:
-    return GraphDecoder(graph, config, units) if graph else GreedyDecoder(units)

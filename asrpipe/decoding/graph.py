@@ -1,15 +1,17 @@
 """A graph folder, loaded and checked so that the search can trust it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from asrpipe.decoding.jit import kernel
 from asrpipe.errors import InputError
+from asrpipe.jit import kernel
 from asrpipe.kaldi.fst import Fst, read_fst
 from asrpipe.kaldi.graph_dir import graph_file
 from asrpipe.kaldi.tables import read_symbols
+from asrpipe.lang.units import WORD_END
 
 MAX_LABELS = 1 << 24
 
@@ -22,7 +24,13 @@ class Graph:
     words: dict[int, str]
     path: Path
 
-    @property
+    @cached_property
+    def pause_label(self) -> int | None:
+        """The input label that ends each word, where the units are characters."""
+        tokens = self.path.with_name("tokens.txt")
+        return next((n for n, s in read_symbols(tokens).items() if s == WORD_END), None) if tokens.exists() else None
+
+    @cached_property
     def width(self) -> int:
         """The number of score columns that it needs."""
         return int(self.columns.max()) + 1

@@ -6,8 +6,8 @@ import numpy as np
 
 from asrpipe.decoding.graph import Graph
 from asrpipe.decoding.grid import Weights
-from asrpipe.decoding.jit import kernel
 from asrpipe.decoding.trellis import ROUNDING, Trellis
+from asrpipe.jit import kernel
 
 EDGE = np.dtype(
     [("source", "<u4"), ("target", "<u4"), ("input", "<i4"), ("word", "<i4"), ("graph", "<f4"), ("acoustic", "<f4")]
@@ -19,6 +19,7 @@ class Lattice(NamedTuple):
 
     edges: np.ndarray  # EDGE
     finals: np.ndarray  # each node's graph cost of ending there, or infinity
+    frames: np.ndarray  # how many lie before each node
     complete: bool  # false if no path reached a final state of the graph, so that these are partial paths
 
 
@@ -61,7 +62,9 @@ def lattice_from_trellis(trellis: Trellis, graph: Graph, scores: np.ndarray, com
     finals = np.full(len(tokens), np.inf, np.float32)
     last = slice(frames["tokens"][-2], None)
     finals[node_of[last]] = graph.fst.states["final"][tokens["state"][last]] if complete else 0
-    return Lattice(edges, finals, complete)
+    return Lattice(
+        edges, finals, np.repeat(np.arange(len(frames) - 1, dtype=np.int32), np.diff(frames["tokens"])), complete
+    )
 
 
 @kernel

@@ -40,7 +40,7 @@ class GraphSearch:
         if len(scores) and scores.shape[1] < self.graph.width:
             raise InputError(
                 f"the scores have {scores.shape[1]} columns, but {self.graph.path} reads {self.graph.width}. "
-                "Use the graph that was made for this model."
+                "Use the graph that was made for these scores; for a Kaldi HCLG, add --model final.mdl."
             )
         check_scores(scores)
         return np.require(scores, np.float32, ["C", "W"])

@@ -1,75 +1,75 @@
-"""Decoding a whole set, and choosing the weights on one that has references."""
+"""Choosing the weights on a set that has references, from what one search found."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from asrpipe.decoding.decoders import Decoded, Decoder
+from asrpipe.decoding.decoder import Decoder
 from asrpipe.decoding.grid import Grid, Weights
-from asrpipe.errors import InputError, some_of
 from asrpipe.progress import Progress, log
 from asrpipe.scoring.wer import ErrorCounts, Transcripts, count_errors
 from asrpipe.workers import map_in_threads
 
-MAX_WIDENINGS = 3
+MAX_WIDENINGS = 6
+
+Searches = Iterable[tuple[str, Any]]
 
 
-@dataclass(frozen=True)
-class Sweep:
+class Spool:
+    """Search results that wait in a nameless file, to be read many times without filling the memory."""
+
+    def __init__(self, searches: Searches, folder: Path) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self.keys = []
+        for key, found in searches:
+            pickle.dump(found, self._file, pickle.HIGHEST_PROTOCOL)
+            self.keys.append(key)
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        self._file.seek(0)
+        return ((key, pickle.load(self._file)) for key in self.keys)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._file.close()
+
+
+class Sweep(NamedTuple):
     best: Weights
     counts: dict[Weights, ErrorCounts]
-    hypotheses: dict[str, list[str]]  # at the best point
 
 
-def decode_set(
-    decoder: Decoder, scores: Mapping[str, np.ndarray], weights: Weights, points: Sequence[Weights], threads: int
-) -> Iterator[tuple[str, list[list[str]]]]:
-    """Each utterance with its hypothesis at each point."""
-
-    def decode(key: str) -> Decoded:
-        matrix = scores[key]
-        try:
-            return decoder(matrix, weights, points)
-        except InputError as error:
-            raise InputError(f"utterance {key}: {error}") from None
-
-    partial = []
-    with Progress("decode", len(scores), "utt") as progress:
-        for key, decoded in zip(scores, map_in_threads(decode, scores, threads), strict=True):
-            if not decoded.complete:
-                partial.append(key)
-            progress.advance()
-            yield key, decoded.hypotheses
-    if partial:
-        log.warning(
-            "%d utterance(s) reached no final state, and got their best partial path; a wider beam may help: %s",
-            *(len(partial), some_of(partial)),
-        )
-
-
-def sweep(decoder: Decoder, scores: Mapping[str, np.ndarray], references: Transcripts, grid: Grid, jobs: int) -> Sweep:
-    """Search once and try every point on the lattices. While an edge is best, widen the grid and search there."""
-    if unknown := [key for key in scores if key not in references]:
-        raise InputError(f"the scores are stale: {some_of(unknown)} no longer have text. Run from --stage 1.")
-    weights = grid.middle
-    for widenings_left in range(MAX_WIDENINGS, -1, -1):
-        counts = dict.fromkeys(grid.points, ErrorCounts())
-        hypotheses: dict[Weights, dict[str, tuple[str, ...]]] = {point: {} for point in grid.points}
-        for key, alternatives in decode_set(decoder, scores, weights, grid.points, jobs):
-            # Most points agree, so each different hypothesis is scored, and stored, once.
-            scored = cache(lambda words, key=key: (words, count_errors(references[key], words)))
-            for point, words in zip(grid.points, alternatives, strict=True):
-                hypotheses[point][key], errors = scored(tuple(words))
-                counts[point] += errors
-        totals = {point: count.errors for point, count in counts.items()}
-        weights, wider = grid.best(totals), grid.widened(totals)
+def sweep(decoder: Decoder[Any], spool: Spool, references: Transcripts, grid: Grid, threads: int) -> Sweep:
+    """Try every point, and widen the grid while an edge is best."""
+    counts: dict[Weights, ErrorCounts] = {}
+    for _ in range(MAX_WIDENINGS + 1):
+        counts |= _count(decoder, spool, references, [point for point in grid.points if point not in counts], threads)
+        errors = {point: count.errors for point, count in counts.items()}
+        best, wider = grid.best(errors), grid.widened(errors)
         if wider == grid:
-            break
-        if widenings_left:
-            log.info("  LM weight %g with penalty %g is on the grid's edge: widening the grid", *weights)
-            grid = wider
-        else:
-            log.warning("the best point, LM weight %g with penalty %g, is still on the grid's edge", *weights)
-    return Sweep(weights, counts, {key: list(words) for key, words in hypotheses[weights].items()})
+            return Sweep(best, counts)
+        grid = wider
+    log.warning("the best point, LM weight %g with penalty %g, is still on the edge of the widened grid", *best)
+    return Sweep(best, counts)
+
+
+def _count(
+    decoder: Decoder[Any], spool: Spool, references: Transcripts, points: list[Weights], threads: int
+) -> dict[Weights, ErrorCounts]:
+    def at_every_point(search: tuple[str, Any]) -> list[ErrorCounts]:
+        key, found = search
+        hypotheses = [tuple(decoder.best(found, point)) for point in points]
+        scored = {words: count_errors(references[key], words) for words in set(hypotheses)}  # most points agree
+        return [scored[words] for words in hypotheses]
+
+    undecoded = references.keys() - set(spool.keys)
+    totals = [sum((count_errors(references[key], ()) for key in undecoded), ErrorCounts())] * len(points)
+    with Progress("sweep", len(spool.keys), "utt") as progress:
+        for counts in map_in_threads(at_every_point, (item for item in spool if item[0] in references), threads):
+            totals = [total + count for total, count in zip(totals, counts, strict=True)]
+            progress.advance()
+    return dict(zip(points, totals, strict=True))

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.decoding.jit import kernel
 from asrpipe.decoding.trellis import Trellis
+from asrpipe.jit import kernel
 from asrpipe.kaldi.fst import Fst
 
 BEAM_DELTA = 0.5  # as in Kaldi: the slack on the beam when max_active or min_active sets it

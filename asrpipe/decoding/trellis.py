@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.decoding.jit import kernel
+from asrpipe.jit import kernel
 
 TOKEN = np.dtype([("state", "<u4"), ("cost", "<f4")])  # costs are relative to the best token of the frame before
 LINK = np.dtype([("source", "<u4"), ("target", "<u4"), ("arc", "<u4"), ("cost", "<f4")])  # the cost on arrival

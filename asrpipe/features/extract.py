@@ -12,9 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from asrpipe.audio import read_segments, resample
 from asrpipe.config.features import ExtractionConfig
-from asrpipe.errors import InputError, some_of
+from asrpipe.errors import some_of
 from asrpipe.features.spectral import Extractor
-from asrpipe.files import PARTIAL, remove
+from asrpipe.files import merged_folder
 from asrpipe.kaldi.ark import scan_ark, write_ark, write_scp
 from asrpipe.kaldi.datadir import Recording, read_recordings
 from asrpipe.kaldi.tables import write_table
@@ -112,22 +112,10 @@ def index_shards(arks: Sequence[Path], folder: Path) -> int:
 def extract_data_dir(data: Path, out: Path, options: ExtractionConfig, jobs: int, channel: int | None = None) -> int:
     """`out` may hold other files, and may be `data` itself. Returns the number of utterances."""
     shards = [Shard(recordings, options, channel=channel) for recordings in split_recordings(read_recordings(data))]
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: this is a file. Name a folder for the features.")
-    aside = out / PARTIAL  # `published_path` leaves such a folder out of the scp's paths
-    remove(aside)
-    aside.mkdir(parents=True)
-    try:
-        arks = shard_arks(aside, len(shards))
+    with merged_folder(out, [ark.name for ark in shard_arks(out, len(shards))], last="feats.scp") as folder:
+        arks = shard_arks(folder, len(shards))
         write_shards(list(zip(shards, arks, strict=True)), jobs)
-        done = index_shards(arks, aside)
-        for path in [out / "feats.scp", *(out / ark.name for ark in arks)]:
-            remove(path)  # the scp first: an old one must never point into new archives
-        for path in [*arks, aside / "utt2num_frames", aside / "feats.scp"]:
-            path.replace(out / path.name)
-    finally:
-        remove(aside)
-    return done
+        return index_shards(arks, folder)
 
 
 def original_id(key: str, known: Container[str]) -> str:

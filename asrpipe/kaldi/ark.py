@@ -1,11 +1,9 @@
-"""Binary matrix archives and their scp files.
-
-kaldi-native-io does the compressed forms. Like Kaldi it trusts headers, so each one is checked here first.
-"""
+"""The binary archives and scp files that we write, and read back by offset."""
 
 import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -13,24 +11,13 @@ import numpy as np
 
 from asrpipe.errors import InputError, RunError
 from asrpipe.files import open_input, published_path
+from asrpipe.kaldi.matrix import PLAIN, BadMatrix, Header, read_header, read_matrix_from
 from asrpipe.kaldi.tables import read_rows, write_table
-
-_PLAIN: dict[bytes, np.dtype] = {b"FM": np.dtype("<f4"), b"DM": np.dtype("<f8")}
-_COMPRESSED = {b"CM": (1, 8), b"CM2": (2, 0), b"CM3": (1, 0)}  # bytes for each value, and for each column
-_LONGEST_HEADER = 22
 
 
 class Location(NamedTuple):
     ark: str
     offset: int
-
-
-class Header(NamedTuple):
-    form: bytes
-    rows: int
-    columns: int
-    data_start: int
-    end: int
 
 
 def write_ark(path: Path, matrices: Iterable[tuple[str, np.ndarray]], compress: bool = False) -> None:
@@ -48,7 +35,7 @@ def write_matrix(file: BinaryIO, key: str, matrix: np.ndarray) -> None:
     form = b"DM" if matrix.dtype == np.float64 else b"FM"
     rows, columns = matrix.shape if matrix.size else (0, 0)  # Kaldi knows only one empty matrix
     file.write(key.encode() + b" \0B" + form + struct.pack("<cbibi", b" ", 4, rows, 4, columns))
-    file.write(np.ascontiguousarray(matrix, _PLAIN[form]).data)
+    file.write(np.ascontiguousarray(matrix, PLAIN[form]).data)
 
 
 def _write_compressed(path: Path, matrices: Iterable[tuple[str, np.ndarray]]) -> None:
@@ -70,55 +57,35 @@ def _write_compressed(path: Path, matrices: Iterable[tuple[str, np.ndarray]]) ->
 
 
 def scan_ark(path: Path) -> Iterator[tuple[str, Location, Header]]:
-    """Every entry of an archive, without its values."""
+    """Every entry of a binary archive, without its values."""
     with open_input(path) as file:
-        size = os.fstat(file.fileno()).st_size
-        while file.tell() < size:
-            start = file.tell()
-            key = file.read(4096).partition(b" ")[0]
+        size, start = os.fstat(file.fileno()).st_size, 0
+        while start < size:
+            key = os.pread(file.fileno(), 4096, start).partition(b" ")[0]
             location = Location(str(path), start + len(key) + 1)
-            header = _read_header(file, location, key.decode(errors="replace"))
+            file.seek(location.offset + 1)
+            with _placed(location, key.decode(errors="replace")):
+                header = read_header(file)
+                if (start := file.tell() + header.size) > size:
+                    raise header.cut_short()
             yield key.decode(), location, header
-            file.seek(header.end)
-
-
-def _read_header(file: BinaryIO, location: Location, key: str) -> Header:
-    start = os.pread(file.fileno(), _LONGEST_HEADER, location.offset).ljust(_LONGEST_HEADER, b"\xff")
-    form = start[2:6].partition(b" ")[0] if start.startswith(b"\0B") else b""
-    if form in _PLAIN:
-        rows, columns = struct.unpack_from("<xixi", start, 5)
-        length, size = 15, rows * columns * _PLAIN[form].itemsize
-    elif form in _COMPRESSED:
-        rows, columns = struct.unpack_from("<8xii", start, 3 + len(form))
-        value_bytes, column_bytes = _COMPRESSED[form]
-        # Kaldi writes an empty compressed matrix with four bytes more than it reads back.
-        length, size = 19 + len(form), columns * (rows * value_bytes + column_bytes) if columns else 4
-    else:
-        raise _damaged(location, key, "there is no binary matrix here")
-    end = location.offset + length + size
-    if min(rows, columns) < 0 or end > os.fstat(file.fileno()).st_size:
-        raise _damaged(location, key, f"a matrix of {rows} x {columns} does not fit in the file")
-    return Header(form, rows, columns, location.offset + length, end)
-
-
-def _damaged(location: Location, key: str, problem: str) -> InputError:
-    return InputError(
-        f"{location.ark}: '{key}' at offset {location.offset}: {problem}. "
-        "The archive is truncated, or does not match its scp. Write it again."
-    )
 
 
 def read_matrix(location: Location, key: str) -> np.ndarray:
-    with open_input(Path(location.ark)) as file:
-        header = _read_header(file, location, key)
-        if header.form in _PLAIN or not header.columns:
-            matrix = np.empty((header.rows, header.columns), _PLAIN.get(header.form, np.float32))
-            file.seek(header.data_start)
-            file.readinto(matrix.reshape(-1).data)
-            return matrix
-    from kaldi_native_io import FloatMatrix
+    with open_input(Path(location.ark)) as file, _placed(location, key):
+        file.seek(location.offset)
+        return read_matrix_from(file)
 
-    return np.array(FloatMatrix.read(f"{os.path.abspath(location.ark)}:{location.offset}").numpy())
+
+@contextmanager
+def _placed(location: Location, key: str) -> Iterator[None]:
+    try:
+        yield
+    except BadMatrix as problem:
+        raise InputError(
+            f"{location.ark}: '{key}' at offset {location.offset}: {problem}. "
+            "The archive is truncated, or does not match its scp. Write it again."
+        ) from None
 
 
 def read_ark(path: Path) -> Iterator[tuple[str, np.ndarray]]:

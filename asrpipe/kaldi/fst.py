@@ -50,11 +50,15 @@ def arc_sources(fst: Fst) -> np.ndarray:
     return np.repeat(np.arange(len(fst.states), dtype=np.int32), fst.states["arcs"])
 
 
+def file_header(fst_type: bytes, arc_type: bytes, start: int, states: int, arcs: int) -> bytes:
+    names = b"".join(struct.pack("<i", len(name)) + name for name in (fst_type, arc_type))
+    return struct.pack("<i", _MAGIC) + names + struct.pack("<iiQqqq", 2, 0, _EXPANDED, start, states, arcs)
+
+
 def write_fst(path: Path, fst: Fst) -> None:
     """As a const FST."""
     with atomic_file(path) as file:
-        file.write(struct.pack("<ii5si8s", _MAGIC, 5, b"const", 8, b"standard"))
-        file.write(struct.pack("<iiQqqq", 2, 0, _EXPANDED, fst.start, len(fst.states), len(fst.arcs)))
+        file.write(file_header(b"const", b"standard", fst.start, len(fst.states), len(fst.arcs)))
         file.write(fst.states.data)
         file.write(fst.arcs.data)
 
@@ -143,4 +147,4 @@ def _check(fst: Fst, path: Path) -> None:
     require(ends[-1] == len(arcs) and np.array_equal(states["first_arc"], ends - states["arcs"]), "arcs are misplaced")
     require(arcs["target"].view("<u4").max() < len(states), "an arc leads to no state")
     require(min(arcs["input"].min(), arcs["output"].min()) >= 0, "a label is negative")
-    require(min(arcs["weight"].min(), 0) > -np.inf and states["final"].min() > -np.inf, "a weight is NaN or -inf")
+    require(arcs["weight"].min() > -1e30 and states["final"].min() > -1e30, "a weight is NaN or -inf")

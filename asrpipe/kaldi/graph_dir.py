@@ -4,6 +4,8 @@ from pathlib import Path
 
 from asrpipe.errors import InputError
 
+ALIGN_LEXICON = "phones/align_lexicon.int"
+
 
 def graph_file(folder: Path) -> Path:
     for name in ("TLG.fst", "HCLG.fst"):

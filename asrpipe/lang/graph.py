@@ -8,22 +8,26 @@ from pathlib import Path
 import kaldifst
 import numpy as np
 
-from asrpipe.errors import InputError, some_of
+from asrpipe.errors import InputError
+from asrpipe.files import write_lines
 from asrpipe.kaldi.fst import Fst, make_arcs, make_fst, write_fst
+from asrpipe.kaldi.graph_dir import ALIGN_LEXICON
 from asrpipe.kaldi.tables import write_symbols
-from asrpipe.lang.lexicon import UNKNOWN_WORDS, case_hint
 from asrpipe.lang.ngram import END, ROOT, START, NgramModel
+from asrpipe.lang.overlap import words_for_units
 from asrpipe.lang.units import Units
 from asrpipe.progress import log
 
-MIN_OVERLAP = 0.05  # of the LM's unigram probability; below it, LM and units were not made for each other
-_NOT_WORDS = (START, END, "<eps>", "#0", *UNKNOWN_WORDS)
-
 
 def build_graph(units: Units, lm: NgramModel, lm_name: str, folder: Path) -> None:
-    """Write TLG.fst, words.txt and tokens.txt."""
-    words = _sayable_words(units, lm, lm_name)
-    lexicon, disambiguators = _lexicon_fst(units, words)
+    """Write TLG.fst, words.txt, tokens.txt, and the pronunciations that give word times."""
+    words = words_for_units(lm, units, lm_name)
+    entries = [
+        (label, tuple(units.numbers[symbol] + 1 for symbol in symbols), -ln(probability))
+        for label, word in enumerate(words, 1)
+        for symbols, probability in units.pronunciations(word).items()
+    ]
+    lexicon, disambiguators = _lexicon_fst(entries, len(units.symbols), len(words))
     scratch = folder / "TLG.fst"
 
     def editable(fst: Fst, sort_by: str) -> kaldifst.StdVectorFst:
@@ -45,21 +49,8 @@ def build_graph(units: Units, lm: NgramModel, lm_name: str, folder: Path) -> Non
         raise OSError(f"{scratch}: writing failed. Is the disk full?")
     write_symbols(folder / "words.txt", ["<eps>", *words])
     write_symbols(folder / "tokens.txt", ["<eps>", *units.symbols])
+    write_lines(folder / ALIGN_LEXICON, (" ".join(map(str, (word, word, *path))) for word, path, _ in entries))
     log.info("  the graph has %d states", tlg.num_states)
-
-
-def _sayable_words(units: Units, lm: NgramModel, lm_name: str) -> list[str]:
-    unigrams = np.exp(lm.nodes["log_prob"][1 : 1 + len(lm.words)]).tolist()
-    shares = {word: share for word, share in zip(lm.words, unigrams, strict=True) if word not in _NOT_WORDS}
-    words = sorted(word for word in shares if units.pronunciations(word))
-    missing = sorted(shares.keys() - set(words))
-    how = "are in the lexicon" if units.kind == "phone" else "can be spelled with the training text's characters"
-    overlap = f"{len(words)} of the LM's {len(shares)} words {how}"
-    if sum(shares[word] for word in words) <= MIN_OVERLAP * sum(shares.values()):
-        hint = case_hint(missing, units.lexicon) if units.lexicon else case_hint("".join(missing), units.symbols)
-        raise InputError(f"{lm_name}: only {overlap}.{hint or ' Use an LM for this language and these units.'}")
-    log.info("  %s%s", overlap, f"; left out: {some_of(missing)}" if missing else "")
-    return words
 
 
 def _grammar_fst(lm: NgramModel, words: Sequence[str]) -> Fst:
@@ -100,18 +91,13 @@ def _grammar_fst(lm: NgramModel, words: Sequence[str]) -> Fst:
     return make_fst(len(finals), np.append(finals, np.inf), sources[usable], arcs[usable])
 
 
-def _lexicon_fst(units: Units, words: Sequence[str]) -> tuple[Fst, int]:
-    """L, and the number of disambiguation labels (#0, #1, ...) that follow the units' own."""
-    entries = [
-        (label, tuple(units.numbers[symbol] + 1 for symbol in symbols), -ln(probability))
-        for label, word in enumerate(words, 1)
-        for symbols, probability in units.pronunciations(word).items()
-    ]
+def _lexicon_fst(entries: list[tuple[int, tuple[int, ...], float]], classes: int, words: int) -> tuple[Fst, int]:
+    """L from (word, units, cost), and the number of disambiguation labels (#0, #1, ...) after the units' own."""
     uses = Counter(path for _, path, _ in entries)
     prefixes = {path[:length] for path in uses for length in range(1, len(path))}
-    backoff_label = len(units.symbols) + 1
+    backoff_label = classes + 1
     marks: Counter[tuple[int, ...]] = Counter()
-    rows = [(0, backoff_label, len(words) + 1, 0.0, 0)]
+    rows = [(0, backoff_label, words + 1, 0.0, 0)]
     states = 1
     for word_label, path, cost in entries:
         if uses[path] > 1 or path in prefixes:  # determinisation needs such words told apart

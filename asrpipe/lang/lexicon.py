@@ -34,10 +34,15 @@ def parse_lexicon(lines: Iterable[tuple[int, str]], place: str) -> Lexicon:
         probability = _probability(phones.pop(0), f"{place}:{number}") if weighted and phones else 1.0
         if not phones:
             raise InputError(f"{place}:{number}: '{word}' has no phones. Separate word and phones with spaces.")
-        lexicon.setdefault(_VARIANT_MARK.sub("", word), {}).setdefault(tuple(phones), probability)
+        lexicon.setdefault(headword(word), {}).setdefault(tuple(phones), probability)
     if reserved := sorted(filter(_RESERVED_PHONE.fullmatch, phones_of(lexicon))):
         raise InputError(f"{place}: '{reserved[0]}' cannot be a phone. Give the lexicon without such symbols.")
     return lexicon
+
+
+def headword(field: str) -> str:
+    """Without CMUdict's mark of a variant, as in `read(2)`."""
+    return _VARIANT_MARK.sub("", field)
 
 
 def _probability(field: str, place: str) -> float:

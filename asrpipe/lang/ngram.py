@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from asrpipe.errors import InputError
+from asrpipe.lang.lexicon import UNKNOWN_WORDS
 
 START, END = "<s>", "</s>"
+NOT_WORDS = (START, END, "<eps>", "#0", *UNKNOWN_WORDS)
 ROOT = 0
 
 NODE = np.dtype(
@@ -36,6 +39,10 @@ class NgramModel:
     order: int
     nodes: np.ndarray
     """The root; the unigram of word w at 1 + w; the higher orders in turn; and a sentinel."""
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {word: number for number, word in enumerate(self.words)}
 
 
 def build_model(words: list[str], tables: Sequence[Ngrams], place: str) -> NgramModel:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from asrpipe.config.decoders import DecoderConfig
-from asrpipe.decoding.decoders import Decoder, make_decoder
+from asrpipe.decoding.decoder import Decoder
+from asrpipe.decoding.decoders import make_decoder
 from asrpipe.decoding.greedy import greedy_labels
 from asrpipe.decoding.grid import Grid
 from asrpipe.decoding.scores import LARGEST_SCORE
@@ -47,7 +48,7 @@ class ErrorRates:
         return self.graph is not None or self.units.kind != "phone"
 
     @cached_property
-    def _decoder(self) -> Decoder:
+    def _decoder(self) -> Decoder[Any]:
         return make_decoder(self.config, self.graph, self.units)
 
     def __call__(self, batch: Sequence[Heard]) -> Scored:
@@ -56,7 +57,7 @@ class ErrorRates:
         for key, log_probs, labels, reference in batch:
             if not (log_probs < LARGEST_SCORE).all():  # a diverged model hears nothing; its loss tells why
                 log_probs = log_probs[:0]
-            hypothesis = self._decoder(log_probs, weights, [weights]).hypotheses[0]
+            hypothesis = self._decoder.best(self._decoder.search(log_probs, weights, alternatives=False), weights)
             tokens += count_errors(labels, greedy_labels(log_probs))
             if self.has_words:
                 words += count_errors(reference, hypothesis)

@@ -1,4 +1,4 @@
-"""Stage 2: units and labels, language models, and graphs."""
+"""Stage 2: units and labels, and language models."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,12 +6,10 @@ from pathlib import Path
 
 from asrpipe.corpora.corpus import Corpus
 from asrpipe.data.dataset import NO_UNIT
-from asrpipe.decoding.decoders import check_graph_units
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import split_fields, write_lines, write_text
-from asrpipe.kaldi.graph_dir import graph_file
 from asrpipe.kaldi.tables import read_rows, read_table, write_symbols
-from asrpipe.lang.arpa import read_arpa, write_arpa
+from asrpipe.lang.arpa import write_arpa
 from asrpipe.lang.kneser_ney import train_kneser_ney
 from asrpipe.lang.lexicon import UNKNOWN_WORDS, case_hint, read_lexicon
 from asrpipe.lang.units import Units
@@ -51,7 +49,8 @@ class UnitsAndLabels(Task):
 
     train_text: Path
     dev_text: Path
-    lexicon: Path | None  # for phones; without it, characters
+    lexicon: Path | None  # for phones
+    subwords: int | None  # with neither, characters
 
     def check(self) -> None:
         if self.lexicon:
@@ -59,11 +58,14 @@ class UnitsAndLabels(Task):
 
     def inputs(self) -> Inputs:
         texts = {"training text": content(self.train_text), "dev text": content(self.dev_text)}
-        return texts | {"lang.lexicon": self.lexicon and content(self.lexicon)}
+        return texts | {"lang.lexicon": self.lexicon and content(self.lexicon), "lang.subwords": self.subwords}
 
     def build(self, folder: Path, context: Context) -> None:
         counts = Counter(word for _, _, line in read_rows(self.train_text) for word in split_fields(line))
-        units = Units.phones(read_lexicon(self.lexicon)) if self.lexicon else Units.characters(counts)
+        if self.lexicon:
+            units = Units.phones(read_lexicon(self.lexicon))
+        else:
+            units = Units.subwords(counts, self.subwords) if self.subwords else Units.characters(counts)
         self._report_unknown_words(counts, units)
         units.save(folder)
         write_symbols(folder / "units.txt", units.symbols)
@@ -98,54 +100,3 @@ class TrainedLm(Task):
     def build(self, folder: Path, context: Context) -> None:
         sentences = (split_fields(line) for _, _, line in read_rows(self.text))
         write_arpa(folder / "lm.arpa", *train_kneser_ney(sentences, self.order))
-
-
-@dataclass
-class BuiltGraph(Task):
-    stage = "lang"
-    shared = True
-
-    units: Path
-    lm: Path
-    key: str
-
-    def check(self) -> None:
-        require_file(self.lm, self.key, self.units.parent)
-
-    def inputs(self) -> Inputs:
-        return {"units and lexicon": content(self.units / "units.json"), "lm": content(self.lm)}
-
-    def build(self, folder: Path, context: Context) -> None:
-        from asrpipe.lang.graph import build_graph
-
-        build_graph(Units.load(self.units), read_arpa(self.lm), str(self.lm), folder)
-
-
-@dataclass
-class GivenGraph(Task):
-    """A user's own graph, checked before training and linked into the experiment."""
-
-    stage = "lang"
-
-    units: Path
-    source: Path
-
-    def check(self) -> None:
-        graph_file(self.source)
-
-    def inputs(self) -> Inputs:
-        status = graph_file(self.source).stat()
-        graph = summarised([str(self.source), status.st_size, status.st_mtime_ns])
-        return {
-            "units": content(self.units / "units.json"),
-            "graph": graph,
-            "words": content(self.source / "words.txt"),
-        }
-
-    def build(self, folder: Path, context: Context) -> None:
-        from asrpipe.decoding.graph import load_graph
-
-        check_graph_units(self.source, load_graph(self.source).width, Units.load(self.units))
-        for path in (graph_file(self.source), self.source / "words.txt", self.source / "tokens.txt"):
-            if path.exists():
-                (folder / path.name).symlink_to(path.resolve())

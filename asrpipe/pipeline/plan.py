@@ -8,12 +8,14 @@ from asrpipe.config.decoders import DecoderConfig
 from asrpipe.config.experiment import Config
 from asrpipe.config.section import CORPUS_FILE
 from asrpipe.corpora import open_corpus
+from asrpipe.decoding.decoders import ALLOWED_WORDS, LM, RESCORE_LM
 from asrpipe.errors import InputError
 from asrpipe.pipeline.data import Data
 from asrpipe.pipeline.decode import Decode
 from asrpipe.pipeline.evaluate import Evaluate
 from asrpipe.pipeline.features import Features
-from asrpipe.pipeline.lang import BuiltGraph, CorpusFile, GivenGraph, TrainedLm, UnitsAndLabels
+from asrpipe.pipeline.graphs import BuiltGraph, GivenGraph, Named, PrefixWords
+from asrpipe.pipeline.lang import CorpusFile, TrainedLm, UnitsAndLabels
 from asrpipe.pipeline.score import Decoded, Score
 from asrpipe.pipeline.task import STAGES, Task
 from asrpipe.pipeline.train import Train
@@ -64,18 +66,27 @@ class Plan:
         return self.add(CorpusFile(self.root / "lang" / f"corpus_{name}", self.corpus, name, data)) / name
 
     def graph(self, name: str, decoder: DecoderConfig) -> Path | None:
-        lang, path = self.config.lang, self.root / f"graph_{name}"
+        """The folder that a decoder searches with, if it needs one."""
+        path, key = self.root / f"graph_{name}", f"decoders.{name}"
         if decoder.type == "greedy":
             return None
-        if given := decoder.graph or (None if decoder.lm or decoder.lm_order else lang.graph):
+        given = decoder.graph or (None if decoder.lm or decoder.lm_order else self.config.lang.graph)
+        if given and decoder.type == "graph":
+            if decoder.rescore_lm:
+                raise InputError(f"{key}.rescore_lm: a ready graph's LM is unknown. Use 'asrpipe decode --rescore'.")
             return self.add(GivenGraph(path, self.units, given))
-        key = f"decoders.{name}.lm" if decoder.lm else "lang.lm"
-        if lm_name := decoder.lm or (None if decoder.lm_order else lang.lm):
-            lm = self.file(lm_name, key)
-        else:
-            order, text = decoder.lm_order or lang.lm_order, self.data(self.config.data.train, "data.train") / "text"
-            lm = self.add(TrainedLm(self.root / f"lang/lm_{order}gram", text, order)) / "lm.arpa"
-        return self.add(BuiltGraph(path, self.units, lm, key))
+        files = {} if decoder.lm_order == 0 and not decoder.lm else {LM: self._lm(decoder, key)}
+        for role, option in ((RESCORE_LM, "rescore_lm"), (ALLOWED_WORDS, "lexicon")):
+            if file := getattr(decoder, option):
+                files[role] = Named(self.file(file, f"{key}.{option}"), f"{key}.{option}")
+        return self.add((PrefixWords if decoder.type == "prefix" else BuiltGraph)(path, self.units, files))
+
+    def _lm(self, decoder: DecoderConfig, decoder_key: str) -> Named:
+        lang, key = self.config.lang, f"{decoder_key}.lm" if decoder.lm else "lang.lm"
+        if name := decoder.lm or (None if decoder.lm_order else lang.lm):
+            return Named(self.file(name, key), key)
+        order, text = decoder.lm_order or lang.lm_order, self.data(self.config.data.train, "data.train") / "text"
+        return Named(self.add(TrainedLm(self.root / f"lang/lm_{order}gram", text, order)) / "lm.arpa", key)
 
     def results(
         self,
@@ -98,9 +109,9 @@ class Plan:
                     raise InputError(f"decoders.{decoder}: another decoder and set also make {path.name}. Rename it.")
                 settings = config.decoders.get(decoder, DecoderConfig(type="greedy"))
                 if source == dev:
-                    tuned[decoder] = self.add(Decode(path, scores, settings, graph, tune_on=data / "text"))
+                    tuned[decoder] = self.add(Decode(path, scores, settings, data / "text", graph, tune=True))
                 else:
-                    self.add(Decode(path, scores, settings, graph, tuned=tuned.get(decoder)))
+                    self.add(Decode(path, scores, settings, data / "text", graph, tuned=tuned.get(decoder)))
                 decodes.append(Decoded(name, decoder, path, data, scores))
         if dev and any(graphs.values()):
             self.notes.append(f"LM weights and word penalties were chosen on {set_name(dev)}.")
@@ -112,10 +123,12 @@ class Plan:
 def plan_experiment(config: Config, trainer: Callable[[TrainJob], None]) -> Plan:
     plan, data, lang = Plan(config), config.data, config.lang
     train_text, dev_text = plan.data(data.train, "data.train") / "text", plan.data(data.dev, "data.dev") / "text"
-    if lang.lexicon and lang.unit_kind == "char":
-        log.warning("lang.lexicon is not used: with lang.units=char, words are spelled")
+    if lang.lexicon and lang.unit_kind != "phone":
+        log.warning("lang.lexicon is not used: with lang.units=%s, words are spelled", lang.units)
     lexicon = plan.file(lang.lexicon, "lang.lexicon") if lang.lexicon and lang.unit_kind == "phone" else None
-    plan.add(UnitsAndLabels(plan.units, train_text, dev_text, lexicon))
+    plan.add(
+        UnitsAndLabels(plan.units, train_text, dev_text, lexicon, lang.subwords if lang.units == "subword" else None)
+    )
     graphs = {name: plan.graph(name, decoder) for name, decoder in config.decoders.items()}
     features = plan.features(data.train, "data.train", config.features.speeds), plan.features(data.dev, "data.dev")
     job = TrainJob(config, plan.units, *features, train_text, dev_text, graphs.get(config.valid.decoder or ""))

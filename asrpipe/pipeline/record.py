@@ -25,10 +25,10 @@ def recorded_inputs(folder: Path) -> Inputs | None:
     """None unless the folder was finished, and its files still have their sizes."""
     try:
         record = json.loads((folder / RECORD).read_bytes())
-        check_version(record["version"], RECORD_VERSION, folder / RECORD)
         whole = all(os.path.getsize(folder / name) == size for name, size in record["sizes"].items())
     except (OSError, ValueError):
         return None
+    check_version(record["version"], RECORD_VERSION, folder / RECORD)
     return record["inputs"] if whole else None
 
 

@@ -20,7 +20,8 @@ from asrpipe.training.checkpoint import ModelCard, read_checkpoint
 
 # What may have changed in an experiment since its checkpoint was written.
 _LATER_SECTIONS = ("cache_dir", "corpus", "data", "lang", "decoders", "valid")
-_FIXED_BY_TRAINING = ("features.", "model.", "lang.units", "lang.lexicon")
+_GRAPH_KEYS = ("type", "lm", "lm_order", "graph", "rescore_lm", "lexicon")
+_FIXED_BY_TRAINING = ("features.", "model.", "lang.units", "lang.lexicon", "lang.subwords")
 
 
 @dataclass
@@ -86,7 +87,7 @@ def _graphs(plan: Plan, experiment: Path | None, overridden: set[str]) -> dict[s
     graphs: dict[str, Path | None] = {}
     lacking = []
     for name, decoder in plan.config.decoders.items():
-        sources = {f"{owner}.{key}" for owner in ("lang", f"decoders.{name}") for key in ("lm", "lm_order", "graph")}
+        sources = {f"{owner}.{key}" for owner in ("lang", f"decoders.{name}") for key in _GRAPH_KEYS}
         if decoder.lm or decoder.graph or decoder.lm_order:
             sources = {key for key in sources if not key.startswith("lang.")}
         if decoder.type == "greedy" or overridden & sources:

@@ -60,7 +60,7 @@ class Train(Task):
         config = self.job.config
         if not self._has_plugins:  # a user's loss may report anything
             known = ["ter", "loss", "nll_loss", "ppl", *(f"{head}_loss" for head in config.model.heads)]
-            known += ["wer"] if self.job.valid_graph or config.lang.unit_kind == "char" else []
+            known += ["wer"] if self.job.valid_graph or config.lang.unit_kind != "phone" else []
             if (metric := config.train.best_metric) not in known:
                 advice = "For phones, name a graph in valid.decoder." if metric == "wer" else nearest(metric, known)
                 raise InputError(f"train.best_metric: validation gives no '{metric}'. {advice}")

@@ -10,8 +10,7 @@ import torch
 from asrpipe.config.decoders import DecoderConfig
 from asrpipe.data.dataset import Dataset, usable_for_training
 from asrpipe.features.store import FeatureStore, global_stats
-from asrpipe.files import digest, file_digest
-from asrpipe.kaldi.graph_dir import graph_file
+from asrpipe.files import digest
 from asrpipe.kaldi.tables import read_text
 from asrpipe.lang.units import Units
 from asrpipe.metrics.accumulator import Accumulator
@@ -87,7 +86,7 @@ def _settle_setup(state: TrainState, job: TrainJob, device: Device) -> int:
     state.setup["micro_batches"] = config.micro_batches
     if config.best_metric == "wer":  # then the decoder ranks the epochs
         decoder = _valid_decoder(job).model_dump(mode="json", include={"beam", "lm_weights", "word_penalties"})
-        state.setup["valid.decoder"] = digest([decoder, job.valid_graph and file_digest(graph_file(job.valid_graph))])
+        state.setup["valid.decoder"] = digest([decoder, job.valid_graph and _sizes(job.valid_graph)])
     if changes := [f"{key} {old} -> {state.setup[key]}" for key, old in before.items() if state.setup[key] != old]:
         log.warning("the run goes on with %s, so it will not be bit-identical to an unbroken one", ", ".join(changes))
     return threads
@@ -107,6 +106,10 @@ def _make_stepper(card: ModelCard, device: Device, resumed: Checkpoint | None) -
         step.optimizers.load_state_dict(resumed["training"]["optimizers"])
         metrics.load_state_dict(resumed["training"]["metrics"])
     return step
+
+
+def _sizes(folder: Path) -> list[int]:
+    return [path.stat().st_size for path in sorted(folder.rglob("*")) if path.is_file()]
 
 
 def _valid_decoder(job: TrainJob) -> DecoderConfig:

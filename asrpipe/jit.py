@@ -1,9 +1,10 @@
-"""How the search kernels are compiled: free of the GIL, and once per install."""
+"""How kernels are compiled: free of the GIL, and once per install."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -14,3 +15,14 @@ def kernel(function: F) -> F:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # neither the package nor the user's cache folder can be written
         return numba.njit(cache=False, **options)(function)
+
+
+@kernel
+def with_room(array: np.ndarray, size: int) -> np.ndarray:
+    """The array, or a longer one that begins with it."""
+    if size <= len(array):
+        return array
+    longer = np.empty(2 * size, array.dtype)
+    for index in range(len(array)):
+        longer[index] = array[index]
+    return longer

@@ -1,0 +1,81 @@
+"""Damaged files either read and work, or raise InputError. FUZZ_ROUNDS=20000 makes it a real search."""
+
+import os
+import random
+import struct
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from test_graph_search import WORDS, random_case
+from test_kaldi_decoding import CHAIN
+from test_lang import ARPA
+
+from asrpipe.decoding.graph import make_graph
+from asrpipe.decoding.graph_decoder import GraphDecoder
+from asrpipe.decoding.grid import Weights
+from asrpipe.decoding.search import SearchOptions
+from asrpipe.errors import InputError
+from asrpipe.kaldi.ark import write_ark
+from asrpipe.kaldi.fst import file_header, read_fst, write_fst
+from asrpipe.kaldi.rspecifier import read_matrices
+from asrpipe.kaldi.transition_model import read_transition_model
+from asrpipe.lang.arpa import read_arpa
+from asrpipe.lang.lm_lookup import perplexity
+
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 400))
+NASTY = [struct.pack("<i", n) for n in (0, 1, -1, 2**31 - 1, -(2**31), 1 << 20)]
+NASTY += [struct.pack("<f", x) for x in (np.nan, np.inf, -np.inf, -3e38, 3e38, -5)]
+NASTY += [b" -inf ", b" nan ", b"1e99", b"-1", b"99999999999999999999", b"\n", b" ", b"<s>"]
+
+
+def fuzz(original, path, use):
+    survived = 0
+    for seed in range(ROUNDS):
+        chance, data = random.Random(seed), bytearray(original)
+        for _ in range(chance.randint(1, 3)):
+            at, patch = chance.randrange(len(data) + 1), chance.choice([*NASTY, *[chance.randbytes(1)] * 6, b""])
+            data[at : at + chance.choice([len(patch)] * 6 + [0, 9, len(data)])] = patch
+        path.unlink(missing_ok=True)
+        path.write_bytes(data)
+        with suppress(InputError), np.errstate(all="ignore"):
+            use(path)
+            survived += 1
+    assert 0 < survived < ROUNDS
+
+
+def test_arpa(tmp_path):
+    fuzz(ARPA.encode(), tmp_path / "x", lambda path: perplexity(read_arpa(path), [["a", "b", "z", "ab"]]))
+
+
+@pytest.mark.parametrize("form", ["const", "vector"])
+def test_fst(tmp_path, form):
+    fst, scores = random_case(3)[0].fst, np.random.default_rng(0).normal(size=(5, 3))
+    write_fst(tmp_path / "x", fst)
+    vector = file_header(b"vector", b"standard", 0, len(fst.states), 0)
+    for final, first, count, *_ in fst.states.tolist():
+        vector += struct.pack("<fq", final, count) + fst.arcs[first : first + count].tobytes()
+
+    def use(path):
+        decoder = GraphDecoder(make_graph(read_fst(path), WORDS, path), SearchOptions(lattice_beam=5.0))
+        found = decoder.search(scores, Weights(1))
+        decoder.timed(found, Weights(1)), decoder.n_best(found, Weights(1), 3), decoder.oracle_errors(found, ["one"])
+
+    fuzz(vector if form == "vector" else (tmp_path / "x").read_bytes(), tmp_path / "x", use)
+
+
+@pytest.mark.parametrize("binary", ["true", "false"])
+def test_transition_model(tmp_path, kaldi, binary):
+    (tmp_path / "text").write_text(CHAIN)
+    kaldi(f"copy-transition-model --binary={binary} {tmp_path}/text {tmp_path}/x")
+    fuzz((tmp_path / "x").read_bytes(), tmp_path / "x", read_transition_model)
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_archive(tmp_path, compress):
+    write_ark(tmp_path / "x", [(key, np.eye(9, 2, dtype=np.float32)) for key in "ab"], compress)
+    fuzz(
+        (tmp_path / "x").read_bytes() + b"c [ 1 2\n3 4 ]\n",
+        tmp_path / "x",
+        lambda path: list(read_matrices(f"ark:{path}")),
+    )
