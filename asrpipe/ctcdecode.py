@@ -67,7 +67,9 @@ class CTCBeamDecoder:
             sayable_words(self._model, letters.issuperset, letters, "can be spelled with the labels", str(model_path))
             if self.character_based():
                 spellings = [f"{spelling} " for spelling in spellings]
-        self._vocabulary = make_vocabulary(spellings, self._model, None, None)
+        # With a word LM, ctcdecode takes a space only after a word. Subwords bring theirs along.
+        strict = self._model and not self.character_based() and separator in self._labels
+        self._vocabulary = make_vocabulary(spellings, self._model, None, None)._replace(extra_spaces=not strict)
         self._options = PrefixOptions(
             int(beam_width),
             top_units=int(cutoff_top_n),
@@ -125,7 +127,7 @@ class CTCBeamDecoder:
         return prefix_search(log_probs, self._vocabulary, self._options, self._options.width)
 
     def character_based(self) -> bool | None:
-        return self._model and all(len(word) == 1 for word in self._model.words if word not in NOT_WORDS)
+        return all(len(word) == 1 for word in self._model.words if word not in NOT_WORDS) if self._model else None
 
     def max_order(self) -> int | None:
         return self._model.order if self._model else None

@@ -8,6 +8,9 @@ import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# Widens an integer inside a kernel, where int() would leave an int32 as it is and so compile callees twice.
+as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+
 
 def kernel(function: F) -> F:
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}

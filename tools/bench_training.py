@@ -1,9 +1,10 @@
 """What the trainer adds to an epoch, and what async validation saves.
 
-usage: tools/bench_training.py CONFIG [key=value ...]
+usage: tools/bench_training.py epoch|validation CONFIG [key=value ...]
 
-The experiment's stages up to 3 are run if need be; its checkpoints are not touched. The bare loop has the same model,
-optimizers and batches, held in the device's memory, with no loading, augmentation, metrics, logging or skipping.
+`epoch` races a bare loop with the same model, optimizers and batches, held in the device's memory, and with no loading,
+augmentation, metrics, logging or skipping. `validation` needs the experiment's final.pt, and a `valid.decoder`.
+Stages up to 3 are run if need be; the checkpoints are not touched.
 """
 
 import sys
@@ -22,15 +23,16 @@ from asrpipe.pipeline.plan import plan_experiment
 from asrpipe.pipeline.task import STAGES
 from asrpipe.pipeline.train import Train, train_here
 from asrpipe.training.assembly import open_trainer
+from asrpipe.training.checkpoint import read_checkpoint
 from asrpipe.training.ranks import Ranks
 from asrpipe.training.trainer import Trainer
 
-ROUNDS = 5
+EPOCH_ROUNDS, VALIDATION_ROUNDS = 15, 3
 
 
 @contextmanager
 def scratch_trainer(*overrides: str) -> Iterator[Trainer]:
-    plan = plan_experiment(load_config(sys.argv[1], [*sys.argv[2:], *overrides]), train_here)
+    plan = plan_experiment(load_config(sys.argv[2], [*sys.argv[3:], *overrides]), train_here)
     run_plan(plan, last_stage=STAGES.index("align"))
     job = next(task.job for task in plan.tasks() if isinstance(task, Train))
     with tempfile.TemporaryDirectory() as scratch:
@@ -43,7 +45,7 @@ def bare_loop(trainer: Trainer) -> Callable[[], None]:
     model, device = trainer.model, trainer.device
     updates = list(trainer.updates.load(trainer.updates.plan(1), 1))
 
-    def epoch() -> None:
+    def bare_epoch() -> None:
         for update in updates:
             for _, batch in update.micro_batches:
                 with device.autocast():
@@ -57,10 +59,10 @@ def bare_loop(trainer: Trainer) -> Callable[[], None]:
             device.launch()
         device.wait()
 
-    return epoch
+    return bare_epoch
 
 
-def main() -> None:
+def epoch() -> None:
     with scratch_trainer() as trainer:
 
         def our_epoch() -> dict[str, float]:
@@ -68,23 +70,23 @@ def main() -> None:
             return trainer.train_epoch()
 
         warm = our_epoch()
-        seconds = race({"bare": bare_loop(trainer), "ours": our_epoch}, ROUNDS)
+        seconds = race({"bare": bare_loop(trainer), "ours": our_epoch}, EPOCH_ROUNDS)
         audio = warm["audio_per_second"] / warm["ups"] * warm["num_updates"]
-        print(f"on {trainer.device}: {warm['num_updates']} updates, {audio / seconds['ours']:.0f}x real time")
-        print("epoch: bare loop {bare:.2f} s, asrpipe {ours:.2f} s".format(**seconds), end=" ")
-        print(f"({seconds['ours'] / seconds['bare'] - 1:+.1%})")
-        weights = trainer.model.state_dict()
-        decoders = trainer.checkpoints.card.config.decoders
-    search = "valid.decoder=" + next(name for name, decoder in decoders.items() if decoder.type != "greedy")
-    with scratch_trainer(search) as in_line, scratch_trainer(search, "valid.mode=async") as with_workers:
-        for each in (in_line, with_workers):
-            each.model.load_state_dict(weights)
-        same = in_line.validate().values == with_workers.validate().values
-        seconds = race({"sync": in_line.validate, "async": with_workers.validate}, ROUNDS)
+    print(f"on {trainer.device}: {warm['num_updates']} updates, {audio / seconds['ours']:.0f}x real time")
     print(
-        "validation with {}: sync {sync:.2f} s, async {async:.2f} s; same numbers: {}".format(search, same, **seconds)
+        "bare loop {bare:.2f} s, asrpipe {ours:.2f} s: {:+.1%}".format(seconds["ours"] / seconds["bare"] - 1, **seconds)
     )
 
 
+def validation() -> None:
+    weights = read_checkpoint(load_config(sys.argv[2], sys.argv[3:]).exp_dir / "checkpoints/final.pt")["model"]
+    with scratch_trainer("valid.mode=sync") as in_line, scratch_trainer("valid.mode=async") as with_workers:
+        for trainer in (in_line, with_workers):
+            trainer.model.load_state_dict(weights)
+        same = in_line.validate().values == with_workers.validate().values
+        seconds = race({"sync": in_line.validate, "async": with_workers.validate}, VALIDATION_ROUNDS)
+    print("sync {sync:.2f} s, async {async:.2f} s; the same numbers: {}".format(same, **seconds))
+
+
 if __name__ == "__main__":
-    main()
+    {"epoch": epoch, "validation": validation}[sys.argv[1]]()

@@ -38,7 +38,8 @@ def execute(arguments: Namespace) -> None:
     from asrpipe.decoding.standalone import Request, decode_table
     from asrpipe.workers import available_cores
 
-    decoded = decode_table(Request(**vars(arguments) | {"nj": arguments.nj or available_cores()}))
+    arguments.nj = arguments.nj or available_cores()
+    decoded = decode_table(Request(**vars(arguments)))
     if decoded.counts:
         print(decoded.counts.wer_line(), "at LM weight {:g}, word penalty {:g}".format(*decoded.weights))
     print(f"Done {decoded.utterances} utterances, {decoded.partial} of them partial: {arguments.out / 'hyp.txt'}")

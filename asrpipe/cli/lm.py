@@ -39,12 +39,12 @@ def _sentences(path: Path, keyed: bool) -> Iterator[list[str]]:
 
 def execute(arguments: Namespace) -> None:
     if arguments.action == "train":
-        _train(*arguments.files, arguments)
+        _train(arguments, *arguments.files)
     else:
-        _measure(*arguments.files, arguments)
+        _measure(arguments, *arguments.files)
 
 
-def _train(text: Path, arpa: Path, arguments: Namespace) -> None:
+def _train(arguments: Namespace, text: Path, arpa: Path) -> None:
     from asrpipe.lang.arpa import write_arpa
     from asrpipe.lang.kneser_ney import train_kneser_ney
 
@@ -55,7 +55,7 @@ def _train(text: Path, arpa: Path, arguments: Namespace) -> None:
     print(f"Wrote {arpa}: " + ", ".join(f"{len(table.words)} {n}-grams" for n, table in enumerate(tables, 1)))
 
 
-def _measure(arpa: Path, text: Path, arguments: Namespace) -> None:
+def _measure(arguments: Namespace, arpa: Path, text: Path) -> None:
     from asrpipe.lang.lm_lookup import perplexity
     from asrpipe.lang.lm_store import load_lm
     from asrpipe.progress import log

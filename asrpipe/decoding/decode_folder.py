@@ -97,7 +97,8 @@ class DecodeJob:
         return _Utterance(key, [word.word for word in timed], decoder.is_complete(found), oracle, entries)
 
     def _write(self, utterances: Iterator[_Utterance], weights: Weights, swept: dict[Weights, ErrorCounts]) -> Decoded:
-        hypotheses, partial, oracle, files = {}, [], {}, {}
+        hypotheses, partial, files = {}, [], {}
+        oracle: dict[str, int] = {}
         with ExitStack() as stack, Progress("decode", self.size, "utt") as progress:
             for key, words, complete, oracle_errors, entries in utterances:
                 hypotheses[key] = words

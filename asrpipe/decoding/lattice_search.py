@@ -8,7 +8,7 @@ import numpy as np
 
 from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.lattice import Lattice
-from asrpipe.jit import kernel
+from asrpipe.jit import as_int, kernel
 
 
 class Sentence(NamedTuple):
@@ -32,7 +32,8 @@ def n_best(lattice: Lattice, weights: Weights, count: int) -> list[Sentence]:
     end = len(finals)
     histories: dict[tuple[int, int], int] = {}  # (history, word) to the longer history; 0 is the empty one
     # Nodes are negated, so that among equals the one furthest on goes first.
-    queue, visited, found = [(0.0, 0, 0, 0.0, 0.0)], set(), []
+    queue, visited = [(0.0, 0, 0, 0.0, 0.0)], set()
+    found: list[tuple[int, float, float]] = []
     while queue and len(found) < count:
         excess, negated, history, graph, acoustic = heapq.heappop(queue)
         if (node := -negated, history) in visited or excess == math.inf:
@@ -98,7 +99,7 @@ def oracle_errors(edges: np.ndarray, finals: np.ndarray, reference: np.ndarray) 
     # Only the nodes between the current one and its furthest target need a row, so the rows form a ring.
     ring = 1
     for edge in edges:
-        ring = max(ring, np.int64(edge.target) - np.int64(edge.source) + 1)
+        ring = max(ring, as_int(edge.target) - as_int(edge.source) + 1)
     errors = np.full((ring, width), far, np.int32)
     errors[0, 0], best, index = 0, far, 0
     for node in range(len(finals)):
@@ -108,7 +109,7 @@ def oracle_errors(edges: np.ndarray, finals: np.ndarray, reference: np.ndarray) 
         if finals[node] < np.inf:
             best = min(best, row[-1])
         while index < len(edges) and edges[index].source == node:
-            word, target = edges[index].word, errors[np.int64(edges[index].target) % ring]
+            word, target = edges[index].word, errors[as_int(edges[index].target) % ring]
             for heard in range(width):
                 target[heard] = min(target[heard], row[heard] + (word != 0))
             for heard in range(1, width if word else 0):

@@ -9,8 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.decoding.vocabulary import BETWEEN_WORDS, BOUNDARY, Vocabulary, WordState, finish_sentence, spell
-from asrpipe.jit import kernel, with_room
+from asrpipe.decoding.vocabulary import (
+    BETWEEN_WORDS,
+    BOUNDARY,
+    LAST_RESORT,
+    Vocabulary,
+    WordState,
+    finish_sentence,
+    spell,
+)
+from asrpipe.jit import as_int, kernel, with_room
 
 PREFIX = np.dtype(
     [
@@ -219,7 +227,7 @@ def _find_child(prefixes: np.ndarray, parent: int, unit: int) -> int:
 
 @kernel
 def _word_state(prefix: np.record) -> WordState:
-    return WordState(np.int64(prefix.place), np.int64(prefix.lm_state), prefix.log_prob, np.int64(prefix.words))
+    return WordState(as_int(prefix.place), as_int(prefix.lm_state), prefix.log_prob, as_int(prefix.words))
 
 
 @kernel
@@ -249,7 +257,7 @@ def _become_child(
     if child < 0:
         child, count = count, count + 1
         parent, new = prefixes[entry.prefix], prefixes[child]
-        state, new.bonus, new.factor = _extension(parent, np.int64(entry.unit), vocabulary, options)
+        state, new.bonus, new.factor = _extension(parent, as_int(entry.unit), vocabulary, options)
         new.place, new.lm_state, new.log_prob, new.words = state
         new.parent, new.unit, new.first_child, new.next_sibling = entry.prefix, entry.unit, -1, parent.first_child
         parent.first_child = child
@@ -265,20 +273,31 @@ def keep_best(candidates: np.ndarray, found: int, beam: np.ndarray, options: Pre
         best = max(best, candidates[index].in_blank + candidates[index].in_unit)
     cutoff, ties = best * math.exp(-options.beam), 0
     if found > options.width:
-        masses = np.empty(found)
-        for index in range(found):
-            masses[index] = candidates[index].in_blank + candidates[index].in_unit
-        if (last := _nth_highest(masses, options.width - 1)) > cutoff:
-            cutoff, ties = last, options.width
-            for mass in masses:
-                ties -= mass > cutoff
+        last, room = _last_place(candidates[:found], options.width)
+        if last > cutoff:
+            cutoff, ties = last, room
     size = 0
     for index in range(found):
         mass = candidates[index].in_blank + candidates[index].in_unit
-        if mass > cutoff or (mass == cutoff and ties > 0):
-            beam[size] = candidates[index]
-            size, ties = size + 1, ties - (mass == cutoff)
+        if mass == cutoff and ties > 0:
+            ties -= 1
+        elif not mass > cutoff:
+            continue
+        beam[size] = candidates[index]
+        size += 1
     return size, best
+
+
+@kernel
+def _last_place(candidates: np.ndarray, width: int) -> tuple[float, int]:
+    """The lowest mass that gets into the beam, and how many candidates with just that mass do."""
+    masses = np.empty(len(candidates))
+    for index in range(len(candidates)):
+        masses[index] = candidates[index].in_blank + candidates[index].in_unit
+    last, room = _nth_highest(masses, width - 1), 0
+    for index in range(width):
+        room += masses[index] == last
+    return last, room
 
 
 @kernel
@@ -295,7 +314,10 @@ def _nth_highest(values: np.ndarray, rank: int) -> float:
             if left <= right:
                 values[left], values[right] = values[right], values[left]
                 left, right = left + 1, right - 1
-        low, high = left if right < rank else low, right if rank < left else high
+        if right < rank:
+            low = left
+        if rank < left:
+            high = right
     return values[rank]
 
 
@@ -313,8 +335,9 @@ def _read_out(
     for index, entry in enumerate(beam):
         prefix = prefixes[entry.prefix]
         acoustic[index] = math.log(entry.in_blank + entry.in_unit) + log_scale - prefix.bonus
-        lm[index], words = finish_sentence(vocabulary, _word_state(prefix), options.score_end)
+        lm[index], words, allowed = finish_sentence(vocabulary, _word_state(prefix), options.score_end)
         scores[index] = acoustic[index] + options.lm_weight * lm[index] + options.word_bonus * words
+        scores[index] += 0.0 if allowed else LAST_RESORT
     order = np.argsort(-scores)[:count]
     lengths = np.zeros(len(order), np.int32)
     for row, index in enumerate(order):

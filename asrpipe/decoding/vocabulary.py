@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.jit import kernel
+from asrpipe.jit import as_int, kernel
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
 from asrpipe.lang.lm_lookup import NO_WORD, Lm, for_kernels, score_word
 from asrpipe.lang.ngram import END, NODE, START, NgramModel
@@ -16,7 +16,7 @@ from asrpipe.lang.ngram import END, NODE, START, NgramModel
 BOUNDARY = ord(" ")
 BETWEEN_WORDS, OUTSIDE = 0, 1  # two nodes of the trie; a word that the trie does not have is OUTSIDE
 NOT_A_WORD = -2
-UNFINISHED = -1000.0  # the log-probability of ending inside a word, where only known words are allowed
+LAST_RESORT = -1000.0  # a finite log 0: ending inside a word that is not allowed, say, is still better than no answer
 
 LETTER = np.dtype(
     [
@@ -35,6 +35,7 @@ class Vocabulary(NamedTuple):
     lm: Lm
     has_lm: bool
     unknown_log_prob: float  # added for a word outside the trie; -inf forbids those
+    extra_spaces: bool = True  # whether a space may come where it ends no word
 
 
 class WordState(NamedTuple):
@@ -55,7 +56,7 @@ def make_vocabulary(
     known = set(numbers if lexicon is None else lexicon) - {START, END, *UNKNOWN_WORDS}
     trie = _build_trie({word: numbers.get(word, lm.unknown) for word in known}, lm.nodes["log_prob"] if model else None)
     unknown = score_word(lm.nodes, 0, lm.unknown)[0] if model and lm.unknown != NO_WORD else 0.0
-    trie["promise"][OUTSIDE] = 0.0 if closed else max(unknown, UNFINISHED) + unknown_log_prob
+    trie["promise"][OUTSIDE] = 0.0 if closed else max(unknown, LAST_RESORT) + unknown_log_prob
     letters = np.array([ord(letter) for spelling in spellings for letter in spelling], np.int32)
     return Vocabulary(letters, np.cumsum([0, *map(len, spellings)]), trie, lm, bool(model), float(unknown_log_prob))
 
@@ -63,7 +64,7 @@ def make_vocabulary(
 def _build_trie(words: dict[str, int], log_probs: np.ndarray | None) -> np.ndarray:
     promises: dict[str, float] = {}
     for word, number in words.items():
-        promise = 0.0 if log_probs is None else max(float(log_probs[1 + number]), UNFINISHED)
+        promise = 0.0 if log_probs is None else max(float(log_probs[1 + number]), LAST_RESORT)
         for length in range(len(word), 0, -1):
             if promises.get(word[:length], -np.inf) >= promise:
                 break
@@ -83,7 +84,9 @@ def spell(vocabulary: Vocabulary, state: WordState, unit: int) -> WordState:
     trie = vocabulary.trie
     for index in range(vocabulary.first_letter[unit], vocabulary.first_letter[unit + 1]):
         letter = vocabulary.letters[index]
-        if letter == BOUNDARY:
+        if letter == BOUNDARY and state.place == BETWEEN_WORDS and not vocabulary.extra_spaces:
+            state = WordState(-1, state.lm_state, state.log_prob, state.words)
+        elif letter == BOUNDARY:
             state = finish_word(vocabulary, state)
         else:
             place = OUTSIDE if vocabulary.unknown_log_prob > -np.inf else -1
@@ -101,7 +104,7 @@ def spell(vocabulary: Vocabulary, state: WordState, unit: int) -> WordState:
 def finish_word(vocabulary: Vocabulary, state: WordState) -> WordState:
     if state.place == BETWEEN_WORDS:
         return state
-    word, log_prob, lm_state = np.int64(vocabulary.trie[state.place].word), state.log_prob, state.lm_state
+    word, log_prob, lm_state = as_int(vocabulary.trie[state.place].word), state.log_prob, state.lm_state
     if word == NOT_A_WORD:
         if vocabulary.unknown_log_prob == -np.inf:
             return WordState(-1, lm_state, log_prob, state.words)
@@ -109,17 +112,17 @@ def finish_word(vocabulary: Vocabulary, state: WordState) -> WordState:
     if vocabulary.has_lm:
         word_log_prob, lm_state = score_word(vocabulary.lm.nodes, lm_state, word)
         # An LM without <unk> has no opinion of such words: the penalty alone stands for it.
-        log_prob += 0.0 if word == NO_WORD else max(word_log_prob, UNFINISHED)
+        log_prob += 0.0 if word == NO_WORD else max(word_log_prob, LAST_RESORT)
     return WordState(BETWEEN_WORDS, lm_state, log_prob, state.words + 1)
 
 
 @kernel
-def finish_sentence(vocabulary: Vocabulary, state: WordState, score_end: bool) -> tuple[float, int]:
-    """The LM's log-probability and the number of words."""
+def finish_sentence(vocabulary: Vocabulary, state: WordState, score_end: bool) -> tuple[float, int, bool]:
+    """The LM's log-probability, the number of words, and whether the last one is allowed."""
     ended = finish_word(vocabulary, state)
     if ended.place < 0:
-        return state.log_prob + UNFINISHED, state.words + 1
+        return state.log_prob, state.words + 1, False
     if score_end and vocabulary.has_lm:
         ending = score_word(vocabulary.lm.nodes, ended.lm_state, vocabulary.lm.end)[0]
-        return ended.log_prob + max(ending, UNFINISHED), ended.words
-    return ended.log_prob, ended.words
+        return ended.log_prob + max(ending, LAST_RESORT), ended.words, True
+    return ended.log_prob, ended.words, True

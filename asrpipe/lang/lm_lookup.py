@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.jit import kernel
+from asrpipe.jit import as_int, kernel
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
 from asrpipe.lang.ngram import END, ROOT, START, NgramModel
 
@@ -35,7 +35,7 @@ def score_word(nodes: np.ndarray, state: int, word: int) -> tuple[float, int]:
     """The natural log-probability of the word, and the state after it."""
     log_prob, found = 0.0, 1 + word
     while state != ROOT:
-        low, end = np.int64(nodes[state].first_child), np.int64(nodes[state + 1].first_child)
+        low, end = as_int(nodes[state].first_child), as_int(nodes[state + 1].first_child)
         high = end
         while low < high:
             middle = (low + high) >> 1
@@ -51,7 +51,7 @@ def score_word(nodes: np.ndarray, state: int, word: int) -> tuple[float, int]:
     log_prob += UNSEEN if word == NO_WORD else nodes[found].log_prob
     # A history that changes no later score is forgotten, so that paths which differ only in it can merge.
     while found != ROOT and nodes[found].backoff == 0 and nodes[found].first_child == nodes[found + 1].first_child:
-        found = np.int64(nodes[found].suffix)
+        found = as_int(nodes[found].suffix)
     return log_prob, found
 
 
@@ -59,7 +59,7 @@ def score_word(nodes: np.ndarray, state: int, word: int) -> tuple[float, int]:
 def score_sentence(lm: Lm, words: np.ndarray) -> np.ndarray:
     log_probs, state = np.empty(len(words)), lm.start
     for position in range(len(words)):
-        log_probs[position], state = score_word(lm.nodes, state, np.int64(words[position]))
+        log_probs[position], state = score_word(lm.nodes, state, as_int(words[position]))
     return log_probs
 
 

@@ -13,7 +13,9 @@ IMPOSSIBLE = -1e9  # a finite log 0, so that masks can multiply it and gradients
 Recursion = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
-def ctc_losses(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, native: bool = False) -> Tensor:
+def ctc_losses(
+    log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, native: bool = False
+) -> Tensor:
     """Each row's negative log-likelihood, and 0 for an empty row. `log_probs` is [rows, frames, classes].
 
     F.ctc_loss reads the lengths on the host: CUDA waits for that, and XLA leaves the device altogether.
@@ -25,7 +27,9 @@ def ctc_losses(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths
     return ctc_in_tensors(log_probs, lengths, labels, label_lengths, recursion)
 
 
-def ctc_in_tensors(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, recursion: Recursion) -> Tensor:
+def ctc_in_tensors(
+    log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, recursion: Recursion
+) -> Tensor:
     """Forward-backward in tensor operations.
 
     A row has the states blank, label 1, blank, ..., blank. The backward recursion is the forward one with time and
