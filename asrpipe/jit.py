@@ -12,12 +12,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 
-def kernel(function: F) -> F:
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+def kernel(function: F, **options: Any) -> F:
+    options = {"nogil": True, "error_model": "numpy", "_nrt": True} | options
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # neither the package nor the user's cache folder can be written
         return numba.njit(cache=False, **options)(function)
+
+
+def inner_kernel(function: F) -> F:
+    """One that neither makes nor returns an array, and so can skip the atomic reference counts on its arguments."""
+    return kernel(function, _nrt=False)
 
 
 @kernel

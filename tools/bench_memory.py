@@ -1,6 +1,8 @@
 """Peak memory of stages 1, 4 and 5 on a data directory, and on several copies of it under new ids.
 
 usage: tools/bench_memory.py DATA_DIR [COPIES]
+
+Both train for the same number of updates, since PyTorch's caches fill with those, whatever the data.
 """
 
 import os
@@ -31,11 +33,11 @@ def peak_megabytes(command: list[str]) -> int:
     return usage.ru_maxrss // 1024
 
 
-def measure(source: Path, scratch: Path, copies: int) -> list[object]:
+def measure(source: Path, scratch: Path, copies: int, epochs: int) -> list[object]:
     repeat(source, scratch / "many", copies)
     command = [*ASRPIPE, "run", "ctc", f"exp_dir={scratch}/exp", f"cache_dir={scratch}/cache", "--nj=1"]
     command += [f"data.train={scratch}/many", f"data.dev={source}", f"data.test={scratch}/many"]
-    command += ["train.epochs=1", "features.speeds=1", "decoders.graph=null"]
+    command += [f"train.epochs={epochs}", "features.speeds=1", "decoders.graph=null"]
     peaks = []
     for stage in STAGES:
         run([*command, f"--stop-stage={stage - 1}"])
@@ -46,7 +48,8 @@ def measure(source: Path, scratch: Path, copies: int) -> list[object]:
 
 if __name__ == "__main__":
     results = []
-    for count in (1, int(sys.argv[2]) if len(sys.argv) > 2 else 10):
+    most = int(sys.argv[2]) if len(sys.argv) > 2 else 10
+    for count in (1, most):
         with tempfile.TemporaryDirectory() as temporary:
-            results.append(measure(Path(sys.argv[1]).absolute(), Path(temporary), count))
+            results.append(measure(Path(sys.argv[1]).absolute(), Path(temporary), count, epochs=most // count))
     print(table(["hours", *(f"stage {stage}, MB" for stage in STAGES)], results))

@@ -39,7 +39,7 @@ class DecoderConfig(Section):
     width: PositiveInt = 100
     """For `prefix`: the prefixes that are kept."""
     unit_floor: Annotated[float, Field(le=0)] = -8.0
-    """For `prefix`: a unit with a lower log-probability starts no new prefix."""
+    """For `prefix`: a class with a lower log-probability is not heard at all."""
     lexicon: FileName | None = None
     """For `prefix`: allow only the words that begin this file's lines."""
     unknown_penalty: NonNegativeFloat | None = 10.0

@@ -18,7 +18,7 @@ from asrpipe.decoding.vocabulary import (
     finish_sentence,
     spell,
 )
-from asrpipe.jit import as_int, kernel, with_room
+from asrpipe.jit import as_int, inner_kernel, kernel, with_room
 
 PREFIX = np.dtype(
     [
@@ -36,7 +36,8 @@ ENTRY = np.dtype([("prefix", "<i4"), ("unit", "<i4"), ("trace", "<i8"), ("in_bla
 TRACE = np.dtype([("before", "<i4"), ("frame", "<i4")])  # when a prefix's last unit came, on its strongest path
 
 SMALLEST = 1e-300  # a frame never rules out the blank, so the beam never empties
-LARGEST_LOG = 600.0
+WIDEST_BEAM = 600.0  # so that such a last resort is dropped if anything else is left
+LARGEST_LOG = 300.0
 
 
 class PrefixOptions(NamedTuple):
@@ -44,9 +45,9 @@ class PrefixOptions(NamedTuple):
 
     width: int = 100
     beam: float = math.inf  # prefixes this far below the best are dropped too
-    top_units: int = 40  # each frame tries at most this many units...
-    unit_floor: float = -math.inf  # ...whose log-probability is above this...
-    unit_mass: float = 1.0  # ...and no more than make up this probability
+    unit_floor: float = -math.inf  # a class with a lower log-probability is not heard at all
+    top_units: int = 40  # at most this many units extend prefixes on a frame,
+    unit_mass: float = 1.0  # and no more than make up this probability
     lm_weight: float = 0.0
     word_bonus: float = 0.0
     blank: int = 0
@@ -71,7 +72,7 @@ def prefix_search(log_probs: np.ndarray, vocabulary: Vocabulary, options: Prefix
     root = prefixes[0]
     root.parent, root.unit, root.first_child = -1, options.blank, -1
     root.place, root.lm_state = BETWEEN_WORDS, vocabulary.lm.start
-    beam, candidates = np.zeros(1, ENTRY), np.zeros(1, ENTRY)
+    beam, candidates, masses = np.zeros(1, ENTRY), np.zeros(1, ENTRY), np.zeros(1)
     beam[0].in_blank = 1.0
     units, probs = np.empty(log_probs.shape[1], np.int64), np.empty(log_probs.shape[1])
     ends_word = _units_with_a_boundary(vocabulary)
@@ -81,15 +82,16 @@ def prefix_search(log_probs: np.ndarray, vocabulary: Vocabulary, options: Prefix
         most = min(options.width, size * (unit_count + 1))
         if size * (unit_count + 1) > len(candidates) or most > len(beam):
             candidates, beam = with_room(candidates, size * (unit_count + 1)), with_room(beam, most)
+            masses = with_room(masses, len(candidates))
         if prefix_count + most > len(prefixes) or trace_count + size + most > len(traces):
             prefixes, traces = with_room(prefixes, prefix_count + most), with_room(traces, trace_count + size + most)
-        trace_count = stay(beam, size, candidates, prefixes, traces, trace_count, log_probs, frame, highest, options)
+        trace_count = stay(beam, size, candidates, prefixes, traces, trace_count, probs, frame, options)
         found = size
         if unit_count:
             found = extend(beam, size, candidates, prefixes, units[:unit_count], probs, ends_word, vocabulary, options)
         for index in range(size):
             prefixes[beam[index].prefix].slot = -1
-        size, best = keep_best(candidates, found, beam, options)
+        size, best = keep_best(candidates, found, beam, masses, options)
         for index in range(size):
             entry = beam[index]
             if entry.unit >= 0:
@@ -112,15 +114,18 @@ def _units_with_a_boundary(vocabulary: Vocabulary) -> np.ndarray:
     return found
 
 
-@kernel
+@inner_kernel
 def choose_units(row: np.ndarray, options: PrefixOptions, units: np.ndarray, probs: np.ndarray) -> tuple[int, float]:
-    """Fill in the units that may extend a prefix, likeliest first, with probabilities relative to the frame's best."""
+    """Fill in the units that may extend a prefix, likeliest first, and all probabilities relative to the best."""
     highest = -1e30
     for unit in range(len(row)):
         highest = max(highest, row[unit])
     floor, count = min(options.unit_floor, highest), 0
     for unit in range(len(row)):
-        if row[unit] >= floor and (count < options.top_units or row[unit] > row[units[count - 1]]):
+        probs[unit] = 0.0
+        if row[unit] >= floor:
+            probs[unit] = math.exp(row[unit] - highest)
+        if probs[unit] > 0 and (count < options.top_units or row[unit] > row[units[count - 1]]):
             count = min(count + 1, options.top_units)
             place = count - 1
             while place and row[units[place - 1]] < row[unit]:
@@ -131,7 +136,7 @@ def choose_units(row: np.ndarray, options: PrefixOptions, units: np.ndarray, pro
     for place in range(count):
         unit = units[place]
         if unit != options.blank:
-            units[kept], probs[kept] = unit, math.exp(row[unit] - highest)
+            units[kept] = unit
             kept += 1
         if options.unit_mass < 1:
             mass += math.exp(row[unit])
@@ -140,7 +145,7 @@ def choose_units(row: np.ndarray, options: PrefixOptions, units: np.ndarray, pro
     return kept, highest
 
 
-@kernel
+@inner_kernel
 def stay(
     beam: np.ndarray,
     size: int,
@@ -148,19 +153,16 @@ def stay(
     prefixes: np.ndarray,
     traces: np.ndarray,
     trace_count: int,
-    log_probs: np.ndarray,
+    probs: np.ndarray,
     frame: int,
-    highest: float,
     options: PrefixOptions,
 ) -> int:
     """Each prefix's own candidate: by a blank, by its last unit going on, or from its parent in the beam."""
-    blank = max(math.exp(log_probs[frame, options.blank] - highest), SMALLEST)
-    last_unit, prob = -1, 0.0
+    blank = max(probs[options.blank], SMALLEST)
     for index in range(size):
         entry, candidate = beam[index], candidates[index]
         prefix = prefixes[entry.prefix]
-        if prefix.unit != last_unit:  # neighbours often end alike
-            last_unit, prob = prefix.unit, math.exp(log_probs[frame, prefix.unit] - highest)
+        prob = probs[prefix.unit]
         candidate.prefix, candidate.unit, candidate.trace = entry.prefix, -1, entry.trace
         candidate.in_blank, candidate.in_unit = (entry.in_blank + entry.in_unit) * blank, entry.in_unit * prob
         if prefix.parent >= 0 and prefixes[prefix.parent].slot >= 0:
@@ -174,7 +176,7 @@ def stay(
     return trace_count
 
 
-@kernel
+@inner_kernel
 def extend(
     beam: np.ndarray,
     size: int,
@@ -187,21 +189,21 @@ def extend(
     options: PrefixOptions,
 ) -> int:
     """Add the candidates for prefixes that are not in the beam, unless they are sure to be dropped."""
-    lowest, highest, ratio = np.inf, 0.0, math.exp(-options.beam)
+    lowest, highest, ratio = np.inf, 0.0, math.exp(-min(options.beam, WIDEST_BEAM))
     for index in range(size):
         mass = candidates[index].in_blank + candidates[index].in_unit
         lowest, highest = min(lowest, mass), max(highest, mass)
     threshold = max(lowest if size == options.width else 0.0, highest * ratio)
     has_words = options.lm_weight != 0 or options.word_bonus != 0 or vocabulary.unknown_log_prob == -np.inf
     found = size
-    for place, unit in enumerate(units):
+    for unit in units:
         may_gain = has_words and (ends_word[unit] or options.lm_weight < 0)  # inside a word, promises only fall
-        if probs[place] <= threshold and not may_gain:
+        if probs[unit] <= threshold and not may_gain:
             continue
         for index in range(size):
             entry = beam[index]
             prefix = prefixes[entry.prefix]
-            mass = (entry.in_blank + (0.0 if prefix.unit == unit else entry.in_unit)) * probs[place]
+            mass = (entry.in_blank + (0.0 if prefix.unit == unit else entry.in_unit)) * probs[unit]
             if mass <= threshold and not may_gain:
                 continue
             child = _find_child(prefixes, entry.prefix, unit)
@@ -217,7 +219,7 @@ def extend(
     return found
 
 
-@kernel
+@inner_kernel
 def _find_child(prefixes: np.ndarray, parent: int, unit: int) -> int:
     child = prefixes[parent].first_child
     while child >= 0 and prefixes[child].unit != unit:
@@ -225,12 +227,12 @@ def _find_child(prefixes: np.ndarray, parent: int, unit: int) -> int:
     return child
 
 
-@kernel
+@inner_kernel
 def _word_state(prefix: np.record) -> WordState:
     return WordState(as_int(prefix.place), as_int(prefix.lm_state), prefix.log_prob, as_int(prefix.words))
 
 
-@kernel
+@inner_kernel
 def _extension(
     prefix: np.record, unit: int, vocabulary: Vocabulary, options: PrefixOptions
 ) -> tuple[WordState, float, float]:
@@ -248,7 +250,7 @@ def _extension(
     return state, prefix.bonus + gain, math.exp(gain) if gain else 1.0
 
 
-@kernel
+@inner_kernel
 def _become_child(
     entry: np.record, prefixes: np.ndarray, count: int, vocabulary: Vocabulary, options: PrefixOptions
 ) -> int:
@@ -265,15 +267,18 @@ def _become_child(
     return count
 
 
-@kernel
-def keep_best(candidates: np.ndarray, found: int, beam: np.ndarray, options: PrefixOptions) -> tuple[int, float]:
+@inner_kernel
+def keep_best(
+    candidates: np.ndarray, found: int, beam: np.ndarray, masses: np.ndarray, options: PrefixOptions
+) -> tuple[int, float]:
     """Copy the survivors into the beam. Returns their number and the best mass."""
     best = 0.0
     for index in range(found):
-        best = max(best, candidates[index].in_blank + candidates[index].in_unit)
-    cutoff, ties = best * math.exp(-options.beam), 0
+        masses[index] = candidates[index].in_blank + candidates[index].in_unit
+        best = max(best, masses[index])
+    cutoff, ties = best * math.exp(-min(options.beam, WIDEST_BEAM)), 0
     if found > options.width:
-        last, room = _last_place(candidates[:found], options.width)
+        last, room = _last_place(masses[:found], options.width)
         if last > cutoff:
             cutoff, ties = last, room
     size = 0
@@ -288,19 +293,16 @@ def keep_best(candidates: np.ndarray, found: int, beam: np.ndarray, options: Pre
     return size, best
 
 
-@kernel
-def _last_place(candidates: np.ndarray, width: int) -> tuple[float, int]:
+@inner_kernel
+def _last_place(masses: np.ndarray, width: int) -> tuple[float, int]:
     """The lowest mass that gets into the beam, and how many candidates with just that mass do."""
-    masses = np.empty(len(candidates))
-    for index in range(len(candidates)):
-        masses[index] = candidates[index].in_blank + candidates[index].in_unit
     last, room = _nth_highest(masses, width - 1), 0
     for index in range(width):
         room += masses[index] == last
     return last, room
 
 
-@kernel
+@inner_kernel
 def _nth_highest(values: np.ndarray, rank: int) -> float:
     """Hoare's selection, in place."""
     low, high = 0, len(values) - 1

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.jit import as_int, kernel
+from asrpipe.jit import as_int, inner_kernel
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
 from asrpipe.lang.lm_lookup import NO_WORD, Lm, for_kernels, score_word
 from asrpipe.lang.ngram import END, NODE, START, NgramModel
@@ -79,7 +79,7 @@ def _build_trie(words: dict[str, int], log_probs: np.ndarray | None) -> np.ndarr
     return trie
 
 
-@kernel
+@inner_kernel
 def spell(vocabulary: Vocabulary, state: WordState, unit: int) -> WordState:
     trie = vocabulary.trie
     for index in range(vocabulary.first_letter[unit], vocabulary.first_letter[unit + 1]):
@@ -100,7 +100,7 @@ def spell(vocabulary: Vocabulary, state: WordState, unit: int) -> WordState:
     return state
 
 
-@kernel
+@inner_kernel
 def finish_word(vocabulary: Vocabulary, state: WordState) -> WordState:
     if state.place == BETWEEN_WORDS:
         return state
@@ -116,7 +116,7 @@ def finish_word(vocabulary: Vocabulary, state: WordState) -> WordState:
     return WordState(BETWEEN_WORDS, lm_state, log_prob, state.words + 1)
 
 
-@kernel
+@inner_kernel
 def finish_sentence(vocabulary: Vocabulary, state: WordState, score_end: bool) -> tuple[float, int, bool]:
     """The LM's log-probability, the number of words, and whether the last one is allowed."""
     ended = finish_word(vocabulary, state)

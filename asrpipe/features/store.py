@@ -8,7 +8,17 @@ import numpy as np
 from asrpipe.config.features import ExtractionConfig, FeaturesConfig
 from asrpipe.features.transforms import add_deltas, cmvn_stats, mean_and_scale
 from asrpipe.files import read_json, write_json
-from asrpipe.kaldi.ark import Location, MatrixTable, read_ark, read_matrix, read_scp, scan_ark, write_ark, write_scp
+from asrpipe.kaldi.ark import (
+    Location,
+    MatrixTable,
+    read_ark,
+    read_known_matrix,
+    read_matrix,
+    read_scp,
+    scan_ark,
+    write_ark,
+    write_scp,
+)
 from asrpipe.kaldi.datadir import write_speakers
 from asrpipe.kaldi.tables import read_table, read_text
 
@@ -61,8 +71,8 @@ class FeatureStore:
     def load(self, index: int) -> np.ndarray:
         """[frames, input_dim], normalised."""
         config = self.config
-        features = read_matrix(Location(self._arks[index], int(self._offsets[index])), self.keys[index])
-        features = features.reshape(-1, config.dim)
+        location = Location(self._arks[index], int(self._offsets[index]))
+        features = read_known_matrix(location, self.keys[index], (int(self.frames[index]), config.dim))
         if config.cmvn != "none":
             mean, scale = self._normaliser(index, features)
             features -= mean

@@ -3,7 +3,7 @@
 import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -34,8 +34,12 @@ def write_matrix(file: BinaryIO, key: str, matrix: np.ndarray) -> None:
     """Float64 stays double; anything else is stored as float."""
     form = b"DM" if matrix.dtype == np.float64 else b"FM"
     rows, columns = matrix.shape if matrix.size else (0, 0)  # Kaldi knows only one empty matrix
-    file.write(key.encode() + b" \0B" + form + struct.pack("<cbibi", b" ", 4, rows, 4, columns))
+    file.write(key.encode() + b" " + _plain_header(form, rows, columns))
     file.write(np.ascontiguousarray(matrix, PLAIN[form]).data)
+
+
+def _plain_header(form: bytes, rows: int, columns: int) -> bytes:
+    return b"\0B" + form + struct.pack("<cbibi", b" ", 4, rows, 4, columns)
 
 
 def _write_compressed(path: Path, matrices: Iterable[tuple[str, np.ndarray]]) -> None:
@@ -75,6 +79,17 @@ def read_matrix(location: Location, key: str) -> np.ndarray:
     with open_input(Path(location.ark)) as file, _placed(location, key):
         file.seek(location.offset)
         return read_matrix_from(file)
+
+
+def read_known_matrix(location: Location, key: str, shape: tuple[int, int]) -> np.ndarray:
+    """For the training loop: where the shape is known, a plain matrix takes one read."""
+    expected, matrix = _plain_header(b"FM", *shape), np.empty(shape, np.float32)
+    header = bytearray(len(expected))
+    with suppress(OSError), open(location.ark, "rb", buffering=0) as file:
+        size = os.preadv(file.fileno(), [header, matrix.reshape(-1).data], location.offset)
+        if header == expected and size == len(header) + matrix.nbytes:
+            return matrix
+    return read_matrix(location, key).reshape(shape)
 
 
 @contextmanager

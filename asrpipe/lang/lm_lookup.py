@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.jit import as_int, kernel
+from asrpipe.jit import as_int, inner_kernel, kernel
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
 from asrpipe.lang.ngram import END, ROOT, START, NgramModel
 
@@ -30,7 +30,7 @@ def for_kernels(model: NgramModel) -> Lm:
     return Lm(nodes, 1 + model.numbers[START], model.numbers[END], unknown)
 
 
-@kernel
+@inner_kernel
 def score_word(nodes: np.ndarray, state: int, word: int) -> tuple[float, int]:
     """The natural log-probability of the word, and the state after it."""
     log_prob, found = 0.0, 1 + word
