@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,6 +25,21 @@ def kernel(function: F, **options: Any) -> F:
 def inner_kernel(function: F) -> F:
     """One that neither makes nor returns an array, and so can skip the atomic reference counts on its arguments."""
     return kernel(function, _nrt=False)
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """In a kernel: start to bring `array[index]` into the cache. The index need not be in range."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.gep(data, [context.cast(builder, arguments[1], index, numba.int64)])
+        pointer, int32 = ir.IntType(8).as_pointer(), ir.IntType(32)
+        function_type = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], function_type)
+        builder.call(function, [builder.bitcast(address, pointer), int32(0), int32(3), int32(1)])  # to read; data
+
+    return numba.void(array, index), generate
 
 
 @kernel

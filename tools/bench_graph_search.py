@@ -67,6 +67,7 @@ def main(data: Path, work: Path) -> None:
     lattices = ["--lattice-beam=6", "--ref=ref"]
     faster = [KALDI / "decode-faster-mapped", *kaldi, "ark,t:faster.tra"]
     latgen = [KALDI / "latgen-faster-mapped", "--lattice-beam=6", *kaldi, "ark:lat.ark", "ark,t:latgen.tra"]
+    asrpipe([*ours, "best"])  # compiles, or loads what was compiled
     threads = race({jobs: partial(asrpipe, [*ours, "best", f"--nj={jobs}"]) for jobs in "12"}, 5)
     use_cores(1)
     rows = []

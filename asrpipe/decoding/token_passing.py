@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from asrpipe.decoding.trellis import Trellis
-from asrpipe.jit import kernel
+from asrpipe.jit import kernel, prefetch
 from asrpipe.kaldi.fst import Fst
 
 BEAM_DELTA = 0.5  # as in Kaldi: the slack on the beam when max_active or min_active sets it
 HISTOGRAM_BINS = 256
+LOOK_AHEAD = 6
 
 
 class SearchOptions(NamedTuple):
@@ -74,10 +75,16 @@ def expand_emitting(
     token_count, link_count = first, trellis.frames[t].links
     acoustic_scale, graph_scale = np.float32(options.acoustic_scale), np.float32(options.graph_scale)
     penalty, lattice_beam = np.float32(options.word_penalty), np.float32(options.lattice_beam)
+    for column in range(0, len(scores), 16):  # a cache line at a time
+        prefetch(scores, column)
     survivors, beam = choose_survivors(tokens, previous, first, options)
     best_cost = tokens[survivors[0]].cost
     cutoff = np.float32(np.inf)
-    for source in survivors:
+    for position, source in enumerate(survivors):
+        # A large graph misses the cache at every step, so each step is asked for a few tokens ahead.
+        if position + 2 * LOOK_AHEAD < len(survivors):
+            prefetch(states, tokens[survivors[np.uint64(position + 2 * LOOK_AHEAD)]].state)
+            prefetch(arcs, states[tokens[survivors[np.uint64(position + LOOK_AHEAD)]].state].first_arc)
         state, base = states[tokens[source].state], tokens[source].cost - best_cost
         if link_count + state.arcs > len(links) or token_count + state.arcs > len(tokens):
             return -1, 0, cutoff
@@ -96,6 +103,7 @@ def expand_emitting(
                 slots[target_state] = target = np.uint32(token_count)
                 tokens[target].state, tokens[target].cost = target_state, cost
                 token_count += 1
+                prefetch(states, target_state)
             elif cost < tokens[target].cost:
                 tokens[target].cost = cost
             elif cost >= tokens[target].cost + lattice_beam:

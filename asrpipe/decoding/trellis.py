@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.jit import kernel
+from asrpipe.jit import inner_kernel, kernel
 
 TOKEN = np.dtype([("state", "<u4"), ("cost", "<f4")])  # costs are relative to the best token of the frame before
 LINK = np.dtype([("source", "<u4"), ("target", "<u4"), ("arc", "<u4"), ("cost", "<f4")])  # the cost on arrival
@@ -39,10 +39,10 @@ def prune(trellis: Trellis, last: int, last_excess: np.ndarray, beam: float) -> 
         while _pass_back(trellis, frame.epsilon_links, trellis.frames[t + 1].links, excess, kept, beam):
             pass
         _pass_back(trellis, frame.links, frame.epsilon_links, excess, kept, beam)
-    _compact(trellis, last, excess <= beam + ROUNDING, kept)
+    _compact(trellis, last, excess, beam, kept)
 
 
-@kernel
+@inner_kernel
 def _pass_back(trellis: Trellis, start: int, end: int, excess: np.ndarray, kept: np.ndarray, beam: float) -> bool:
     tokens, links = trellis.tokens, trellis.links
     limit = beam + ROUNDING
@@ -60,15 +60,15 @@ def _pass_back(trellis: Trellis, start: int, end: int, excess: np.ndarray, kept:
 
 
 @kernel
-def _compact(trellis: Trellis, last: int, alive: np.ndarray, kept: np.ndarray) -> None:
+def _compact(trellis: Trellis, last: int, excess: np.ndarray, beam: float, kept: np.ndarray) -> None:
     tokens, links, frames = trellis
-    renumbered = np.empty(len(alive), np.uint32)
+    renumbered = excess.view(np.uint32)  # a token's excess is not needed once it has its new number
     token_count = link_count = 0
     for t in range(last + 1):
         first_token, first_link, first_epsilon = frames[t].tokens, frames[t].links, frames[t].epsilon_links
         frames[t].tokens, frames[t].links = token_count, link_count
         for token in range(first_token, frames[t + 1].tokens):
-            if alive[np.uint64(token)]:
+            if excess[np.uint64(token)] <= beam + ROUNDING:
                 tokens[token_count] = tokens[token]
                 renumbered[token] = token_count
                 token_count += 1
@@ -78,7 +78,7 @@ def _compact(trellis: Trellis, last: int, alive: np.ndarray, kept: np.ndarray) -
     frames[last + 1].tokens, frames[last + 1].links = token_count, link_count
 
 
-@kernel
+@inner_kernel
 def _move_links(links: np.ndarray, start: int, end: int, count: int, kept: np.ndarray, renumbered: np.ndarray) -> int:
     for index in range(start, end):
         if kept[np.uint64(index)]:
