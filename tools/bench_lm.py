@@ -20,7 +20,7 @@ from asrpipe.lang.units import Units
 def make_large_arpa(path: Path) -> None:
     """A trigram of random text with Zipf's law over 200,000 words: a little over 10 million n-grams."""
     weights = 1 / np.arange(1, 200_001)
-    text = np.random.default_rng(0).choice(len(weights), (290_000, 20), p=weights / weights.sum())
+    text = np.random.default_rng(0).choice(len(weights), (330_000, 20), p=weights / weights.sum())
     write_arpa(path, *train_kneser_ney(([f"w{word}" for word in row] for row in text.tolist()), 3))
 
 

@@ -13,7 +13,7 @@ def spec_augment(
 ) -> None:
     """Zero bands and stretches of [frames, input_dim], in place. A band covers its deltas too."""
     frames, bins = len(features), layout.dim
-    chance = np.random.default_rng(seed)
+    chance = np.random.Generator(np.random.PCG64(np.array(seed, np.uint32)))  # default_rng(seed), but sooner
     time_masks = int(config.time_masks_per_second * frames * layout.frame_shift / 1000 + chance.random())
     draws = chance.random((config.freq_masks + time_masks, 2)).tolist()
     bands = features.reshape(frames, layout.deltas + 1, bins)

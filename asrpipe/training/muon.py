@@ -40,13 +40,15 @@ class Muon(torch.optim.Optimizer):
         buffers = [self.state[parameter]["momentum"] for parameter in parameters]
         weights, old_momenta = torch.stack(parameters), torch.stack(buffers)
         gradients = torch.stack([parameter.grad for parameter in parameters])  # type: ignore[misc]
-        momenta = group["momentum"] * old_momenta + gradients
-        update = orthogonalise((gradients + group["momentum"] * momenta).flatten(2))
+        decay, lr = group["momentum"], group["lr"]
+        if self.found_inf is not None:  # by arithmetic on scalars: selecting whole matrices is slow on a CPU
+            made = 1 - self.found_inf
+            gradients.nan_to_num_(0, 0, 0).mul_(made)
+            decay, lr = decay * made + self.found_inf, lr * made
+        momenta = decay * old_momenta + gradients
+        update = orthogonalise((gradients + decay * momenta).flatten(2))
         scale = ADAMW_UPDATE_RMS * max(update.shape[1:]) ** 0.5
-        stepped = weights - group["lr"] * (scale * update.reshape(weights.shape) + group["weight_decay"] * weights)
-        if self.found_inf is not None:
-            skip = self.found_inf > 0
-            stepped, momenta = torch.where(skip, weights, stepped), torch.where(skip, old_momenta, momenta)
+        stepped = weights - lr * (scale * update.reshape(weights.shape) + group["weight_decay"] * weights)
         torch._foreach_copy_([*parameters, *buffers], [*stepped.unbind(), *momenta.unbind()])
 
 
