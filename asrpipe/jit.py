@@ -15,7 +15,7 @@ as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 
 def kernel(function: F, **options: Any) -> F:
-    options = {"nogil": True, "error_model": "numpy", "_nrt": True} | options
+    options = {"nogil": True, "error_model": "numpy", "_nrt": True, **options}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # neither the package nor the user's cache folder can be written
@@ -28,7 +28,7 @@ def inner_kernel(function: F) -> F:
 
 
 @intrinsic
-def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """In a kernel: start to bring `array[index]` into the cache. The index need not be in range."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -40,6 +40,9 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         builder.call(function, [builder.bitcast(address, pointer), int32(0), int32(3), int32(1)])  # to read; data
 
     return numba.void(array, index), generate
+
+
+prefetch: Any = _prefetch
 
 
 @kernel

@@ -27,7 +27,7 @@ from asrpipe.training.checkpoint import read_checkpoint
 from asrpipe.training.ranks import Ranks
 from asrpipe.training.trainer import Trainer
 
-EPOCH_ROUNDS, VALIDATION_ROUNDS = 25, 3
+EPOCH_ROUNDS, VALIDATION_ROUNDS = 15, 3
 
 
 @contextmanager

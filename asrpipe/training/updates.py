@@ -1,12 +1,13 @@
 """The updates of an epoch: which utterances each has, and this rank's micro-batches of them."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from asrpipe.config.train import TrainConfig
-from asrpipe.data.batching import BatchMaker
+from asrpipe.data.batching import BatchMaker, HostBatch
 from asrpipe.data.dataset import Dataset
 from asrpipe.data.sampler import Group, Sampler, curriculum_limit, fixed_shapes
 from asrpipe.errors import InputError
@@ -17,6 +18,7 @@ from asrpipe.workers import WorkerPool, available_cores
 
 OVERFIT_UTTERANCES = 4
 OVERFIT_UPDATES = 50
+BURST_FRAMES = 100_000
 
 
 class Update(NamedTuple):
@@ -33,6 +35,12 @@ def make_sampler(dataset: Dataset, utterances: np.ndarray, limit: int, device: D
     return Sampler(frames, limit, shapes)
 
 
+def _in_bursts(steps: Iterator[list[HostBatch]], size: int) -> Iterator[list[HostBatch]]:
+    """A training step evicts the loader from the processor's caches, so loading several at once is much cheaper."""
+    while burst := list(islice(steps, size)):
+        yield from burst
+
+
 class Updates:
     def __init__(self, dataset: Dataset, usable: np.ndarray, config: TrainConfig, seed: int, device: Device) -> None:
         self.dataset, self.config, self.seed, self.device = dataset, config, seed, device
@@ -44,6 +52,7 @@ class Updates:
         spare_cores = available_cores() // device.ranks.local_size - 1
         workers = min(device.default_workers, max(spare_cores, 0)) if config.workers is None else config.workers
         self._pool = WorkerPool(self.maker, workers, "loader")
+        self._burst = 1 if workers else max(1, BURST_FRAMES // config.batch_frames)
 
     def plan(self, epoch: int) -> list[Group]:
         if self.config.overfit_small_batch:
@@ -56,7 +65,8 @@ class Updates:
         return self.sampler.shuffled(self.utterances[frames <= limit], self.seed, epoch)
 
     def load(self, plan: list[Group], epoch: int) -> Iterator[Update]:
-        loaded = self.device.feed(self._pool.map((self._share(group), epoch) for group in plan))
+        made = self._pool.map((self._share(group), epoch) for group in plan)
+        loaded = self.device.feed(_in_bursts(made, self._burst))
         for group, micro_batches in zip(plan, loaded, strict=True):
             targets = int(self.dataset.label_counts[group.utterances].sum())
             yield Update(micro_batches, self._share(group), targets, self._sizes(group, targets, micro_batches))
