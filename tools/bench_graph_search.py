@@ -15,10 +15,17 @@ from benchmarking import ASRPIPE, KALDI, race, run, use_cores
 from asrpipe.cli import main as asrpipe
 from asrpipe.config.data import CorpusConfig
 from asrpipe.corpora.librispeech import LibriSpeech
+from asrpipe.decoding.graph import load_graph
+from asrpipe.decoding.graph_decoder import GraphDecoder
+from asrpipe.decoding.grid import Weights
+from asrpipe.decoding.search import SearchOptions
 from asrpipe.kaldi.datadir import write_data_dir
+from asrpipe.kaldi.rspecifier import read_matrices
 from asrpipe.kaldi.tables import read_symbols, read_table, read_text, write_table
+from asrpipe.kaldi.transition_model import read_transition_model
 from asrpipe.markdown import table
 from asrpipe.scoring.wer import score
+from asrpipe.workers import map_in_threads
 
 PRUNING = ["--beam=13", "--max-active=7000", "--acoustic-scale=0.083"]
 SCORES = """
@@ -57,6 +64,16 @@ def wer(hypotheses: str) -> str:
     return f"{score(read_text(Path('ref')), text, 'ref').percent:.2f}"
 
 
+def gain_of_two_threads(system: Path) -> float:
+    """With the graph and the scores already loaded."""
+    model = read_transition_model(system / "final.mdl")
+    decoder = GraphDecoder(load_graph(Path(), model.pdfs), SearchOptions(beam=13.0), model, kaldi_scales=True)
+    search = partial(decoder.search, weights=Weights(1 / 0.083))
+    matrices = [matrix for _, matrix in read_matrices("ark:scores.ark")]
+    seconds = race({jobs: partial(lambda n: list(map_in_threads(search, matrices, n)), int(jobs)) for jobs in "12"}, 5)
+    return seconds["1"] / seconds["2"]
+
+
 def main(data: Path, work: Path) -> None:
     os.chdir(work)
     system = data / "kaldi-librispeech/hybrid"
@@ -69,6 +86,7 @@ def main(data: Path, work: Path) -> None:
     latgen = [KALDI / "latgen-faster-mapped", "--lattice-beam=6", *kaldi, "ark:lat.ark", "ark,t:latgen.tra"]
     asrpipe([*ours, "best"])  # compiles, or loads what was compiled
     threads = race({jobs: partial(asrpipe, [*ours, "best", f"--nj={jobs}"]) for jobs in "12"}, 5)
+    in_search = gain_of_two_threads(system)
     use_cores(1)
     rows = []
     for task, peer, options, out in (("best path", faster, [], "best"), ("lattices, sweep", latgen, lattices, "swept")):
@@ -80,4 +98,4 @@ def main(data: Path, work: Path) -> None:
             hypotheses = str(peer[-1]).partition(":")[2] if name == "Kaldi" else f"{out}/hyp.txt"
             rows.append([task, name, f"{value:.2f}", f"{seconds['Kaldi'] / value:.2f}", wer(hypotheses)])
     print(table(["task", "decoder", "seconds", "speed-up", "%WER"], rows))
-    print(f"two threads against one: {threads['1'] / threads['2']:.2f}")
+    print(f"two threads against one: {threads['1'] / threads['2']:.2f}; in the search alone, {in_search:.2f}")
