@@ -4,8 +4,6 @@ import math
 from collections import Counter
 from itertools import pairwise
 
-from asrpipe.kaldi.fst import arc_sources
-
 
 def arpa_table(text):
     """{n-gram: (log10 probability, back-off)}."""
@@ -58,7 +56,8 @@ def kneser_ney(sentences, order):
 
 def all_sentences(fst, scores, lm_weight=1.0, word_penalty=0.0):
     """The lowest cost of every word sequence that the graph allows for these scores."""
-    arcs = [(source, *arc) for source, arc in zip(arc_sources(fst).tolist(), fst.arcs.tolist(), strict=True)]
+    sources = [state for state, count in enumerate(fst.states["arcs"]) for _ in range(count)]
+    arcs = [(source, *arc) for source, arc in zip(sources, fst.arcs.tolist(), strict=True)]
 
     def follow(paths, into, frame):
         changed = False

@@ -46,10 +46,6 @@ def make_fst(start: int, finals: np.ndarray, sources: np.ndarray, arcs: np.ndarr
     return Fst(start, states, arcs[np.argsort(sources, kind="stable")])
 
 
-def arc_sources(fst: Fst) -> np.ndarray:
-    return np.repeat(np.arange(len(fst.states), dtype=np.int32), fst.states["arcs"])
-
-
 def file_header(fst_type: bytes, arc_type: bytes, start: int, states: int, arcs: int) -> bytes:
     names = b"".join(struct.pack("<i", len(name)) + name for name in (fst_type, arc_type))
     return struct.pack("<i", _MAGIC) + names + struct.pack("<iiQqqq", 2, 0, _EXPANDED, start, states, arcs)

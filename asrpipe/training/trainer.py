@@ -27,12 +27,8 @@ class Trainer:
     triggers: Triggers
 
     def __post_init__(self) -> None:
-        self.model, self.device, self.metrics, self.probe = (
-            self.step.model,
-            self.step.device,
-            self.step.metrics,
-            self.step.probe,
-        )
+        self.model, self.device = self.step.model, self.step.device
+        self.metrics, self.probe = self.step.metrics, self.step.probe
         self.stopwatch = Stopwatch(self.state)
 
     def run(self) -> None:
