@@ -12,6 +12,7 @@ import soundfile
 
 from asrpipe.errors import InputError
 from asrpipe.kaldi.datadir import Recording, Segment
+from asrpipe.kaldi.scp import Entry
 
 MAX_OVERSHOOT = 0.5  # seconds that a segment may run past its recording, as in Kaldi's extract-segments
 _SHELL_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"|<>;&()=]+)""")
@@ -19,14 +20,21 @@ _BLOCK = 1 << 20
 
 
 def stamp(recording: Recording) -> list[object]:
-    """What tells a recording from a changed one, without reading it: size and mtime of each file that it names."""
-    if recording.is_pipe:
-        files = [name for match in _SHELL_WORD.findall(recording.source) for name in match if name]
-        return [recording.source, *(_file_stamp(file) for file in files if os.path.isfile(file))]
-    try:
-        return [recording.source, _file_stamp(recording.source)]
-    except OSError as error:
-        raise _unreadable(recording, str(error.strerror)) from None
+    """What tells a recording from a changed one, without reading it."""
+    found = source_stamp(recording.source if recording.is_pipe else _entry(recording).name)
+    if len(found) == 1 and not recording.is_pipe:
+        raise _unreadable(recording, "No such file or directory")
+    return [recording.source, *found[1:]]
+
+
+def source_stamp(source: str) -> list[object]:
+    """A file's name or a command, with the size and mtime of each file that it names."""
+    names = [name for match in _SHELL_WORD.findall(source) for name in match if name] if source[-1] == "|" else [source]
+    return [source, *(_file_stamp(name) for name in names if os.path.isfile(name))]
+
+
+def _entry(recording: Recording) -> Entry:
+    return Entry.parse(recording.source) if recording.source[-1].isdigit() else Entry(recording.source)
 
 
 def _file_stamp(path: str) -> list[int]:

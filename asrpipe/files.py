@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 from asrpipe.errors import InputError
 
 PARTIAL = ".asrpipe-partial"
+MAX_LINE = 10_000_000
 GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -28,23 +29,38 @@ def open_input(path: Path) -> io.BufferedReader:
 
 
 def read_raw_lines(path: Path) -> Iterator[str]:
-    """The lines of a UTF-8 file, gzipped or not, with any line ends and an optional byte order mark."""
+    """The lines of a text file, gzipped or not."""
     with open_input(path) as file:
-        start = file.peek(2)[:2]
-        if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            raise InputError(f"{path}: this is UTF-16. Save it as UTF-8 (iconv -f UTF-16 -t UTF-8).")
-        stream = gzip.GzipFile(fileobj=file) if start == GZIP_MAGIC else file
         try:
-            with io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape") as text:
-                for number, line in enumerate(text, 1):
-                    if "\0" in line or not (line.isascii() or _is_unicode(line)):
-                        raise InputError(
-                            f"{path}:{number}: this line is not UTF-8 text (Latin-1, UTF-16 or binary?). "
-                            "Save the file as UTF-8 (iconv -f ENCODING -t UTF-8)."
-                        )
-                    yield line
+            yield from text_lines(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP_MAGIC else file, path)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{path}: the gzip data is damaged ({error}). Copy the file again.") from None
+
+
+def text_lines(stream: Any, place: object) -> Iterator[str]:
+    """The one reader of text: UTF-8, or UTF-16 with its byte order mark, with any line ends."""
+    is_utf16 = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    text = io.TextIOWrapper(stream, *(("utf-16", "surrogatepass") if is_utf16 else ("utf-8-sig", "surrogateescape")))
+    number = 0
+    try:
+        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
+            if "\0" in line or not (line.isascii() or _is_unicode(line)):
+                raise _not_text(place, number)
+            if len(line) > MAX_LINE:
+                raise InputError(f"{place}:{number}: this line has over {MAX_LINE:,} characters. Split it.")
+            yield line if line[0] != "\ufeff" else line[1:] or "\n"  # a mark is left where files were joined
+    except UnicodeError:
+        raise _not_text(place, number + 1) from None
+    finally:
+        if not stream.closed:
+            text.detach()
+
+
+def _not_text(place: object, number: int) -> InputError:
+    return InputError(
+        f"{place}:{number}: this line is not UTF-8 text (Latin-1, Windows-1252, UTF-16 or binary?). "
+        "Save the file as UTF-8 (iconv -f ENCODING -t UTF-8)."
+    )
 
 
 def _is_unicode(line: str) -> bool:

@@ -19,7 +19,7 @@ FLOORS = [
     "corpora",
     "scoring",
     "decoding",
-    "data metrics",
+    "alignment data metrics",
     "models",
     "training",
     "pipeline",

@@ -4,13 +4,10 @@ import torch
 import torch.nn.functional as F
 
 from asrpipe.config.features import FeaturesConfig
-from asrpipe.config.model import ConvEncoderConfig, ModelConfig
 from asrpipe.config.train import CurriculumConfig, SpecAugmentConfig
 from asrpipe.data.augment import spec_augment
 from asrpipe.data.sampler import Sampler, curriculum_limit, fixed_shapes
-from asrpipe.models import Batch
 from asrpipe.models.ctc import ctc_in_tensors, recursion_by_loop
-from asrpipe.models.model import Model
 
 FRAMES = np.append(np.random.default_rng(0).integers(80, 300, 500), 3500)
 EVERY = np.arange(len(FRAMES))
@@ -40,24 +37,11 @@ def test_masks_are_whole_bands_and_stretches_within_their_limits():
     widths = set()
     for seed in range(100):
         features = np.ones((100, 40), np.float32)
-        spec_augment(features, config, layout, (seed,))
+        spec_augment(features, config, layout.dim, layout.frame_shift, (seed,))
         frames, bins = features.any(axis=1), features.any(axis=0)
         assert np.array_equal(features, np.outer(frames, bins)) and np.array_equal(bins[:20], bins[20:])
         widths.add(((~frames).sum(), (~bins[:20]).sum()))
     assert np.max(list(widths), axis=0).tolist() == [15, 4]
-
-
-@pytest.mark.parametrize("subsampling", [1, 2, 3, 4])
-@pytest.mark.parametrize("frames", [1, 20, 21, 22])
-def test_logits_do_not_depend_on_the_neighbours_in_a_batch(subsampling, frames):
-    torch.manual_seed(0)
-    model = Model(ModelConfig(encoder=ConvEncoderConfig(dim=16, layers=2, subsampling=subsampling)), 13, 5).eval()
-    features = torch.randn(2, 10 * frames, 13)
-    features[0, frames:] = 0
-    alone = model(Batch(features[:1, :frames], torch.tensor([frames]), None, None))["ctc"][0]
-    beside = model(Batch(features, torch.tensor([frames, 10 * frames]), None, None))["ctc"][0]
-    assert len(alone) == model.encoder.output_lengths(frames)
-    torch.testing.assert_close(beside[: len(alone)], alone, atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -29,7 +29,7 @@ def test_text_as_people_save_it(tmp_path):
     assert read_text(tmp_path / "text") == {"b": ["voilà", "x\u00a0y"], "a": [], "c": ["z"]}
 
 
-@pytest.mark.parametrize(("encoding", "message"), [("latin-1", "text:2: .* not UTF-8"), ("utf-16", "is UTF-16")])
+@pytest.mark.parametrize(("encoding", "message"), [("latin-1", "text:2: .* not UTF-8"), ("utf-16-le", "UTF-16")])
 def test_other_encodings_are_named(tmp_path, encoding, message):
     (tmp_path / "text").write_bytes("a b\nc voilà\n".encode(encoding))
     with pytest.raises(InputError, match=message):
@@ -82,7 +82,7 @@ def test_a_file_behind_a_pipe_is_watched(tmp_path, command):
     [
         ({"wav": "r ramp.wav\nr ramp.wav"}, "wav.scp:2: the id 'r' is already on line 1"),
         ({"wav": "\n"}, "has no utterances"),
-        ({"wav": "r"}, "wav.scp:1: 'r' has no audio"),
+        ({"wav": "r"}, "wav.scp:1: 'r' has no file"),
         ({"wav": "r /no/such.wav"}, "wav.scp:1: recording r (/no/such.wav) cannot be read: No such file"),
         ({"wav": "r wav.scp"}, "cannot be read"),
         ({"wav": "r echo broken >&2; exit 3 |"}, "failed with exit code 3: broken"),

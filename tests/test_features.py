@@ -46,7 +46,7 @@ def test_features_and_deltas_equal_kaldis(fixtures, tmp_path, name):
 def test_speaker_cmvn_equals_kaldis(fixtures, tmp_path, norm_vars, answer):
     config = FeaturesConfig(num_mel_bins=40, dither=0, norm_vars=norm_vars)
     asrpipe("features", fixtures, tmp_path, "dither=0", "num_mel_bins=40", "--nj=1")
-    finish_store(tmp_path, read_table(fixtures / "utt2spk"), config.extraction)
+    finish_store(tmp_path, read_table(fixtures / "utt2spk"), config.stored)
     store = FeatureStore(tmp_path, config, global_stats(tmp_path))
     assert_match({key: store.load(index) for index, key in enumerate(store.keys)}, fixtures / f"fbank40.{answer}.ark")
 
@@ -55,7 +55,7 @@ def test_speaker_cmvn_equals_kaldis(fixtures, tmp_path, norm_vars, answer):
 def test_the_other_kinds_of_cmvn(tones, tmp_path, cmvn):
     config = FeaturesConfig(cmvn=cmvn)
     asrpipe("features", tones / "dev", tmp_path, "--nj=1")
-    finish_store(tmp_path, read_table(tones / "dev/utt2spk"), config.extraction)
+    finish_store(tmp_path, read_table(tones / "dev/utt2spk"), config.stored)
     plain = list(MatrixTable(tmp_path / "feats.scp").values())
     pool = np.concatenate(plain) if cmvn == "global" else plain[1]
     ours = FeatureStore(tmp_path, config, global_stats(tmp_path)).load(1)

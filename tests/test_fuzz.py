@@ -1,5 +1,6 @@
 """Damaged files either read and work, or raise InputError. FUZZ_ROUNDS=20000 makes it a real search."""
 
+import io
 import os
 import random
 import struct
@@ -18,8 +19,10 @@ from asrpipe.decoding.search import SearchOptions
 from asrpipe.errors import InputError
 from asrpipe.kaldi.ark import write_ark
 from asrpipe.kaldi.fst import file_header, read_fst, write_fst
+from asrpipe.kaldi.int_vectors import read_int_vectors, write_int_vector
 from asrpipe.kaldi.rspecifier import read_matrices
 from asrpipe.kaldi.transition_model import read_transition_model
+from asrpipe.kaldi.tree import read_tree
 from asrpipe.lang.arpa import read_arpa
 from asrpipe.lang.lm_lookup import perplexity
 
@@ -79,3 +82,16 @@ def test_archive(tmp_path, compress):
         tmp_path / "x",
         lambda path: list(read_matrices(f"ark:{path}")),
     )
+
+
+@pytest.mark.parametrize("binary", ["true", "false"])
+def test_tree(tmp_path, kaldi, binary):
+    nodes = "TE 1 3 ( NULL CE 0 SE -1 [ 0 2 ] { CE 1 SE 0 [ 1 ] { CE 2 CE 3 } } )"
+    (tmp_path / "text").write_text(f"ContextDependency 3 1 ToPdf {nodes} EndContextDependency ")
+    kaldi(f"copy-tree --binary={binary} {tmp_path}/text {tmp_path}/x")
+    fuzz((tmp_path / "x").read_bytes(), tmp_path / "x", lambda path: read_tree(path).as_text())
+
+
+def test_alignments(tmp_path):
+    write_int_vector(archive := io.BytesIO(), "a", np.arange(9))
+    fuzz(archive.getvalue() + b"b 1 2 3\nc\n", tmp_path / "x", lambda path: list(read_int_vectors(path)))

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from asrpipe.config.experiment import Config
 from asrpipe.config.section import Section
-from asrpipe.config.validation import all_keys
+from asrpipe.config.validation import all_keys, sections_in
 
 PAGE = Path(__file__).parents[1] / "docs/config.md"
 MARK = "<!-- tools/config_reference.py writes everything below. -->\n"
@@ -29,15 +29,25 @@ def meaning_of(field: FieldInfo) -> str:
     return " ".join((field.description or "").split()) + listed
 
 
+def row(key: tuple[str, ...], field: FieldInfo) -> str:
+    return f"| `{'.'.join(key)}` | {default_of(field)} | {meaning_of(field)} |\n"
+
+
 def reference() -> str:
     keys = [(key, field) for key, field in all_keys(Config) if field.description]
+    typed = {key: kinds for key, field in keys if len(kinds := sections_in(field.annotation)) > 1}
     sections = {key[0] for key, _ in keys if len(key) > 1}
     tables: dict[str, list[str]] = {}
     for key, field in keys:
-        row = f"| `{'.'.join(key)}` | {default_of(field)} | {meaning_of(field)} |\n"
-        tables.setdefault(key[0] if key[0] in sections else "Top level", []).append(row)
+        if key[:-1] not in typed:
+            tables.setdefault(f"## {key[0] if key[0] in sections else 'Top level'}", []).append(row(key, field))
+    for key, kinds in typed.items():
+        for kind in kinds:
+            if names := get_args(kind.model_fields["type"].annotation):
+                title = f"## {key[-1]}: {', '.join(names)}\n\n{kind.__doc__}"
+                tables[title] = [row(inner, field) for inner, field in all_keys(kind, key) if field.description]
     header = "| Key | Default | Meaning |\n|---|---|---|\n"
-    return "".join(f"\n## {title}\n\n{header}{''.join(rows)}" for title, rows in tables.items())
+    return "".join(f"\n{title}\n\n{header}{''.join(rows)}" for title, rows in tables.items())
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ COMMANDS = {
     "run": "run an experiment's stages, from data to WER",
     "evaluate": "write a checkpoint's logits, then decode and score them",
     "features": "compute Kaldi-equal fbank or MFCC features for a data directory",
+    "align": "find when each word and phone of a transcript was said",
     "lm": "train an n-gram language model, or measure its perplexity",
     "decode": "search a graph with a Kaldi table of scores",
     "score": "count word errors",

@@ -26,3 +26,7 @@ def add_jobs(parser: ArgumentParser) -> None:
 
 def add_overrides(parser: ArgumentParser, example: str) -> None:
     parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help=f"settings, such as {example}")
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or xla (default: auto)")

@@ -24,6 +24,8 @@ class DataConfig(Section):
     """The sets to report on. A set without `text` is decoded but not scored."""
     channel: NonNegativeInt | None = None
     """Which channel of multi-channel audio to use, from 0. Without it, such audio is refused."""
+    allow_pipes: bool = True
+    """Run the commands that scp files name, as Kaldi does. If false, they are refused."""
 
 
 def set_name(source: str) -> str:

@@ -1,8 +1,15 @@
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from asrpipe.config.section import AbsolutePath, FileName, OneOrMany, Section
+
+HYBRID_DEFAULTS: dict[str, Any] = {
+    "beam": 13.0,
+    "lattice_beam": 6.0,
+    "lm_weights": [4, 5, 6, 7, 8, 10, 12],
+    "word_penalties": [-1.0, -0.5, 0.0, 0.5, 1.0],
+}
 
 
 class DecoderConfig(Section):

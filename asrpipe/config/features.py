@@ -1,8 +1,27 @@
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from asrpipe.config.section import OneOrMany, Section
+
+AUDIO = "audio"
+
+
+def _stream(name: str) -> str:
+    if name != AUDIO and ("/" in name or not name.endswith(".scp") or name in ("wav.scp", "cmvn.scp")):
+        raise ValueError(f"expected '{AUDIO}', or the name of a table in each data directory, such as feats.scp")
+    return name
+
+
+Stream = Annotated[str, AfterValidator(_stream)]
 
 
 class ExtractionConfig(Section):
@@ -86,7 +105,13 @@ class ExtractionConfig(Section):
         return self.num_ceps if self.type == "mfcc" else self.num_mel_bins + self.with_energy
 
 
-class FeaturesConfig(ExtractionConfig):
+class StoredFeaturesConfig(ExtractionConfig):
+    streams: Annotated[list[Stream], OneOrMany, Field(min_length=1)] = [AUDIO]
+    """What is joined, frame by frame: `audio` for our features, and scp files of the data directories. Where the
+    training set has no `wav.scp`, the default is `feats.scp`."""
+
+
+class FeaturesConfig(StoredFeaturesConfig):
     speeds: Annotated[list[Annotated[float, Field(ge=0.5, le=2)]], OneOrMany, Field(min_length=1)] = [1.0]
     """Speed perturbation: the training set is stored, and seen in each epoch, once at each speed."""
     cmvn: Literal["speaker", "utterance", "global", "none"] = "speaker"
@@ -95,11 +120,12 @@ class FeaturesConfig(ExtractionConfig):
     """Also scale to unit variance."""
     deltas: Annotated[int, Field(ge=0, le=3)] = 0
     """The order of the deltas that are appended after CMVN."""
+    splice: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
+    """The frames to the left and right that are then joined to each frame, as by splice-feats."""
 
     @property
-    def extraction(self) -> ExtractionConfig:
-        return ExtractionConfig(**self.model_dump(include=set(ExtractionConfig.model_fields)))
+    def stored(self) -> StoredFeaturesConfig:
+        return StoredFeaturesConfig(**self.model_dump(include=set(StoredFeaturesConfig.model_fields)))
 
-    @property
-    def input_dim(self) -> int:
-        return self.dim * (self.deltas + 1)
+    def input_dim(self, stored_dim: int) -> int:
+        return stored_dim * (self.deltas + 1) * (sum(self.splice) + 1)

@@ -39,7 +39,7 @@ class SpecAugmentConfig(Section):
 
 class CurriculumConfig(Section):
     start: PositiveInt
-    """The first epoch leaves out utterances with more frames than this."""
+    """The first epoch leaves out utterances with more frames than this; or, with chunks, cuts them this long."""
     factor: Annotated[float, Field(ge=1)] = 2.0
     """What each epoch multiplies the limit by."""
     cap: PositiveInt | None = None
@@ -51,6 +51,14 @@ class TrainConfig(Section):
     """Raise it to continue a run, on the stretched schedule."""
     batch_frames: PositiveInt = 6000
     """Padded input frames per update, over all processes and micro-batches together."""
+    batching: Literal["utterances", "chunks", "frames"] = "utterances"
+    """What a batch is made of. Chunks and single frames come with their context, and need frame-level heads."""
+    chunk_frames: PositiveInt = 150
+    """For `chunks`: their length, without the context. A curriculum takes its place."""
+    context: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    """For `chunks` and `frames`: the frames to the left and right. By default the encoder's own, up to 40."""
+    buffer_frames: PositiveInt = 200_000
+    """For `chunks` and `frames`: they are shuffled within this many frames, which is all that is held in memory."""
     micro_batches: PositiveInt = 1
     """Gradient accumulation: each process works through its share of an update in this many parts."""
     processes: PositiveInt = 1
@@ -74,7 +82,7 @@ class TrainConfig(Section):
     curriculum: CurriculumConfig | None = None
     """Start with the short utterances."""
     best_metric: Text = "ter"
-    """The validation metric that ranks epochs: `ter`, `wer`, `loss`, or one that your loss reports."""
+    """The validation metric that ranks epochs: `ter`, `wer`, `loss`, or one that a loss reports."""
     best_mode: Literal["min", "max"] = "min"
     """Whether its lowest or its highest value is best."""
     patience: PositiveInt | None = None
@@ -112,6 +120,6 @@ class ValidConfig(Section):
     workers: PositiveInt = 2
     """The processes of `async`."""
     decoder: Name | None = None
-    """An entry of `decoders` that gives the validation `wer`, at the middle of its grid. By default, greedy."""
+    """An entry of `decoders` that gives the validation `wer`, at the middle of its grid. For CTC, by default greedy."""
     samples: NonNegativeInt = 8
     """The hypotheses shown in TensorBoard. With 0, there is no spectrogram either."""

@@ -30,15 +30,15 @@ def all_keys(section: type[Section], prefix: tuple[str, ...] = ()) -> Iterator[t
     """Every key below a section, with ANY_NAME for the names that users choose."""
     for name, field in section.model_fields.items():
         yield (*prefix, name), field
-        if inner := _section_in(field.annotation):
+        for inner in sections_in(field.annotation):
             named = (ANY_NAME,) if get_origin(field.annotation) is dict else ()
             yield from all_keys(inner, (*prefix, name, *named))
 
 
-def _section_in(annotation: Any) -> type[Section] | None:
+def sections_in(annotation: Any) -> list[type[Section]]:
     if get_origin(annotation) is None:
-        return annotation if isinstance(annotation, type) and issubclass(annotation, Section) else None
-    return next(filter(None, map(_section_in, get_args(annotation))), None)
+        return [annotation] if isinstance(annotation, type) and issubclass(annotation, Section) else []
+    return [section for argument in get_args(annotation) for section in sections_in(argument)]
 
 
 def _explain(problem: ErrorDetails, section: type[Section], layers: Sequence[Layer]) -> str:
@@ -49,7 +49,7 @@ def _explain(problem: ErrorDetails, section: type[Section], layers: Sequence[Lay
     match problem["type"]:
         case "extra_forbidden":
             message = f"unknown key '{name}'. {_nearest_key(key, section)}"
-        case "missing":
+        case "missing" if isinstance(problem["loc"][-1], str):
             needed = "data.train and data.dev" if name == "data" else name
             message = f"{needed} must be set, in the config or as key=value on the command line."
         case "value_error":
@@ -72,6 +72,8 @@ def _nearest_key(wrong: tuple[str, ...], section: type[Section]) -> str:
     keys = [with_users_names(key) for key, _ in all_keys(section)]
     siblings = {key[-1]: key for key in keys if key[:-1] == wrong[:-1]}
     misplaced = [key for key in keys if key[-1] == wrong[-1]]
+    if wrong[-1] in siblings:
+        return "It belongs to another type. See docs/config.md."
     if close := get_close_matches(wrong[-1].lower().replace("-", "_"), siblings, n=1):
         return f"Did you mean '{'.'.join(siblings[close[0]])}'?"
     if misplaced:

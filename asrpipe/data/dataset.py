@@ -1,52 +1,45 @@
 """Features joined with their labels."""
 
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from asrpipe.data.labels import Labels, StringLabels
 from asrpipe.errors import InputError, some_of
-from asrpipe.features.extract import original_id
 from asrpipe.features.store import FeatureStore
-from asrpipe.kaldi.tables import read_rows
 from asrpipe.progress import log
 
-NO_UNIT = -1  # in place of a word that the units cannot say
 
-
+@dataclass(frozen=True)
 class Dataset:
-    def __init__(self, store: FeatureStore, labels: Path | None = None) -> None:
-        self.store = store
-        table = {key: np.array(row.split(), np.int32) for _, key, row in read_rows(labels)} if labels else {}
-        nothing = np.zeros(0, np.int32)
-        if labels and (unlabelled := [key for key in store.keys if original_id(key, table) not in table]):
-            raise InputError(f"the features are stale: {some_of(unlabelled)} no longer have text. Run from --stage 1.")
-        # The speeds of one utterance share one array.
-        self.labels = [table[original_id(key, table)] if labels else nothing for key in store.keys]
-        self.label_counts = np.array(list(map(len, self.labels)))
+    store: FeatureStore
+    labels: Mapping[str, Labels] = field(default_factory=dict)
+    """By kind; the main head's first."""
 
-    def check_labels(self, classes: int) -> None:
-        for key, row in zip(self.store.keys, self.labels, strict=True):
-            if (highest := row.max(initial=0)) >= classes:
-                raise InputError(
-                    f"utterance {key} has the label {highest}, but the model has {classes} classes, counted from 0. "
-                    "The labels are for other units: run with --stage 2 --stop-stage 2 --force."
-                )
+    @property
+    def main_labels(self) -> Labels:
+        return next(iter(self.labels.values()))
 
-    def fits_ctc(self, output_lengths: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """Which utterances have a loss: CTC needs a frame for each label, and one between equal neighbours."""
-        needed = self.label_counts + [np.count_nonzero(row[1:] == row[:-1]) for row in self.labels]
-        sayable = np.array([NO_UNIT not in row for row in self.labels])
-        return sayable & (output_lengths(self.store.frames) >= np.maximum(needed, 1))
+    @property
+    def string_lengths(self) -> np.ndarray:
+        """For each utterance, its longest string of labels."""
+        counts = [labels.counts for labels in self.labels.values() if isinstance(labels, StringLabels)]
+        return np.max([np.zeros_like(self.store.frames), *counts], axis=0)
+
+    def fits(self, output_lengths: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Which utterances have a loss for every head."""
+        return np.all([labels.fits(output_lengths(self.store.frames)) for labels in self.labels.values()], axis=0)
 
 
 def usable_for_training(dataset: Dataset, fits: np.ndarray, max_dropped: float) -> np.ndarray:
     """The numbers of the utterances that fit. The rest are reported, or refused if they are too many."""
     if dropped := [dataset.store.keys[index] for index in np.flatnonzero(~fits)]:
-        problem = (
-            f"{len(dropped)} of {len(fits)} training utterances have more labels than output frames, "
-            f"or a word without a pronunciation: {some_of(dropped)}"
-        )
+        causes = ["no alignment"] * (list(dataset.labels) != ["units"])
+        causes += [
+            "more labels than output frames, or a word without a pronunciation"
+        ] * dataset.string_lengths.any().item()
+        problem = f"{len(dropped)} of {len(fits)} training utterances have {', or '.join(causes)}: {some_of(dropped)}"
         if len(dropped) > max_dropped * len(fits) or not fits.any():
             raise InputError(
                 f"{problem}. Check their transcripts, lower model.encoder.subsampling, or raise train.max_dropped."

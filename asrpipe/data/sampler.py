@@ -17,18 +17,29 @@ class Shape(NamedTuple):
     labels: int
 
 
+class Window(NamedTuple):
+    """A chunk's frames, between its contexts."""
+
+    left: int
+    frames: int
+    right: int
+
+
 class Group(NamedTuple):
     """The utterances of one batch, and the shape that they are padded to if it must be a fixed one."""
 
     utterances: np.ndarray
     shape: Shape | None = None
+    starts: np.ndarray | None = None  # for chunks: the frame of its utterance on which each begins
+    window: Window | None = None
 
     def split(self, parts: int, row_multiple: int = 1) -> list["Group"]:
         """Parts may be empty."""
         shape = self.shape
         if shape:
             shape = shape._replace(rows=-(-shape.rows // (parts * row_multiple)) * row_multiple)
-        return [Group(self.utterances[part::parts], shape) for part in range(parts)]
+        starts = [None if self.starts is None else self.starts[part::parts] for part in range(parts)]
+        return [Group(self.utterances[part::parts], shape, starts[part], self.window) for part in range(parts)]
 
 
 @dataclass(frozen=True)

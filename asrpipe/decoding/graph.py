@@ -7,13 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from asrpipe.errors import InputError
+from asrpipe.files import read_lines
 from asrpipe.jit import kernel
 from asrpipe.kaldi.fst import Fst, read_fst
 from asrpipe.kaldi.graph_dir import graph_file
 from asrpipe.kaldi.tables import read_symbols
+from asrpipe.kaldi.transition_model import TransitionModel
 from asrpipe.lang.units import WORD_END
 
 MAX_LABELS = 1 << 24
+ARCS_CHECKED = 100_000
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,23 @@ def load_graph(folder: Path, columns: np.ndarray | None = None) -> Graph:
     return make_graph(read_fst(path), read_symbols(folder / "words.txt"), path, columns)
 
 
+def load_hmm_graph(folder: Path, model: TransitionModel, columns: np.ndarray) -> Graph:
+    """An HCLG, checked against the transition model that it is used with."""
+    stated, advice = folder / "num_pdfs", "Use the model and the graph of one Kaldi system."
+    if graph_file(folder).name != "HCLG.fst":
+        raise InputError(f"{folder}: TLG.fst is for CTC, but this is a hybrid model. Give a folder with HCLG.fst.")
+    if stated.exists() and (pdfs := [line for _, line in read_lines(stated)]) != [str(model.num_pdfs)]:
+        raise InputError(
+            f"{stated}: the graph is for {' '.join(pdfs)} pdfs, but the model has {model.num_pdfs}. {advice}"
+        )
+    graph = load_graph(folder, columns)
+    states, arcs = graph.fst.states, graph.fst.arcs[:ARCS_CHECKED]
+    loops = np.flatnonzero(model.is_self_loop[arcs["input"]])
+    if (arcs["target"][loops] != np.searchsorted(states["first_arc"], loops, "right") - 1).any():
+        raise InputError(f"{graph.path}: its self-loops are not the model's, so it is for another tree. {advice}")
+    return graph
+
+
 def make_graph(fst: Fst, words: dict[int, str], path: Path, columns: np.ndarray | None = None) -> Graph:
     highest = int(fst.arcs["input"].max())
     if highest >= (MAX_LABELS if columns is None else len(columns)):
@@ -51,8 +71,7 @@ def make_graph(fst: Fst, words: dict[int, str], path: Path, columns: np.ndarray 
     outputs = fst.arcs["output"]
     if unknown := set(np.unique(outputs[outputs > 0]).tolist()) - words.keys():
         raise InputError(f"{path}: word {min(unknown)} is not in words.txt. Use the words.txt made with this graph.")
-    # Mapped and built arrays must look alike to numba, or it compiles everything twice.
-    fst = Fst(int(fst.start), _read_only(fst.states), _read_only(fst.arcs))
+    fst = read_only(fst)
     if _has_harmful_epsilon_cycle(fst.states, fst.arcs):
         raise InputError(
             f"{path}: a cycle of epsilon arcs has a negative weight or a word on it, so no best path exists. "
@@ -61,10 +80,12 @@ def make_graph(fst: Fst, words: dict[int, str], path: Path, columns: np.ndarray 
     return Graph(fst, columns.astype(np.uint32), words, path)
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+def read_only(fst: Fst) -> Fst:
+    """Mapped and built arrays must look alike to numba, or it compiles everything twice."""
+    views = fst.states.view(), fst.arcs.view()
+    for view in views:
+        view.flags.writeable = False
+    return Fst(int(fst.start), *views)
 
 
 def _has_harmful_epsilon_cycle(states: np.ndarray, arcs: np.ndarray) -> bool:

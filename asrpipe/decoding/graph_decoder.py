@@ -19,7 +19,6 @@ from asrpipe.decoding.scores import check_scores
 from asrpipe.decoding.search import GraphSearch, SearchOptions
 from asrpipe.decoding.word_times import Span, TimedWord, UnitSpans, WordAligner, ctc_spans
 from asrpipe.errors import InputError
-from asrpipe.kaldi.graph_dir import ALIGN_LEXICON
 from asrpipe.kaldi.transition_model import TransitionModel
 
 BLANK_LABEL = 1
@@ -58,9 +57,9 @@ class GraphDecoder(Decoder[Searched]):
         return 1 / weights.lm_weight if self.kaldi_scales else 1.0
 
     def search(self, scores: np.ndarray, weights: Weights, alternatives: bool = True) -> Searched:
-        if self.model and len(scores) and scores.shape[1] != self.model.num_pdfs:
+        if self.model and len(scores) and scores.shape[1] != self.graph.width:
             raise InputError(
-                f"the scores have {scores.shape[1]} columns, but the model has {self.model.num_pdfs} pdfs. "
+                f"the scores have {scores.shape[1]} columns, but the model has {self.graph.width} pdfs. "
                 "Use the model that these scores are for."
             )
         if not hasattr(self._searches, "mine"):
@@ -100,7 +99,7 @@ class GraphDecoder(Decoder[Searched]):
 
     @cached_property
     def _aligner(self) -> WordAligner:
-        return WordAligner(self.graph.path.parent / ALIGN_LEXICON)
+        return WordAligner(self.graph.path.parent)
 
     def _unit_spans(self, inputs: np.ndarray) -> UnitSpans:
         if not self.model:

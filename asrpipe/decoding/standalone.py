@@ -5,16 +5,17 @@ from pathlib import Path
 
 from asrpipe.decoding.decode_folder import Decoded, DecodeJob
 from asrpipe.decoding.decoders import check_graph_units
-from asrpipe.decoding.graph import Graph, load_graph
+from asrpipe.decoding.graph import Graph, load_graph, load_hmm_graph
 from asrpipe.decoding.graph_decoder import Blanks, GraphDecoder
 from asrpipe.decoding.grid import Grid, Weights
 from asrpipe.decoding.rescoring import Rescorer
 from asrpipe.decoding.search import SearchOptions
 from asrpipe.errors import InputError
-from asrpipe.files import merged_folder, read_json, read_lines
+from asrpipe.files import merged_folder, read_json
+from asrpipe.kaldi.graph_dir import graph_file
 from asrpipe.kaldi.rspecifier import read_matrices
 from asrpipe.kaldi.tables import read_text
-from asrpipe.kaldi.transition_model import TransitionModel, read_transition_model
+from asrpipe.kaldi.transition_model import read_transition_model
 from asrpipe.lang.lm_store import load_lm
 from asrpipe.lang.overlap import sayable_words
 from asrpipe.lang.units import Units
@@ -48,9 +49,9 @@ class Request:
 
 def decode_table(request: Request) -> Decoded:
     model = read_transition_model(request.model) if request.model else None
-    graph = load_graph(request.graph, model.pdfs if model else None)
-    if model:
-        _check_model(model, graph, request)
+    if model and (graph_file(request.graph).name == "TLG.fst" or request.skip_blanks):
+        raise InputError("--model is for HCLG.fst; TLG.fst and --skip-blanks are for CTC. Leave one out.")
+    graph = load_hmm_graph(request.graph, model, model.pdfs) if model else load_graph(request.graph)
     frame_shift = _check_our_logits(graph, request)
     references = read_text(request.ref) if request.ref else None
     if references is not None and not any(references.values()):
@@ -71,24 +72,15 @@ def decode_table(request: Request) -> Decoded:
         return job.tuned(read_matrices(request.scores), weights, KALDI_GRID if model else around)
 
 
-def _check_model(model: TransitionModel, graph: Graph, request: Request) -> None:
-    if graph.path.name == "TLG.fst" or request.skip_blanks:
-        raise InputError("--model is for HCLG.fst; TLG.fst and --skip-blanks are for CTC. Leave one out.")
-    stated = request.graph / "num_pdfs"
-    if stated.exists() and (pdfs := [line for _, line in read_lines(stated)]) != [str(model.num_pdfs)]:
-        raise InputError(
-            f"{stated}: the graph is for a model with {' '.join(pdfs)} pdfs, but {request.model} has {model.num_pdfs}. "
-            "Use the model that the graph was made with."
-        )
-
-
 def _check_our_logits(graph: Graph, request: Request) -> float:
     """Where the scores are ours, their units lie beside them. Returns their frame shift."""
     folder = Path(request.scores.partition(":")[2]).parent
-    if request.model or request.scores.rstrip().endswith(("|", ":-")) or not (folder / "scores.json").is_file():
+    if request.scores.rstrip().endswith(("|", ":-")) or not (folder / "scores.json").is_file():
         return 0.01
-    check_graph_units(request.graph, graph.width, Units.load(folder))
-    return read_json(folder / "scores.json")["frame_shift"]
+    about = read_json(folder / "scores.json")
+    if about["kind"] == "log_probabilities" and not request.model:
+        check_graph_units(request.graph, graph.width, Units.load(folder))
+    return about["frame_shift"]
 
 
 def _rescorer(graph: Graph, old: Path, new: Path) -> Rescorer:

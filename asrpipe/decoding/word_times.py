@@ -1,6 +1,5 @@
 """When each word was said."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -8,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.errors import InputError
-from asrpipe.files import read_lines, split_fields
+from asrpipe.kaldi.graph_dir import read_align_lexicon
 from asrpipe.lang.units import Units
 
 Span = tuple[int, int]  # frames, without the last
@@ -47,21 +45,10 @@ def spelled_words(spans: UnitSpans, log_probs: np.ndarray, units: Units) -> list
 
 
 class WordAligner:
-    """A graph puts a word's label wherever the word becomes certain, so its times come from matching its units.
+    """A graph puts a word's label wherever the word becomes certain, so its times come from matching its units."""
 
-    The pronunciations are in phones/align_lexicon.int, in Kaldi's form: the word twice, then the units.
-    Word 0 is optional silence.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self._pronunciations: dict[int, list[list[int]]] = defaultdict(list)
-        for number, line in read_lines(path) if path.exists() else ():
-            try:
-                word, _, *units = map(int, split_fields(line))
-            except ValueError:
-                raise InputError(f"{path}:{number}: expected a word's number twice, then its units' numbers.") from None
-            if units:
-                self._pronunciations[word].append(units)
+    def __init__(self, graph_folder: Path) -> None:
+        self._pronunciations = read_align_lexicon(graph_folder)
 
     def __call__(self, words: Sequence[int], spans: UnitSpans, pause: int | None) -> list[Span] | None:
         """None if the units do not spell the words. A word's last unit does not count if it is `pause`."""

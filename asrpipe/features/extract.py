@@ -16,7 +16,7 @@ from asrpipe.errors import some_of
 from asrpipe.features.spectral import Extractor
 from asrpipe.files import merged_folder
 from asrpipe.kaldi.ark import scan_ark, write_ark, write_scp
-from asrpipe.kaldi.datadir import Recording, read_recordings
+from asrpipe.kaldi.datadir import Recording, read_data_dir
 from asrpipe.kaldi.tables import write_table
 from asrpipe.memory import keep_freed_memory
 from asrpipe.progress import Progress, log
@@ -109,9 +109,14 @@ def index_shards(arks: Sequence[Path], folder: Path) -> int:
     return len(frames)
 
 
-def extract_data_dir(data: Path, out: Path, options: ExtractionConfig, jobs: int, channel: int | None = None) -> int:
+def extract_data_dir(
+    data: Path, out: Path, options: ExtractionConfig, jobs: int, channel: int | None = None, allow_pipes: bool = True
+) -> int:
     """`out` may hold other files, and may be `data` itself. Returns the number of utterances."""
-    shards = [Shard(recordings, options, channel=channel) for recordings in split_recordings(read_recordings(data))]
+    shards = [
+        Shard(recordings, options, channel=channel)
+        for recordings in split_recordings(read_data_dir(data, (), allow_pipes=allow_pipes).recordings)
+    ]
     with merged_folder(out, [ark.name for ark in shard_arks(out, len(shards))], last="feats.scp") as folder:
         arks = shard_arks(folder, len(shards))
         write_shards(list(zip(shards, arks, strict=True)), jobs)

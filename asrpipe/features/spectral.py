@@ -114,11 +114,16 @@ def _mel_filters(options: ExtractionConfig, fft_size: int) -> np.ndarray:
     return filters
 
 
+def cosine_transform(bins: int, cepstra: int) -> np.ndarray:
+    """[bins, cepstra]."""
+    transform = np.sqrt(2 / bins) * np.cos(np.pi / bins * np.outer(np.arange(bins) + 0.5, np.arange(cepstra)))
+    transform[:, 0] /= np.sqrt(2)
+    return transform
+
+
 def _cepstral_transform(options: ExtractionConfig) -> np.ndarray:
     """[mel bins, cepstra]: the DCT, liftered."""
-    bins, order = options.num_mel_bins, np.arange(options.num_ceps)
-    transform = np.sqrt(2 / bins) * np.cos(np.pi / bins * np.outer(np.arange(bins) + 0.5, order))
-    transform[:, 0] /= np.sqrt(2)
+    transform, order = cosine_transform(options.num_mel_bins, options.num_ceps), np.arange(options.num_ceps)
     if lifter := options.cepstral_lifter:
         transform *= 1 + lifter / 2 * np.sin(np.pi * order / lifter)
     return transform

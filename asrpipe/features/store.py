@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from asrpipe.config.features import ExtractionConfig, FeaturesConfig
-from asrpipe.features.transforms import add_deltas, cmvn_stats, mean_and_scale
+from asrpipe.config.features import FeaturesConfig, StoredFeaturesConfig
+from asrpipe.errors import InputError
+from asrpipe.features.streams import Streams
+from asrpipe.features.transforms import add_deltas, cmvn_stats, mean_and_scale, splice
 from asrpipe.files import read_json, write_json
 from asrpipe.kaldi.ark import (
     Location,
@@ -25,19 +27,24 @@ from asrpipe.kaldi.tables import read_table, read_text
 SPEAKERS_IN_MEMORY = 10_000
 
 
-def finish_store(folder: Path, speakers: dict[str, str], options: ExtractionConfig) -> None:
+def finish_store(
+    folder: Path, speakers: dict[str, str], options: StoredFeaturesConfig, streams: Streams | None = None
+) -> None:
     """Beside feats.scp, write the options, the speakers, and CMVN statistics for each speaker and for all."""
     write_json(folder / "options.json", options.model_dump())
     write_speakers(folder, speakers)
     matrices = MatrixTable(folder / "feats.scp")
-    total = np.zeros((2, options.dim + 1))
+    dim = sum(streams.widths.values()) if streams else options.dim
+    total = np.zeros((2, dim + 1))
 
     def speaker_stats() -> Iterator[tuple[str, np.ndarray]]:
         for speaker, utterances in read_text(folder / "spk2utt").items():
             stats = np.zeros_like(total)
             for utterance in utterances:
-                stats += cmvn_stats(matrices[utterance].reshape(-1, options.dim))
+                stats += cmvn_stats(matrices[utterance].reshape(-1, dim))
             total[:] += stats
+            if streams:
+                streams.put_their_statistics(speaker, stats)
             yield speaker, stats
 
     write_ark(folder / "cmvn.ark", speaker_stats())
@@ -45,8 +52,8 @@ def finish_store(folder: Path, speakers: dict[str, str], options: ExtractionConf
     write_ark(folder / "global_cmvn.ark", [("global", total)])
 
 
-def stored_options(folder: Path) -> ExtractionConfig:
-    return ExtractionConfig(**read_json(folder / "options.json"))
+def stored_options(folder: Path) -> StoredFeaturesConfig:
+    return StoredFeaturesConfig(**read_json(folder / "options.json"))
 
 
 def global_stats(folder: Path) -> np.ndarray:
@@ -57,7 +64,10 @@ class FeatureStore:
     """Utterances by number, in the order of their ids. Only an index is held in memory."""
 
     def __init__(self, folder: Path, config: FeaturesConfig, training_stats: np.ndarray) -> None:
-        self.config = config
+        self.config, self.dim = config, training_stats.shape[1] - 1
+        self.input_dim = config.input_dim(self.dim)
+        if (dim := global_stats(folder).shape[1] - 1) != self.dim:
+            raise InputError(f"{folder}: these features have {dim} columns, but the training set's have {self.dim}.")
         locations = read_scp(folder / "feats.scp")
         self.keys = list(locations)
         self._arks = [location.ark for location in locations.values()]
@@ -72,12 +82,12 @@ class FeatureStore:
         """[frames, input_dim], normalised."""
         config = self.config
         location = Location(self._arks[index], int(self._offsets[index]))
-        features = read_known_matrix(location, self.keys[index], (int(self.frames[index]), config.dim))
+        features = read_known_matrix(location, self.keys[index], (int(self.frames[index]), self.dim))
         if config.cmvn != "none":
             mean, scale = self._normaliser(index, features)
             features -= mean
             features *= scale
-        return add_deltas(features, config.deltas)
+        return splice(add_deltas(features, config.deltas), *config.splice)
 
     def _normaliser(self, index: int, features: np.ndarray) -> np.ndarray:
         if self.config.cmvn == "global":

@@ -1,4 +1,4 @@
-"""CMVN and deltas, as Kaldi's apply-cmvn and add-deltas."""
+"""CMVN, deltas and splicing, as Kaldi's apply-cmvn, add-deltas and splice-feats."""
 
 import numpy as np
 
@@ -34,3 +34,11 @@ def add_deltas(features: np.ndarray, order: int) -> np.ndarray:
         padded = np.pad(features, ((len(kernel) // 2,) * 2, (0, 0)), "edge")
         parts.append(np.lib.stride_tricks.sliding_window_view(padded, len(kernel), axis=0) @ kernel)
     return np.hstack(parts)
+
+
+def splice(features: np.ndarray, left: int, right: int) -> np.ndarray:
+    """[frames, dim * (left + 1 + right)], with the ends repeated likewise."""
+    if not (left or right):
+        return features
+    neighbours = np.add.outer(np.arange(len(features)), np.arange(-left, right + 1)).clip(0, len(features) - 1)
+    return features[neighbours].reshape(len(features), (left + 1 + right) * features.shape[1])

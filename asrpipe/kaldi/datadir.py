@@ -1,16 +1,17 @@
-"""Kaldi data directories: wav.scp, and optionally segments, text and utt2spk."""
+"""Kaldi data directories: wav.scp or tables of features, and optionally segments, text and utt2spk."""
 
-import math
-import os
 from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from asrpipe.errors import InputError, some_of
+from asrpipe.config.features import AUDIO
+from asrpipe.errors import InputError
 from asrpipe.files import split_fields
-from asrpipe.kaldi.tables import read_rows, write_table, write_text_table
+from asrpipe.kaldi.data_checks import check_tables, parse_segment, utterance_table
+from asrpipe.kaldi.scp import Entry, locate_entry
+from asrpipe.kaldi.tables import Problem, Table, write_table, write_text_table
 
 
 class Segment(NamedTuple):
@@ -22,7 +23,7 @@ class Segment(NamedTuple):
 
 class Recording(NamedTuple):
     id: str
-    source: str  # an absolute path, or a command that ends in "|"
+    source: str  # an absolute path, perhaps with an offset into an archive; or a command that ends in "|"
     segments: list[Segment]
     place: str = ""
 
@@ -34,94 +35,98 @@ class Recording(NamedTuple):
 @dataclass(frozen=True)
 class DataDir:
     recordings: list[Recording]
+    """Those that have utterances, sorted by id."""
     speakers: dict[str, str]
     """By utterance, for every utterance."""
     text: dict[str, str] | None
+    matrices: dict[str, dict[str, Entry]] = field(default_factory=dict)
+    """The scp files of features that were asked for, and cmvn.scp with feats.scp."""
 
 
-def read_data_dir(folder: Path, with_text: bool = True) -> DataDir:
-    """Tables are joined by id, in any order. Without utt2spk, each utterance is its own speaker."""
-    recordings = read_recordings(folder)
-    utterances = {segment.utterance: segment.place for recording in recordings for segment in recording.segments}
-    speakers = {utterance: utterance for utterance in utterances}
-    if (folder / "utt2spk").exists():
-        speakers = _read_joined(folder / "utt2spk", utterances, single_field=True)
-    text = _read_joined(folder / "text", utterances) if with_text and (folder / "text").exists() else None
-    return DataDir(recordings, speakers, text)
+def read_data_dir(
+    folder: Path,
+    tables: Sequence[str] = ("utt2spk", "text"),
+    streams: Sequence[str] = (AUDIO,),
+    allow_pipes: bool = True,
+) -> DataDir:
+    """Tables are joined by id, in any order, and any of `tables` may be missing.
+
+    Without utt2spk, each utterance is its own speaker.
+    """
+    require_streams(folder, streams)
+    names = [name for stream in streams for name in (("wav.scp", "segments") if stream == AUDIO else (stream,))]
+    names += [*tables, *["cmvn.scp"] * ("feats.scp" in streams)]
+    found = {name: Table.read(folder / name, _refuse) for name in names if (folder / name).exists()}
+    for problem in check_tables(found, allow_pipes):
+        _refuse(problem)
+    speakers = found["utt2spk"].rows if "utt2spk" in found else {key: key for key in utterance_table(found).rows}
+    text = (
+        {key: " ".join(split_fields(words)) for key, words in found["text"].rows.items()} if "text" in found else None
+    )
+    matrices = {
+        name: {key: locate_entry(value, folder, moved=True) for key, value in table.rows.items()}
+        for name, table in found.items()
+        if name.endswith(".scp") and name != "wav.scp"
+    }
+    return DataDir(recordings_of(found) if AUDIO in streams else [], speakers, text, matrices)
 
 
-def read_recordings(folder: Path) -> list[Recording]:
-    """The recordings that have utterances, sorted by id."""
+def require_streams(folder: Path, streams: Sequence[str]) -> None:
     if not folder.is_dir():
-        raise InputError(f"{folder}: there is no such folder. Name a Kaldi data directory, which holds wav.scp.")
-    recordings = {}
-    for number, key, source in read_rows(folder / "wav.scp"):
-        place = f"{folder / 'wav.scp'}:{number}"
-        if not source:
-            raise InputError(f"{place}: '{key}' has no audio. Write an id, a space, and a path or a command.")
-        recordings[key] = Recording(key, _locate(source, folder), [], place)
-    if (folder / "segments").exists():
-        _add_segments(folder / "segments", recordings)
-    else:
-        for recording in recordings.values():
-            recording.segments.append(Segment(recording.id, place=recording.place))
-    if not (used := [recordings[key] for key in sorted(recordings) if recordings[key].segments]):
-        raise InputError(f"{folder}: this set has no utterances. Fill wav.scp (and segments, if there is one).")
-    return used
+        raise InputError(f"{folder} is not a folder. Name a Kaldi data directory, which holds wav.scp.")
+    for name in ("wav.scp" if stream == AUDIO else stream for stream in streams):
+        if not (folder / name).is_file():
+            fix = (
+                "Name a Kaldi data directory." if not any(folder.glob("*.scp")) else "Add it, or set features.streams."
+            )
+            raise InputError(f"{folder} has no {name}. {fix}")
 
 
-def _locate(source: str, folder: Path) -> str:
-    """A relative path is tried against the working directory, as in Kaldi, and then the data directory."""
-    if source.endswith("|") or os.path.isabs(source):
-        return source
-    return os.path.abspath(folder / source if not os.path.exists(source) and (folder / source).exists() else source)
+def _refuse(problem: Problem) -> None:
+    advice = f" 'asrpipe validate {problem.path.parent} --fix' drops what is incomplete." if problem.drops else ""
+    raise InputError(f"{problem}{advice}")
 
 
-def _add_segments(path: Path, recordings: dict[str, Recording]) -> None:
-    for number, utterance, rest in read_rows(path):
-        place = f"{path}:{number}"
-        try:
-            recording, *times = split_fields(rest)
-            start, end = map(float, times)
-        except ValueError:
-            raise InputError(f"{place}: expected 'utterance recording start end', with times such as 1.25.") from None
-        if recording not in recordings:
-            raise InputError(f"{place}: the recording '{recording}' is not in wav.scp. Add it, or remove this line.")
-        if not 0 <= start < (math.inf if end == -1 else end) or math.isinf(end):
-            raise InputError(f"{place}: utterance {utterance} runs from {start} s to {end} s. Correct the times.")
-        recordings[recording].segments.append(Segment(utterance, start, None if end == -1 else end, place))
-    for entry in recordings.values():
-        entry.segments.sort()
-
-
-def _read_joined(path: Path, utterances: Collection[str], single_field: bool = False) -> dict[str, str]:
-    table = {}
-    for number, key, value in read_rows(path):
-        fields = split_fields(value)
-        if key not in utterances:
-            raise InputError(f"{path}:{number}: '{key}' has no audio. Add it to wav.scp or segments, or remove it.")
-        if single_field and len(fields) != 1:
-            raise InputError(f"{path}:{number}: expected an utterance id and one speaker id.")
-        table[key] = " ".join(fields)
-    if missing := [utterance for utterance in utterances if utterance not in table]:
-        raise InputError(f"{path}: there is no line for {some_of(missing)}. Add each, or remove its audio.")
-    return table
+def recordings_of(tables: Mapping[str, Table]) -> list[Recording]:
+    """From tables without problems."""
+    sources = tables["wav.scp"]
+    recordings = {
+        key: Recording(key, str(locate_entry(source, sources.path.parent)), [], f"{sources.path}:{line}")
+        for line, key, source in sources
+    }
+    if "segments" in tables:
+        for line, key, value in tables["segments"]:
+            owner, start, end = parse_segment(value)
+            place = f"{tables['segments'].path}:{line}"
+            recordings[owner].segments.append(Segment(key, start, None if end == -1 else end, place))
+    for key, recording in recordings.items():
+        recording.segments.sort()
+        if "segments" not in tables:
+            recording.segments.append(Segment(key, place=recording.place))
+    return [recordings[key] for key in sorted(recordings) if recordings[key].segments]
 
 
 def write_data_dir(folder: Path, data: DataDir) -> None:
-    write_table(folder / "wav.scp", {recording.id: recording.source for recording in data.recordings})
+    if data.recordings:
+        write_table(folder / "wav.scp", {recording.id: recording.source for recording in data.recordings})
     segments = [(recording.id, segment) for recording in data.recordings for segment in recording.segments]
     if any(segment[:3] != (recording, 0.0, None) for recording, segment in segments):
         rows = {s.utterance: f"{recording} {s.start} {-1 if s.end is None else s.end}" for recording, s in segments}
         write_table(folder / "segments", rows)
     write_speakers(folder, data.speakers)
+    for name, table in data.matrices.items():
+        write_table(folder / name, table)
     if data.text is not None:
         write_table(folder / "text", data.text)
 
 
-def write_speakers(folder: Path, speakers: dict[str, str]) -> None:
+def utterances_by_speaker(speakers: Mapping[str, str]) -> dict[str, list[str]]:
     utterances = defaultdict(list)
     for utterance in sorted(speakers):
         utterances[speakers[utterance]].append(utterance)
+    return utterances
+
+
+def write_speakers(folder: Path, speakers: Mapping[str, str]) -> None:
     write_table(folder / "utt2spk", speakers)
-    write_text_table(folder / "spk2utt", utterances)
+    write_text_table(folder / "spk2utt", utterances_by_speaker(speakers))

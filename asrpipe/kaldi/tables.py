@@ -1,20 +1,82 @@
 """Text tables: a key, and the rest of the line."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from array import array
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from asrpipe.errors import InputError
 from asrpipe.files import read_lines, split_fields, write_lines
+
+MAX_WORDS = 100_000  # in one utterance
+
+
+class Problem(NamedTuple):
+    path: Path
+    line: int | None
+    message: str
+    drops: Collection[str] = ()
+    """The ids that a repair may leave out, in every table."""
+    harmless: bool = False
+    """Writing the table again repairs it."""
+
+    def __str__(self) -> str:
+        return f"{self.path}{f':{self.line}' if self.line else ''}: {self.message}"
+
+
+class Table:
+    """Iterates as (line number, key, value)."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._lines = path, array("I")
+        self.rows: dict[str, str] = {}
+
+    @classmethod
+    def read(cls, path: Path, report: Callable[[Problem], None]) -> Self:
+        """Of the lines with one key, the first is kept."""
+        table, repeats = cls(path), []
+        for number, line in read_lines(path):
+            key, value = split_key(line)
+            if key in table.rows:
+                repeats.append((number, key, value))
+            else:
+                table.rows[sys.intern(key)] = value  # the tables of a directory then share their keys
+                table._lines.append(number)
+        first_lines = dict(zip(table.rows, table._lines, strict=True)) if repeats else {}
+        for number, key, value in repeats:
+            report(Problem(path, number, _repeated(key, first_lines[key]), harmless=value == table.rows[key]))
+        return table
+
+    def __iter__(self) -> Iterator[tuple[int, str, str]]:
+        return zip(self._lines, self.rows, self.rows.values(), strict=True)
+
+    def without(self, keys: Collection[str]) -> "Table":
+        kept = Table(self.path)
+        for line, key, value in self:
+            if key not in keys:
+                kept.rows[key] = value
+                kept._lines.append(line)
+        return kept
+
+
+def _repeated(key: str, first_line: int) -> str:
+    return f"the id '{key}' is already on line {first_line}. Remove or rename one."
+
+
+def split_key(line: str) -> tuple[str, str]:
+    key = line.partition(" ")[0].partition("\t")[0]
+    return key, line[len(key) :].lstrip(" \t")
 
 
 def read_rows(path: Path) -> Iterator[tuple[int, str, str]]:
     """(line number, key, value) in the file's order. A repeated key is an error."""
     first_lines: dict[str, int] = {}
     for number, line in read_lines(path):
-        key = line.partition(" ")[0].partition("\t")[0]
+        key, value = split_key(line)
         if (first := first_lines.setdefault(key, number)) != number:
-            raise InputError(f"{path}:{number}: the id '{key}' is already on line {first}. Remove or rename one.")
-        yield number, key, line[len(key) :].lstrip(" \t")
+            raise InputError(f"{path}:{number}: {_repeated(key, first)}")
+        yield number, key, value
 
 
 def read_table(path: Path) -> dict[str, str]:

@@ -13,11 +13,14 @@ from asrpipe.progress import log
 MIN_OVERLAP = 0.05  # of the LM's unigram probability
 
 
-def words_for_units(lm: NgramModel, units: Units, lm_name: str) -> list[str]:
+def words_for_units(
+    lm: NgramModel, units: Units, lm_name: str, can_say: Callable[[str], object] | None = None
+) -> list[str]:
+    can_say = can_say or units.pronunciations
     if units.kind == "phone":
-        return sayable_words(lm, units.pronunciations, units.lexicon, "are in the lexicon", lm_name)
+        return sayable_words(lm, can_say, units.lexicon, "are in the lexicon", lm_name)
     how = "can be spelled with the training text's characters"
-    return sayable_words(lm, units.pronunciations, set("".join(units.spellings)), how, lm_name)
+    return sayable_words(lm, can_say, set("".join(units.spellings)), how, lm_name)
 
 
 def sayable_words(

@@ -2,6 +2,6 @@
 
 from asrpipe.models.batch import Batch, frame_mask
 from asrpipe.models.encoder import Encoder
-from asrpipe.models.losses import CtcLoss, Loss
+from asrpipe.models.losses import CrossEntropy, CtcLoss, Loss
 
-__all__ = ["Batch", "CtcLoss", "Encoder", "Loss", "frame_mask"]
+__all__ = ["Batch", "CrossEntropy", "CtcLoss", "Encoder", "Loss", "frame_mask"]

@@ -22,6 +22,8 @@ class ConvEncoder(Encoder):
     ) -> None:
         super().__init__()
         self.output_dim, self.subsampling = dim, subsampling
+        reach = subsampling * (2 + layers * (kernel // 2))
+        self.context = (reach, reach - subsampling + 1)
         self.front = _TimeFrequencyFront(input_dim, channels, subsampling, dim)
         self.blocks = nn.ModuleList(_Block(dim, kernel, expansion, dropout) for _ in range(layers))
         self.norm = nn.LayerNorm(dim)

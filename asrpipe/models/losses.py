@@ -1,7 +1,9 @@
 from abc import ABC, abstractmethod
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asrpipe.data.labels import NO_LABEL
 from asrpipe.metrics.stats import Mean, Stat
 from asrpipe.models.batch import Batch
 from asrpipe.models.ctc import ctc_losses
@@ -26,3 +28,20 @@ class CtcLoss(Loss):
     def forward(self, logits: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Stat]]:
         loss = ctc_losses(logits.log_softmax(dim=2), lengths, batch.labels, batch.label_lengths, self.native).sum()
         return loss, {"nll_loss": Mean(loss, batch.label_lengths.sum())}
+
+
+class CrossEntropy(Loss):
+    def __init__(self, label_smoothing: float = 0.0) -> None:
+        super().__init__()
+        self.label_smoothing = label_smoothing
+
+    def forward(self, logits: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Stat]]:
+        labels = F.pad(batch.labels, (0, logits.shape[1] - batch.labels.shape[1]), value=NO_LABEL)
+        counts, frames = labels != NO_LABEL, batch.label_lengths.sum()
+        log_probs = logits.log_softmax(dim=2)
+        right = log_probs.gather(2, labels.clamp(min=0)[:, :, None])[:, :, 0]
+        loss = nll = -(right * counts).sum()
+        if self.label_smoothing:
+            loss = (1 - self.label_smoothing) * nll - self.label_smoothing * (log_probs.mean(dim=2) * counts).sum()
+        correct = (counts & (right >= log_probs.detach().amax(dim=2))).sum()  # on a CPU, far cheaper than argmax
+        return loss, {"nll_loss": Mean(nll, frames), "accuracy": Mean(100 * correct, frames)}

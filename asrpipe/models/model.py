@@ -1,4 +1,6 @@
-"""An encoder with named heads, each with its own loss."""
+"""An encoder with named heads, each with its own labels and loss."""
+
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -6,14 +8,25 @@ from torch import Tensor, nn
 from asrpipe.config.model import HeadConfig, ModelConfig
 from asrpipe.errors import InputError
 from asrpipe.metrics.stats import Mean, Stat
-from asrpipe.models.batch import Batch
+from asrpipe.models.batch import ModelBatch
 from asrpipe.models.conv import ConvEncoder
-from asrpipe.models.encoder import Encoder
-from asrpipe.models.losses import CtcLoss, Loss
+from asrpipe.models.encoder import Encoder, Lengths
+from asrpipe.models.gated import GatedEncoder
+from asrpipe.models.losses import CrossEntropy, CtcLoss, Loss
 from asrpipe.models.plugins import find_class, instantiate
+from asrpipe.models.recurrent import GruEncoder, LstmEncoder
+from asrpipe.models.time_delay import MlpEncoder, TdnnEncoder
 
-ENCODERS: dict[str, type[Encoder]] = {"conv": ConvEncoder}
-LOSSES: dict[str, type[Loss]] = {"ctc": CtcLoss}
+ENCODERS: dict[str, type[Encoder]] = {
+    "conv": ConvEncoder,
+    "mlp": MlpEncoder,
+    "tdnn": TdnnEncoder,
+    "lstm": LstmEncoder,
+    "gru": GruEncoder,
+    "gated": GatedEncoder,
+}
+WIDEST_SPREAD = 128  # the output layer runs on every label frame, so a narrow input saves much
+LOSSES: dict[str, type[Loss]] = {"ctc": CtcLoss, "ce": CrossEntropy}
 
 
 def check_plugins(config: ModelConfig) -> None:
@@ -23,37 +36,73 @@ def check_plugins(config: ModelConfig) -> None:
 
 
 class Head(nn.Module):
-    def __init__(self, name: str, config: HeadConfig, input_dim: int, classes: int) -> None:
+    """A frame-level head keeps the rate of its labels: from each encoder frame, it predicts all that fall in it."""
+
+    def __init__(self, name: str, config: HeadConfig, encoder: Encoder, classes: int, label_subsampling: int) -> None:
         super().__init__()
-        self.share = config.weight
-        self.output = nn.Linear(input_dim, classes)
+        self.kind, self.is_framewise, self.share = config.label_kind, config.is_framewise, config.weight
+        self.subsampling = label_subsampling if config.is_framewise else encoder.subsampling
+        self.upsampling, left_over = divmod(encoder.subsampling, self.subsampling)
+        if left_over:
+            raise InputError(
+                f"model.encoder.subsampling: the alignments are a chain model's, with a label for every "
+                f"{label_subsampling} frames, but this is {encoder.subsampling}. Set it to {label_subsampling}."
+            )
+        dim, self.spread = encoder.output_dim, None
+        if self.upsampling > 1:
+            dim = min(dim, WIDEST_SPREAD)
+            self.spread = nn.Sequential(nn.Linear(encoder.output_dim, self.upsampling * dim), nn.SiLU())
+        self.output = nn.Linear(dim, classes)
         self.loss = instantiate(config.loss, Loss, LOSSES, f"model.heads.{name}.loss")
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        if self.spread:
+            hidden = self.spread(hidden).reshape(len(hidden), -1, self.output.in_features)
+        return self.output(hidden)
 
 
 class Model(nn.Module):
-    def __init__(self, config: ModelConfig, input_dim: int, classes: int) -> None:
+    def __init__(
+        self, config: ModelConfig, input_dim: int, classes: Mapping[str, int], label_subsampling: int = 1
+    ) -> None:
+        """`classes` has a count for each kind of labels."""
         super().__init__()
         self.encoder = instantiate(config.encoder, Encoder, ENCODERS, "model.encoder", input_dim)
         if not hasattr(self.encoder, "output_dim"):
             raise InputError(f"model.encoder.type: {config.encoder.type} must set self.output_dim in its constructor.")
-        self._heads = {name: Head(name, head, self.encoder.output_dim, classes) for name, head in config.heads.items()}
-        self.heads = nn.ModuleDict(self._heads)
+        self.head = {
+            name: Head(name, head, self.encoder, classes[head.label_kind], label_subsampling)
+            for name, head in config.heads.items()
+        }
+        self.heads = nn.ModuleDict(self.head)
         self.main_head = next(iter(config.heads))
+        self._scales = dict.fromkeys(classes, 1.0)
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
+    def balance(self, totals: Mapping[str, int]) -> None:
+        """With the training set's number of labels of each kind, make the heads' weights apply to losses per label."""
+        self._scales = {kind: totals[self.head[self.main_head].kind] / max(total, 1) for kind, total in totals.items()}
+
+    def output_lengths(self, head: str, lengths: Lengths) -> Lengths:
+        step = self.head[head].subsampling
+        return (lengths + (step - 1)) // step if self.head[head].is_framewise else self.encoder.output_lengths(lengths)
+
+    def forward(self, batch: ModelBatch) -> dict[str, Tensor]:
         """Each head's logits, [rows, output frames, classes]."""
-        hidden = self.encoder(batch.features, batch.lengths)
-        return {name: head.output(hidden) for name, head in self._heads.items()}
+        inputs = (batch.features, batch.lengths)
+        hidden = self.encoder.forward_window(*inputs, batch.window) if batch.window else self.encoder(*inputs)
+        return {name: head(hidden) for name, head in self.head.items()}
 
-    def criterion(self, logits: dict[str, Tensor], batch: Batch) -> tuple[Tensor, dict[str, Stat]]:
+    def criterion(self, logits: dict[str, Tensor], batch: ModelBatch) -> tuple[Tensor, dict[str, Stat]]:
         """The weighted loss, summed over the batch, and what to report. Later heads' keys begin with their names."""
-        lengths, targets = self.encoder.output_lengths(batch.lengths), batch.label_lengths.sum()
-        parts = []
+        lengths = batch.lengths.clamp(max=batch.window.frames) if batch.window else batch.lengths
+        parts, counts = [], []
         stats: dict[str, Stat] = {}
-        for name, head in self._heads.items():
-            loss, reported = head.loss(logits[name].float(), lengths, batch)
-            parts.append(head.share * loss)
+        for name, head in self.head.items():
+            seen = batch.for_loss(head.kind)
+            loss, reported = head.loss(logits[name].float(), self.output_lengths(name, lengths), seen)
+            parts.append(head.share * self._scales[head.kind] * loss)
+            counts.append(seen.label_lengths.sum())
             prefix = "" if name == self.main_head else f"{name}_"
-            stats |= {f"{name}_loss": Mean(loss, targets)} | {prefix + key: stat for key, stat in reported.items()}
+            stats |= {f"{name}_loss": Mean(loss, counts[-1])} | {prefix + key: stat for key, stat in reported.items()}
         total = torch.stack(parts).sum()
-        return total, {"loss": Mean(total, targets), **stats}
+        return total, {"loss": Mean(total, counts[0]), **stats}

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from asrpipe.audio import check_header, stamp
+from asrpipe.audio import check_header, source_stamp, stamp
+from asrpipe.config.features import AUDIO
 from asrpipe.corpora.corpus import Corpus
 from asrpipe.errors import InputError
-from asrpipe.kaldi.datadir import DataDir, Recording, read_data_dir, write_data_dir
+from asrpipe.kaldi.datadir import DataDir, Recording, read_data_dir, require_streams, write_data_dir
+from asrpipe.kaldi.scp import Entry
 from asrpipe.pipeline.record import Inputs, summarised
 from asrpipe.pipeline.task import Context, Task
 from asrpipe.progress import Progress, log
@@ -14,6 +16,11 @@ from asrpipe.progress import Progress, log
 
 def audio_identity(recordings: list[Recording]) -> list[object]:
     return [[r.id, stamp(r), [segment[:3] for segment in r.segments]] for r in recordings]
+
+
+def _matrix_identity(table: dict[str, Entry]) -> list[object]:
+    names = sorted({entry.name for entry in table.values()})
+    return [table, [source_stamp(name) for name in names]]
 
 
 @dataclass
@@ -25,13 +32,19 @@ class Data(Task):
     source: str
     corpus: Corpus | None  # if `source` names one of its subsets
     channel: int | None
+    streams: list[str]
+    allow_pipes: bool
 
     def check(self) -> None:
         if self.corpus:
             self.corpus.check_subset(self.source, self.key)
-        elif not Path(self.source, "wav.scp").is_file():
-            missing = "has no wav.scp" if Path(self.source).is_dir() else "is not a folder"
-            raise InputError(f"{self.key}: {self.source} {missing}. Name a Kaldi data directory.")
+            if self.streams != [AUDIO]:
+                raise InputError(f"features.streams: a corpus has only audio. Give {self.key} as a data directory.")
+            return
+        try:
+            require_streams(Path(self.source), self.streams)
+        except InputError as error:
+            raise InputError(f"{self.key}: {error}") from None
 
     def check_place(self) -> None:
         super().check_place()
@@ -55,7 +68,8 @@ class Data(Task):
         data = self._read()
         if self.key in ("data.train", "data.dev") and not any((data.text or {}).values()):
             raise InputError(f"{self.key}: {self.source} has no transcripts. This set needs a 'text' file with words.")
-        return {
+        given = {name: summarised(_matrix_identity(table)) for name, table in data.matrices.items()}
+        return given | {
             "audio": summarised(audio_identity(data.recordings)),
             "speakers": summarised(data.speakers),
             "text": summarised(data.text),
@@ -63,7 +77,11 @@ class Data(Task):
         }
 
     def _read(self) -> DataDir:
-        return self.corpus.read(self.source) if self.corpus else read_data_dir(Path(self.source))
+        return (
+            self.corpus.read(self.source)
+            if self.corpus
+            else read_data_dir(Path(self.source), streams=self.streams, allow_pipes=self.allow_pipes)
+        )
 
     def build(self, folder: Path, context: Context) -> None:
         data = self._read()
@@ -74,5 +92,5 @@ class Data(Task):
                 seconds += check_header(recording, self.channel)
                 progress.advance()
         write_data_dir(folder, data)
-        length = f", {seconds / 3600:.2f} h" if len(files) == len(data.recordings) else ""
+        length = f", {seconds / 3600:.2f} h" if 0 < len(files) == len(data.recordings) else ""
         log.info("  %d utterances, %d speakers%s", len(data.speakers), len(set(data.speakers.values())), length)

@@ -10,7 +10,7 @@ from asrpipe.decoding.grid import Grid, Weights
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import read_json, write_json
 from asrpipe.kaldi.tables import read_text
-from asrpipe.lang.units import Units
+from asrpipe.lang.classes import load_classes
 from asrpipe.pipeline.evaluate import main_scores
 from asrpipe.pipeline.record import Inputs, content, inputs_of, summarised
 from asrpipe.pipeline.task import Context, Task
@@ -53,7 +53,7 @@ class Decode(Task):
         if self.tune and text and (unknown := [key for key in scores if key not in text]):
             raise InputError(f"the scores are stale: {some_of(unknown)} no longer have text. Run from --stage 1.")
         job = DecodeJob(
-            make_decoder(config, self.graph, Units.load(self.scores)),
+            make_decoder(config, self.graph, load_classes(self.scores)),
             folder,
             context.jobs,
             read_json(self.scores / "scores.json")["frame_shift"],

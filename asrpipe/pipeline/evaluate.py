@@ -1,16 +1,19 @@
-"""Stage 5: a checkpoint's log-posteriors for one set, as an ark for each head."""
+"""Stage 5: a checkpoint's scores for one set, as an ark for each head."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from asrpipe.data.dataset import Dataset
+from asrpipe.config.align import PriorsConfig
 from asrpipe.errors import InputError
-from asrpipe.features.store import FeatureStore, stored_options
+from asrpipe.features.store import stored_options
 from asrpipe.files import read_json, write_json
-from asrpipe.kaldi.ark import MatrixTable, scan_ark, write_scp
+from asrpipe.kaldi.ark import MatrixTable, scan_ark, write_matrix, write_scp
 from asrpipe.kaldi.tables import write_symbols
+from asrpipe.lang.units import Units
 from asrpipe.pipeline.record import Inputs, changes, content, inputs_of, summarised
 from asrpipe.pipeline.task import Context, Task
+from asrpipe.progress import Progress
 
 
 @dataclass
@@ -21,38 +24,49 @@ class Evaluate(Task):
     features: Path
     device: str
     batch_frames: int
+    priors: PriorsConfig | None  # if a head is frame-level
+
+    def check(self) -> None:
+        if self.priors and self.priors.counts and not self.priors.counts.is_file():
+            raise InputError(f"priors.counts: there is no file {self.priors.counts}. Correct the path.")
 
     def inputs(self) -> Inputs:
-        return {"checkpoint": content(self.checkpoint), "features": summarised(inputs_of(self.features))}
+        inputs: Inputs = {"checkpoint": content(self.checkpoint), "features": summarised(inputs_of(self.features))}
+        if priors := self.priors:
+            inputs["priors"] = {"scale": priors.scale, "counts": priors.counts and content(priors.counts)}
+        return inputs
 
     def build(self, folder: Path, context: Context) -> None:
-        from asrpipe.training.checkpoint import ModelCard, read_checkpoint
-        from asrpipe.training.devices import open_device
-        from asrpipe.training.inference import write_log_probs
-        from asrpipe.training.ranks import Ranks
+        from asrpipe.training.inference import TrainedModel
 
-        checkpoint = read_checkpoint(self.checkpoint)
-        card = ModelCard.of(checkpoint)
-        features = card.config.features
-        if changed := changes(features.extraction.model_dump(), stored_options(self.features).model_dump()):
+        trained = TrainedModel(self.checkpoint, self.device, self.priors)
+        config, classes = trained.card.config, trained.card.main_classes
+        if changed := changes(config.features.stored.model_dump(), stored_options(self.features).model_dump()):
             raise InputError(
                 f"{self.features} is not what {self.checkpoint} was trained on: {', '.join(changed.values())}. "
                 "Set the features back and run from --stage 1, or train again."
             )
-        device = open_device(self.device, Ranks())
-        model = card.new_model()
-        model.load_state_dict(checkpoint["model"])
-        stem = f"logits_{self.path.name}_ep{checkpoint['epoch']:03d}"
-        arks = {head: folder / f"{stem}_{head}.ark" for head in card.config.model.heads}
-        dataset = Dataset(FeatureStore(self.features, features, card.feature_stats))
-        write_log_probs(model.to(device.torch), dataset, self.batch_frames, device, arks)
+        stem = f"logits_{self.path.name}_ep{trained.epoch:03d}"
+        arks, store = (
+            {head: folder / f"{stem}_{head}.ark" for head in config.model.heads},
+            trained.open_store(self.features),
+        )
+        with ExitStack() as stack, Progress("evaluate", len(store.keys), "utt") as progress:
+            files = {head: stack.enter_context(open(path, "wb")) for head, path in arks.items()}
+            for key, scores in trained.scores(store, self.batch_frames):
+                for head, matrix in scores.items():
+                    write_matrix(files[head], key, matrix)
+                progress.advance()
         for ark in arks.values():
             write_scp(ark.with_suffix(".scp"), {key: location for key, location, _ in scan_ark(ark)})
-        card.units.save(folder)
-        write_symbols(folder / "units.txt", card.units.symbols)
-        about = {"kind": "log_probabilities", "frame_shift": features.frame_shift * model.encoder.subsampling / 1000}
-        about |= {"scp": {head: f"{stem}_{head}.scp" for head in arks}, "step": checkpoint["step"]}
-        write_json(folder / "scores.json", about)
+        classes.save(folder)
+        write_symbols(folder / "units.txt", classes.symbols)
+        kind = "log_probabilities" if isinstance(classes, Units) else "log_likelihoods"
+        scps = {head: f"{stem}_{head}.scp" for head in arks}
+        write_json(
+            folder / "scores.json",
+            {"kind": kind, "frame_shift": trained.frame_shift, "scp": scps, "step": trained.step},
+        )
 
 
 def main_scores(folder: Path) -> MatrixTable:

@@ -1,14 +1,16 @@
-"""Stage 2: what each decoder searches with, made and checked before training."""
+"""Stage 2, or 3 where it needs the HMMs: what each decoder searches with, made and checked before training."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from asrpipe.decoding.decoders import ALLOWED_WORDS, LM, RESCORE_LM, check_graph_units
+from asrpipe.decoding.decoders import ALLOWED_WORDS, LM, RESCORE_LM, load_graph_for
 from asrpipe.errors import InputError
 from asrpipe.files import read_lines, split_fields, write_lines
 from asrpipe.kaldi.graph_dir import graph_file
 from asrpipe.lang.arpa import read_arpa
+from asrpipe.lang.classes import Classes, FrameClasses
+from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.lexicon import case_hint, headword
 from asrpipe.lang.lm_store import save_lm
 from asrpipe.lang.overlap import words_for_units
@@ -23,24 +25,37 @@ class Named(NamedTuple):
     key: str  # in the config
 
 
+class Inventory(NamedTuple):
+    """The folder with what the decoded head predicts: units.json, or for a frame-level head hmms.json."""
+
+    folder: Path
+    has_hmms: bool = False
+
+    def fingerprint(self) -> str:
+        return content(self.folder / ("hmms.json" if self.has_hmms else "units.json"))
+
+    def load(self) -> Classes:
+        return FrameClasses(Hmms.load(self.folder)) if self.has_hmms else Units.load(self.folder)
+
+
 @dataclass
 class _FromFiles(Task):
     stage = "lang"
     shared = True
 
-    units: Path
+    inventory: Inventory
     files: dict[str, Named]  # by role
 
     def needs(self) -> list[Path]:
-        return [self.units, *(path for path, _ in self.files.values())]
+        return [self.inventory.folder, *(path for path, _ in self.files.values())]
 
     def check(self) -> None:
         for path, key in self.files.values():
-            require_file(path, key, self.units.parent)
+            require_file(path, key, self.path.parent / "lang")
 
     def inputs(self) -> Inputs:
         files = {role: content(path) for role, (path, _) in self.files.items()}
-        return {"units and lexicon": content(self.units / "units.json"), **files}
+        return {"units and lexicon": self.inventory.fingerprint(), **files}
 
     def _store_lm(self, role: str, units: Units, folder: Path) -> None:
         model = read_arpa(self.files[role].path)
@@ -51,9 +66,14 @@ class _FromFiles(Task):
 class BuiltGraph(_FromFiles):
     def build(self, folder: Path, context: Context) -> None:
         from asrpipe.lang.graph import build_graph
+        from asrpipe.lang.hclg import build_hclg
 
-        units, lm = Units.load(self.units), read_arpa(self.files[LM].path)
-        build_graph(units, lm, str(self.files[LM].path), folder)
+        classes, lm, name = self.inventory.load(), read_arpa(self.files[LM].path), str(self.files[LM].path)
+        if isinstance(classes, Units):
+            build_graph(units := classes, lm, name, folder)
+        else:
+            build_hclg(classes.hmms, lm, name, folder)
+            units = classes.hmms.spelling
         if RESCORE_LM in self.files:
             save_lm(lm, folder / LM)
             self._store_lm(RESCORE_LM, units, folder)
@@ -61,7 +81,7 @@ class BuiltGraph(_FromFiles):
 
 class PrefixWords(_FromFiles):
     def build(self, folder: Path, context: Context) -> None:
-        units = Units.load(self.units)
+        units = Units.load(self.inventory.folder)
         if LM in self.files:
             self._store_lm(LM, units, folder)
         if ALLOWED_WORDS in self.files:
@@ -79,8 +99,11 @@ class GivenGraph(Task):
 
     stage = "lang"
 
-    units: Path
+    inventory: Inventory
     source: Path
+
+    def needs(self) -> list[Path]:
+        return [self.inventory.folder]
 
     def check(self) -> None:
         graph_file(self.source)
@@ -89,15 +112,13 @@ class GivenGraph(Task):
         status = graph_file(self.source).stat()
         graph = summarised([str(self.source), status.st_size, status.st_mtime_ns])
         return {
-            "units": content(self.units / "units.json"),
+            "units": self.inventory.fingerprint(),
             "graph": graph,
             "words": content(self.source / "words.txt"),
         }
 
     def build(self, folder: Path, context: Context) -> None:
-        from asrpipe.decoding.graph import load_graph
-
-        check_graph_units(self.source, load_graph(self.source).width, Units.load(self.units))
+        load_graph_for(self.source, self.inventory.load())
         for path in (graph_file(self.source), *(self.source / name for name in ("words.txt", "tokens.txt", "phones"))):
             if path.exists():
                 (folder / path.name).symlink_to(path.resolve())

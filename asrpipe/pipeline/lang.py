@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asrpipe.corpora.corpus import Corpus
-from asrpipe.data.dataset import NO_UNIT
+from asrpipe.data.labels import NO_LABEL
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import split_fields, write_lines, write_text
 from asrpipe.kaldi.tables import read_rows, read_table, write_symbols
@@ -71,7 +71,7 @@ class UnitsAndLabels(Task):
         write_symbols(folder / "units.txt", units.symbols)
         for name, text in (("train", self.train_text), ("dev", self.dev_text)):
             rows = ((key, units.spell(split_fields(line))) for key, line in read_table(text).items())
-            lines = (" ".join([key, *(str(units.numbers.get(s, NO_UNIT)) for s in symbols)]) for key, symbols in rows)
+            lines = (" ".join([key, *(str(units.numbers.get(s, NO_LABEL)) for s in symbols)]) for key, symbols in rows)
             write_lines(folder / f"labels.{name}", lines)
         log.info("  %d %s units, with the blank", len(units.symbols), units.kind)
 

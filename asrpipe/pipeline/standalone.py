@@ -11,7 +11,9 @@ from asrpipe.config.layers import Layer, file_layers, override_layer
 from asrpipe.config.section import absolute, flatten
 from asrpipe.config.validation import validate
 from asrpipe.errors import InputError
+from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
+from asrpipe.pipeline.graphs import Inventory
 from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.record import Inputs, inputs_of, recorded_inputs, summarised
 from asrpipe.pipeline.task import Context, Task
@@ -19,16 +21,16 @@ from asrpipe.progress import log
 from asrpipe.training.checkpoint import ModelCard, read_checkpoint
 
 # What may have changed in an experiment since its checkpoint was written.
-_LATER_SECTIONS = ("cache_dir", "corpus", "data", "lang", "decoders", "valid")
+_LATER_SECTIONS = ("cache_dir", "corpus", "data", "lang", "decoders", "valid", "priors")
 _GRAPH_KEYS = ("type", "lm", "lm_order", "graph", "rescore_lm", "lexicon")
-_FIXED_BY_TRAINING = ("features.", "model.", "lang.units", "lang.lexicon", "lang.subwords")
+_FIXED_BY_TRAINING = ("features.", "model.", "align.", "lang.units", "lang.lexicon", "lang.subwords")
 
 
 @dataclass
 class CheckpointUnits(Task):
     stage = "lang"
 
-    units: Units
+    units: Units | Hmms
 
     def inputs(self) -> Inputs:
         return {"units": summarised(self.units.as_dict())}
@@ -47,7 +49,9 @@ def plan_evaluation(checkpoint: Path, data_dirs: Sequence[Path], out: Path | Non
     changed = override_layer(overrides)
     config = _config(card, experiment, out, changed)
     plan = Plan(config)
-    plan.add(CheckpointUnits(plan.units, card.units))
+    classes = card.main_classes
+    plan.add(CheckpointUnits(plan.units, classes if isinstance(classes, Units) else classes.hmms))
+    plan.inventory = Inventory(plan.units, config.model.main_head.is_framewise)
     graphs = _graphs(plan, experiment, set(flatten(changed.tree)))
     if not data_dirs:
         plan.results(checkpoint, graphs, config.data.dev, config.data.test)
@@ -97,11 +101,12 @@ def _graphs(plan: Plan, experiment: Path | None, overridden: set[str]) -> dict[s
         else:
             lacking.append(name)
     if lacking:
-        if all(graphs.values()):
+        hybrid = plan.config.model.main_head.is_framewise
+        if all(graphs.values()) and not hybrid:
             graphs["greedy"] = None
         log.warning(
-            "the graph of %s is not at hand: falling back to greedy decoding. "
-            "To decode with one, add lang.lm=FILE.arpa or lang.graph=DIR.",
+            "the graph of %s is not at hand: %s. To decode with one, add lang.lm=FILE.arpa or lang.graph=DIR.",
             ", ".join(lacking),
+            "a hybrid model cannot be decoded without one" if hybrid else "falling back to greedy decoding",
         )
     return graphs

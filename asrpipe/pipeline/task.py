@@ -29,7 +29,7 @@ class Context:
 
 @dataclass
 class Task(ABC):
-    stage: ClassVar[str]
+    stage = ""
     shared: ClassVar[bool] = False
     """If so, the folder lives in the cache under its fingerprint, and `path` is a link to it."""
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from asrpipe.config.model import PluginConfig
-from asrpipe.config.train import OPERATIONAL_KEYS
+from asrpipe.config.features import FeaturesConfig
+from asrpipe.config.model import FRAME_LABELS, ModelConfig, PluginConfig
+from asrpipe.config.train import OPERATIONAL_KEYS, TrainConfig
 from asrpipe.errors import InputError, check_version, nearest
 from asrpipe.features.store import stored_options
 from asrpipe.files import read_json, write_json
@@ -43,6 +44,24 @@ def train_here(job: TrainJob) -> None:
         train(job, Ranks())
 
 
+def _label_files(job: TrainJob, name: str) -> list[Path]:
+    return [
+        folder / (f"ali.{name}.ark" if kind in FRAME_LABELS else f"labels.{name}")
+        for kind, folder in job.labels.items()
+    ]
+
+
+def _with_later_defaults(inputs: Inputs) -> Inputs:
+    """A key that was added after a run began had its default value in that run."""
+    features, model = FeaturesConfig(**inputs["features"]), ModelConfig(**inputs["model"])
+    train = TrainConfig(**inputs["train"]).model_dump(mode="json", exclude=set(OPERATIONAL_KEYS))
+    return inputs | {
+        "features": features.model_dump(mode="json"),
+        "model": model.model_dump(mode="json"),
+        "train": train | {"init": inputs["train"]["init"]},
+    }
+
+
 @dataclass
 class Train(Task):
     stage = "train"
@@ -51,7 +70,7 @@ class Train(Task):
     trainer: Callable[[TrainJob], None]
 
     def needs(self) -> list[Path]:
-        return [self.job.lang, self.job.train_features, self.job.dev_features]
+        return [self.job.lang, *self.job.labels.values(), self.job.train_features, self.job.dev_features]
 
     def check_place(self) -> None:
         """Training deletes nothing that it did not write."""
@@ -60,9 +79,12 @@ class Train(Task):
         config = self.job.config
         if not self._has_plugins:  # a user's loss may report anything
             known = ["ter", "loss", "nll_loss", "ppl", *(f"{head}_loss" for head in config.model.heads)]
-            known += ["wer"] if self.job.valid_graph or config.lang.unit_kind != "phone" else []
+            known += ["wer"] if self.job.graphs.get(config.valid.decoder or "") or config.spells_words else []
+            known += ["accuracy"] if config.model.main_head.is_framewise else []
             if (metric := config.train.best_metric) not in known:
-                advice = "For phones, name a graph in valid.decoder." if metric == "wer" else nearest(metric, known)
+                advice = (
+                    "For phones and HMMs, name a graph in valid.decoder." if metric == "wer" else nearest(metric, known)
+                )
                 raise InputError(f"train.best_metric: validation gives no '{metric}'. {advice}")
         if not self._started_with():
             self._check_init()
@@ -97,7 +119,7 @@ class Train(Task):
         return {
             "seed": config.seed,
             "data": {
-                name: content(features / "utt2num_frames", features / "utt2spk", job.lang / f"labels.{name}")
+                name: content(features / "utt2num_frames", features / "utt2spk", *_label_files(job, name))
                 for name, features in sets.items()
             },
             "data.channel": inputs_of(job.train_features)["data.channel"],
@@ -105,6 +127,7 @@ class Train(Task):
             "features": config.features.model_dump(mode="json"),
             "model": config.model.model_dump(mode="json"),
             "train": train,
+            "align": job.alignments and config.align.model_dump(include={"fold_positions", "fold_stress"}),
         }
 
     def _with_stored_features(self) -> TrainJob:
@@ -122,10 +145,10 @@ class Train(Task):
             return None
         started = read_json(self.path / STARTED_WITH)
         check_version(started["version"], RECORD_VERSION, self.path / STARTED_WITH)
-        return started["inputs"]
+        return _with_later_defaults(started["inputs"])
 
     def why_run(self, recorded: Inputs | None, inputs: Inputs) -> str | None:
-        if recorded is not None and not changes(recorded, inputs):
+        if recorded is not None and not changes(_with_later_defaults(recorded), inputs):
             return None
         if not (started := self._started_with()):
             if any(self.path.glob("*.pt")) and not (self.path / STARTED_WITH).exists():

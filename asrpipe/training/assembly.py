@@ -8,10 +8,15 @@ import numpy as np
 import torch
 
 from asrpipe.config.decoders import DecoderConfig
+from asrpipe.config.train import TrainConfig
 from asrpipe.data.dataset import Dataset, usable_for_training
+from asrpipe.data.labels import open_labels
+from asrpipe.errors import InputError
 from asrpipe.features.store import FeatureStore, global_stats
 from asrpipe.files import digest
 from asrpipe.kaldi.tables import read_text
+from asrpipe.lang.classes import FrameClasses
+from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
 from asrpipe.metrics.accumulator import Accumulator
 from asrpipe.metrics.error_rates import ErrorRates
@@ -41,8 +46,12 @@ def train(job: TrainJob, ranks: Ranks) -> None:
 
 @contextmanager
 def open_trainer(job: TrainJob, ranks: Ranks) -> Iterator[Trainer]:
-    config, train_config = job.config, job.config.train
-    card = ModelCard(config, Units.load(job.lang), global_stats(job.train_features))
+    config, train_config = job.config, _with_usable_metric(job)
+    hmms = Hmms.load(job.alignments) if job.alignments else None
+    card = ModelCard(config, Units.load(job.lang), global_stats(job.train_features), hmms)
+    for classes in card.classes.values():
+        if isinstance(classes, FrameClasses):
+            classes.log_priors(config.priors)  # wrong counts must not be found only after the training
     checkpoints = Checkpoints(config.exp_dir / "checkpoints", card, train_config)
     device = open_device(config.device, ranks, train_config.precision)
     resumed = checkpoints.newest()
@@ -53,13 +62,12 @@ def open_trainer(job: TrainJob, ranks: Ranks) -> Iterator[Trainer]:
         stack.enter_context(torch.autograd.set_detect_anomaly(train_config.detect_anomaly))
         step = _make_stepper(card, device, resumed)
         del resumed
-        dataset = _dataset(card, job.train_features, job.lang / "labels.train")
-        usable = usable_for_training(
-            dataset, dataset.fits_ctc(step.model.encoder.output_lengths), train_config.max_dropped
-        )
-        updates = stack.enter_context(Updates(dataset, usable, train_config, config.seed, device))
-        validator = stack.enter_context(_make_validator(job, card, step.model, updates))
-        dashboard = Dashboard(card, step.model.encoder.subsampling, state) if ranks.is_first else Silence()
+        model, dataset = step.model, _dataset(card, job, "train")
+        usable = usable_for_training(dataset, dataset.fits(model.encoder.output_lengths), train_config.max_dropped)
+        model.balance({kind: int(labels.counts[usable].sum()) for kind, labels in dataset.labels.items()})
+        updates = stack.enter_context(Updates(dataset, usable, train_config, config.seed, device, model.encoder))
+        validator = stack.enter_context(_make_validator(job, card, model, updates))
+        dashboard = Dashboard(card, model.head[model.main_head].subsampling, state) if ranks.is_first else Silence()
         stack.enter_context(dashboard)
         weights = sum(parameter.numel() for parameter in step.model.parameters())
         where = f"{ranks.size} processes, each on {device}" if ranks.size > 1 else device
@@ -69,10 +77,19 @@ def open_trainer(job: TrainJob, ranks: Ranks) -> Iterator[Trainer]:
         yield Trainer(train_config, state, updates, step, validator, checkpoints, dashboard, triggers)
 
 
-def _dataset(card: ModelCard, features: Path, labels: Path) -> Dataset:
-    dataset = Dataset(FeatureStore(features, card.config.features, card.feature_stats), labels)
-    dataset.check_labels(len(card.units.symbols))
-    return dataset
+def _with_usable_metric(job: TrainJob) -> TrainConfig:
+    config = job.config.train
+    if job.dev_is_labelled or config.overfit_small_batch:
+        return config
+    if not job.valid_decoder:
+        raise InputError("the dev set has no alignments, so it is validated by decoding. Add a graph decoder.")
+    return config.model_copy(update={"best_metric": "wer", "best_mode": "min"})
+
+
+def _dataset(card: ModelCard, job: TrainJob, name: str) -> Dataset:
+    folder = job.train_features if name == "train" else job.dev_features
+    store = FeatureStore(folder, card.config.features, card.feature_stats)
+    return Dataset(store, open_labels(store, job.labels, name, card.classes))
 
 
 def _settle_setup(state: TrainState, job: TrainJob, device: Device) -> int:
@@ -84,9 +101,10 @@ def _settle_setup(state: TrainState, job: TrainJob, device: Device) -> int:
     threads = config.threads or (earlier if earlier <= cores else usual)
     state.setup = {"device": device.torch.type, "threads": threads, "ranks": ranks.size}
     state.setup["micro_batches"] = config.micro_batches
-    if config.best_metric == "wer":  # then the decoder ranks the epochs
-        decoder = _valid_decoder(job).model_dump(mode="json", include={"beam", "lm_weights", "word_penalties"})
-        state.setup["valid.decoder"] = digest([decoder, job.valid_graph and _sizes(job.valid_graph)])
+    if _with_usable_metric(job).best_metric == "wer":  # then the decoder ranks the epochs
+        decoder, graph = _valid_decoder(job)
+        settings = decoder.model_dump(mode="json", include={"beam", "lm_weights", "word_penalties"})
+        state.setup["valid.decoder"] = digest([settings, graph and _sizes(graph)])
     if changes := [f"{key} {old} -> {state.setup[key]}" for key, old in before.items() if state.setup[key] != old]:
         log.warning("the run goes on with %s, so it will not be bit-identical to an unbroken one", ", ".join(changes))
     return threads
@@ -112,9 +130,9 @@ def _sizes(folder: Path) -> list[int]:
     return [path.stat().st_size for path in sorted(folder.rglob("*")) if path.is_file()]
 
 
-def _valid_decoder(job: TrainJob) -> DecoderConfig:
-    name = job.config.valid.decoder
-    return job.config.decoders[name] if name else DecoderConfig(type="greedy")
+def _valid_decoder(job: TrainJob) -> tuple[DecoderConfig, Path | None]:
+    name = job.valid_decoder
+    return (job.config.decoders[name], job.graphs[name]) if name else (DecoderConfig(type="greedy"), None)
 
 
 def _make_validator(job: TrainJob, card: ModelCard, model: Model, updates: Updates) -> Validator:
@@ -123,8 +141,7 @@ def _make_validator(job: TrainJob, card: ModelCard, model: Model, updates: Updat
     if config.train.overfit_small_batch:
         data = ValidationSet(updates.dataset, updates.utterances, read_text(job.train_text), batch_frames)
     else:
-        dataset = _dataset(card, job.dev_features, job.lang / "labels.dev")
-        data = ValidationSet(dataset, np.arange(len(dataset.labels)), read_text(job.dev_text), batch_frames)
-    return Validator(
-        model, data, ErrorRates(card.units, _valid_decoder(job), job.valid_graph), config.valid, updates.device
-    )
+        dataset, text = _dataset(card, job, "dev"), read_text(job.dev_text)
+        data = ValidationSet(dataset, np.arange(len(dataset.store.keys)), text, batch_frames, job.dev_is_labelled)
+    rates = ErrorRates(card.main_classes, *_valid_decoder(job), config.priors)
+    return Validator(model, data, rates, config.valid, updates.device)

@@ -3,6 +3,7 @@
 import io
 import zipfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,8 @@ from asrpipe import __version__
 from asrpipe.config.experiment import Config
 from asrpipe.errors import InputError, check_version
 from asrpipe.files import atomic_file, open_input
+from asrpipe.lang.classes import Classes, aligned_classes
+from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
 from asrpipe.models.model import Model
 
@@ -33,14 +36,34 @@ class ModelCard:
     config: Config
     units: Units
     feature_stats: np.ndarray
+    hmms: Hmms | None = None
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self:
         config, units = Config.model_validate(checkpoint["config"]), Units.from_dict(checkpoint["units"])
-        return cls(config, units, checkpoint["feature_stats"].numpy())
+        hmms = Hmms.from_dict(checkpoint["hmms"]) if checkpoint.get("hmms") else None
+        return cls(config, units, checkpoint["feature_stats"].numpy(), hmms)
+
+    @cached_property
+    def classes(self) -> dict[str, Classes]:
+        """By kind of labels; the main head's first."""
+        return {
+            kind: aligned_classes(kind, self.hmms, self.config.align) if self.hmms and kind != "units" else self.units
+            for kind in self.config.model.label_kinds
+        }
+
+    @property
+    def main_classes(self) -> Classes:
+        return next(iter(self.classes.values()))
+
+    @cached_property
+    def stored_hmms(self) -> dict[str, Any] | None:
+        return self.hmms.as_dict() if self.hmms else None
 
     def new_model(self) -> Model:
-        return Model(self.config.model, self.config.features.input_dim, len(self.units.symbols))
+        input_dim = self.config.features.input_dim(self.feature_stats.shape[1] - 1)
+        counts = {kind: len(classes.symbols) for kind, classes in self.classes.items()}
+        return Model(self.config.model, input_dim, counts, self.hmms.subsampling if self.hmms else 1)
 
     def checkpoint(self, weights: dict[str, torch.Tensor], step: int, epoch: int) -> Checkpoint:
         return {
@@ -51,6 +74,7 @@ class ModelCard:
             "epoch": epoch,
             "config": self.config.as_dict(),
             "units": self.units.as_dict(),
+            "hmms": self.stored_hmms,
             "feature_stats": torch.from_numpy(self.feature_stats),
         }
 

@@ -83,6 +83,7 @@ def warm_start(model: nn.Module, card: ModelCard, path: Path) -> None:
     """Take every weight that has the same name and shape; the heads only if the units are the same too."""
     checkpoint = read_checkpoint(path)
     same_units = checkpoint["units"]["symbols"] == list(card.units.symbols)
+    same_units &= (checkpoint.get("hmms") or {}).get("tree") == (card.stored_hmms or {}).get("tree")
     own = model.state_dict()
     fitting = {
         name: tensor

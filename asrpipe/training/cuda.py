@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from asrpipe.data.batching import HostBatch
-from asrpipe.models.batch import Batch
+from asrpipe.models.batch import ModelBatch
 from asrpipe.training.device import Device, Loaded
 from asrpipe.training.ranks import Ranks
 from asrpipe.workers import map_in_threads
@@ -27,7 +27,7 @@ class Cuda(Device):
         super()._seed(seed)
         torch.cuda.manual_seed(seed)
 
-    def put(self, batch: HostBatch) -> Batch:
+    def put(self, batch: HostBatch) -> ModelBatch:
         return self._send(self._pin(batch))
 
     def feed(self, steps: Iterable[list[HostBatch]]) -> Iterator[Loaded]:
@@ -35,12 +35,12 @@ class Cuda(Device):
         for pinned in map_in_threads(lambda batches: [(batch, self._pin(batch)) for batch in batches], steps, 1):
             yield [(batch, self._send(tensors)) for batch, tensors in pinned]
 
-    def _pin(self, batch: HostBatch) -> Batch:
+    def _pin(self, batch: HostBatch) -> ModelBatch:
         with torch.cuda.device(self.torch):
-            return Batch(*(tensor.pin_memory() for tensor in super().put(batch)))
+            return super().put(batch).map(torch.Tensor.pin_memory)
 
-    def _send(self, pinned: Batch) -> Batch:
-        return Batch(*(tensor.to(self.torch, non_blocking=True) for tensor in pinned))
+    def _send(self, pinned: ModelBatch) -> ModelBatch:
+        return pinned.map(lambda tensor: tensor.to(self.torch, non_blocking=True))
 
     def parallel(self, model: nn.Module) -> nn.Module:
         if self.ranks.size == 1:

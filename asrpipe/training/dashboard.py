@@ -19,6 +19,7 @@ from asrpipe.training.validation import Validated
 
 _SHORT_FORMS = {
     "loss": "loss {:.3f}",
+    "accuracy": "accuracy {:.1f}%",
     "ter": "ter {:.2f}%",
     "wer": "wer {:.2f}%",
     "gnorm": "gnorm {:.2f}",
@@ -29,6 +30,7 @@ _SHORT_FORMS = {
 
 def summary(values: Mapping[str, float]) -> str:
     parts = [form.format(values[key]) for key, form in _SHORT_FORMS.items() if key in values]
+    parts = [part for part in parts if not ("accuracy" in values and part.startswith("ter"))]  # they say the same
     return ", ".join(parts + [f"{key} {values[key]:.0f}" for key in ("skipped", "oom") if values.get(key)])
 
 
@@ -76,7 +78,7 @@ class Dashboard(Silence):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph .* missing")  # units in a script that the font lacks
                 png = draw_posteriors(
-                    validated.picture, self._card.units, self._card.config.features, self._subsampling
+                    validated.picture, self._card.main_classes, self._card.config.features, self._subsampling
                 )
             self._board.image("valid/posteriors", png, state.step)
 

@@ -12,12 +12,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from asrpipe.data.batching import HostBatch
 from asrpipe.memory import keep_freed_memory
-from asrpipe.models.batch import Batch
+from asrpipe.models.batch import ModelBatch
 from asrpipe.training.ranks import Ranks
 
 PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
-Loaded = list[tuple[HostBatch, Batch]]
+Loaded = list[tuple[HostBatch, ModelBatch]]
 
 
 class Device:
@@ -49,8 +49,9 @@ class Device:
     def _seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
 
-    def put(self, batch: HostBatch) -> Batch:
-        return Batch(*map(torch.from_numpy, batch[:4]))
+    def put(self, batch: HostBatch) -> ModelBatch:
+        labels = {kind: tuple(map(torch.from_numpy, arrays)) for kind, arrays in batch.labels.items()}
+        return ModelBatch(torch.from_numpy(batch.features), torch.from_numpy(batch.lengths), labels, batch.window)  # type: ignore[arg-type]
 
     def feed(self, steps: Iterable[list[HostBatch]]) -> Iterator[Loaded]:
         """Each step's micro-batches, on the host and on the device."""

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 
 import torch
 
+from asrpipe.config.experiment import known_device
 from asrpipe.errors import InputError
 from asrpipe.training.cuda import Cuda
 from asrpipe.training.device import Device
@@ -13,6 +14,10 @@ from asrpipe.training.ranks import Ranks
 
 def check_device(name: str, processes: int = 1) -> str:
     """The name with `auto` resolved, if that many local processes can use the device."""
+    try:
+        known_device(name)
+    except ValueError as error:
+        raise InputError(f"device: {error}") from None
     if name == "auto":
         wants_xla = os.environ.get("PJRT_DEVICE") and find_spec("torch_xla")
         name = "xla" if wants_xla else "cuda" if torch.cuda.is_available() else "cpu"

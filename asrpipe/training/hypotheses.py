@@ -4,26 +4,28 @@ import numpy as np
 from torch import Tensor
 
 from asrpipe.data.batching import HostBatch
-from asrpipe.decoding.greedy import collapse
-from asrpipe.metrics.error_rates import error_rate
+from asrpipe.metrics.error_rates import error_rate, token_errors
 from asrpipe.metrics.stats import Stat
-from asrpipe.models.encoder import Encoder
-from asrpipe.scoring.wer import ErrorCounts, count_errors
+from asrpipe.models.model import Model
+from asrpipe.scoring.wer import ErrorCounts
 
 
 class Hypotheses:
-    def __init__(self, encoder: Encoder) -> None:
-        self._output_lengths = encoder.output_lengths
+    def __init__(self, model: Model) -> None:
+        self._model = model
         self.waiting: list[tuple[HostBatch, Tensor]] = []
 
     def keep(self, host: HostBatch, logits: Tensor) -> None:
         self.waiting.append((host._replace(features=np.empty(0)), logits.argmax(dim=2)))
 
     def score(self) -> dict[str, Stat]:
-        counts = ErrorCounts()
+        counts, name = ErrorCounts(), self._model.main_head
+        head = self._model.head[name]
         for host, best_classes in self.waiting:
-            rows = zip(best_classes.cpu().numpy(), self._output_lengths(host.lengths), strict=True)
-            for row, (classes, length) in enumerate(rows):
-                counts += count_errors(host.labels[row, : host.label_lengths[row]].tolist(), collapse(classes[:length]))
+            rows = (*host.labels[head.kind], best_classes.cpu().numpy(), self._model.output_lengths(name, host.lengths))
+            for labels, count, classes, length in zip(*rows, strict=True):
+                counts += token_errors(
+                    labels if head.is_framewise else labels[:count], classes[:length], head.is_framewise
+                )
         self.waiting.clear()
         return {"ter": error_rate(counts)}

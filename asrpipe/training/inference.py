@@ -1,21 +1,24 @@
-"""Forward passes without gradients, for validation and for the arks."""
+"""Forward passes without gradients: for validation, and with a finished checkpoint."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from asrpipe.config.align import PriorsConfig
 from asrpipe.data.batching import BatchMaker, HostBatch
 from asrpipe.data.dataset import Dataset
 from asrpipe.data.sampler import Group
-from asrpipe.kaldi.ark import write_matrix
-from asrpipe.models.batch import Batch
+from asrpipe.features.store import FeatureStore
+from asrpipe.lang.classes import FrameClasses
+from asrpipe.models.batch import ModelBatch
 from asrpipe.models.model import Model
-from asrpipe.progress import Progress
+from asrpipe.training.checkpoint import ModelCard, read_checkpoint
 from asrpipe.training.device import Device
+from asrpipe.training.devices import open_device
+from asrpipe.training.ranks import Ranks
 from asrpipe.training.updates import make_sampler
 
 
@@ -26,33 +29,64 @@ def ordered_groups(dataset: Dataset, utterances: np.ndarray, batch_frames: int, 
 
 @torch.no_grad()
 def forward_passes(
-    model: Model, dataset: Dataset, groups: list[Group], device: Device
-) -> Iterator[tuple[HostBatch, Batch, dict[str, Tensor]]]:
+    model: Model, batches: Iterator[HostBatch], device: Device
+) -> Iterator[tuple[HostBatch, ModelBatch, dict[str, Tensor]]]:
     model.eval()
-    maker = BatchMaker(dataset)
-    for [(host, batch)] in device.feed([maker.make(group)] for group in groups):
+    for [(host, batch)] in device.feed([batch] for batch in batches):
         with device.autocast():
             logits = model(batch)
         yield host, batch, logits
 
 
-def unpadded_log_probs(logits: Tensor, host: HostBatch, model: Model, device: Device) -> list[np.ndarray]:
-    """[output frames, classes] for each utterance."""
+def unpadded_log_probs(logits: Tensor, lengths: np.ndarray, device: Device) -> list[np.ndarray]:
+    """[output frames, classes] for each row."""
     log_probs = logits.float().log_softmax(dim=2)
     device.launch()
-    lengths = model.encoder.output_lengths(host.lengths[: len(host.utterances)])
-    return [rows[:length] for rows, length in zip(log_probs.cpu().numpy(), lengths, strict=False)]
+    return [rows[:length] for rows, length in zip(log_probs.cpu().numpy(), lengths, strict=True)]
 
 
-def write_log_probs(model: Model, dataset: Dataset, batch_frames: int, device: Device, arks: dict[str, Path]) -> None:
-    """One archive for each head, written batch by batch."""
-    keys = dataset.store.keys
-    groups = ordered_groups(dataset, np.arange(len(keys)), batch_frames, device)
-    with ExitStack() as stack, Progress("evaluate", len(keys), "utt") as progress:
-        files = {head: stack.enter_context(open(path, "wb")) for head, path in arks.items()}
-        for host, _, logits in forward_passes(model, dataset, groups, device):
-            for head, file in files.items():
-                matrices = unpadded_log_probs(logits[head], host, model, device)
-                for index, matrix in zip(host.utterances, matrices, strict=True):
-                    write_matrix(file, keys[index], matrix)
-            progress.advance(len(host.utterances))
+class TrainedModel:
+    """Its scores are log-posteriors; for a frame-level head, less the log prior."""
+
+    def __init__(self, path: Path, device: str, priors: PriorsConfig | None = None) -> None:
+        checkpoint = read_checkpoint(path)
+        self.card, self.step, self.epoch = ModelCard.of(checkpoint), checkpoint["step"], checkpoint["epoch"]
+        self.device, self.model = open_device(device, Ranks()), self.card.new_model()
+        self.model.load_state_dict(checkpoint["model"])
+        self.model.to(self.device.torch)
+        priors = priors or PriorsConfig(scale=self.card.config.priors.scale)
+        self._log_priors = {
+            name: classes.log_priors(priors)
+            for name, head in self.model.head.items()
+            if isinstance(classes := self.card.classes[head.kind], FrameClasses)
+        }
+
+    @property
+    def frame_shift(self) -> float:
+        """Of the main head's scores, in seconds."""
+        return self.card.config.features.frame_shift * self.model.head[self.model.main_head].subsampling / 1000
+
+    def open_store(self, folder: Path) -> FeatureStore:
+        return FeatureStore(folder, self.card.config.features, self.card.feature_stats)
+
+    def scores(self, store: FeatureStore, batch_frames: int) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+        """For each utterance, by head. Longest first."""
+        dataset = Dataset(store)
+        groups = ordered_groups(dataset, np.arange(len(store.keys)), batch_frames, self.device)
+        for index, scores in self.batch_scores(map(BatchMaker(dataset).make, groups)):
+            yield store.keys[index], scores
+
+    def main_scores(self, store: FeatureStore) -> Iterator[tuple[str, np.ndarray]]:
+        """In the order of the ids, one utterance at a time."""
+        maker = BatchMaker(Dataset(store))
+        batches = (maker.make(Group(np.array([index]))) for index in range(len(store.keys)))
+        return ((store.keys[index], scores[self.model.main_head]) for index, scores in self.batch_scores(batches))
+
+    def batch_scores(self, batches: Iterator[HostBatch]) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+        for host, _, logits in forward_passes(self.model, batches, self.device):
+            by_head = {
+                name: unpadded_log_probs(values, self.model.output_lengths(name, host.lengths), self.device)
+                for name, values in logits.items()
+            }
+            for row, index in enumerate(host.utterances.tolist()):
+                yield index, {name: rows[row] - self._log_priors.get(name, 0) for name, rows in by_head.items()}

@@ -21,7 +21,7 @@ class Stepper:
         self.model, self.config, self.device, self.metrics, self.probe = model, config, device, metrics, probe
         self.optimizers = Optimizers(model, config, device)
         self._parallel = device.parallel(model)
-        self.hypotheses = Hypotheses(model.encoder)
+        self.hypotheses = Hypotheses(model)
 
     def __call__(self, update: Update, remake: Callable[[Group], HostBatch]) -> None:
         """If memory runs out, the same update is made again from smaller parts, which `remake` loads."""

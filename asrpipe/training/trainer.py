@@ -51,7 +51,7 @@ class Trainer:
         """Go on from the state's position to the end of the epoch. Returns the epoch's metrics."""
         state, device = self.state, self.device
         plan = self.updates.plan(state.epoch)
-        updates = self.updates.load(plan[state.position :], state.epoch)
+        updates = self.updates.load(plan, state.epoch, state.position)
         remake = partial(self.updates.maker.make, epoch=state.epoch)
         self.model.train()
         self.stopwatch.lap(training=False)

@@ -1,17 +1,21 @@
 """The updates of an epoch: which utterances each has, and this rank's micro-batches of them."""
 
+import math
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, tee
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from asrpipe.config.train import TrainConfig
 from asrpipe.data.batching import BatchMaker, HostBatch
+from asrpipe.data.chunks import ChunkPlan
 from asrpipe.data.dataset import Dataset
-from asrpipe.data.sampler import Group, Sampler, curriculum_limit, fixed_shapes
+from asrpipe.data.labels import FrameLabels
+from asrpipe.data.sampler import Group, Sampler, Window, curriculum_limit, fixed_shapes
 from asrpipe.errors import InputError
 from asrpipe.metrics.stats import Mean, Rate, Stat
+from asrpipe.models.encoder import Encoder
 from asrpipe.progress import log
 from asrpipe.training.device import Device, Loaded
 from asrpipe.workers import WorkerPool, available_cores
@@ -19,6 +23,7 @@ from asrpipe.workers import WorkerPool, available_cores
 OVERFIT_UTTERANCES = 4
 OVERFIT_UPDATES = 50
 BURST_FRAMES = 100_000
+MOST_CONTEXT = 40
 
 
 class Update(NamedTuple):
@@ -31,8 +36,13 @@ class Update(NamedTuple):
 def make_sampler(dataset: Dataset, utterances: np.ndarray, limit: int, device: Device) -> Sampler:
     frames = dataset.store.frames
     fixed = device.needs_fixed_shapes and len(utterances)
-    shapes = fixed_shapes(frames[utterances], dataset.label_counts[utterances], limit) if fixed else None
+    shapes = fixed_shapes(frames[utterances], dataset.string_lengths[utterances], limit) if fixed else None
     return Sampler(frames, limit, shapes)
+
+
+def _usual_context(encoder: Encoder) -> tuple[int, int]:
+    left, right = encoder.context or (MOST_CONTEXT, MOST_CONTEXT)
+    return min(left, MOST_CONTEXT), min(right, MOST_CONTEXT)
 
 
 def _in_bursts(steps: Iterator[list[HostBatch]], size: int) -> Iterator[list[HostBatch]]:
@@ -42,21 +52,30 @@ def _in_bursts(steps: Iterator[list[HostBatch]], size: int) -> Iterator[list[Hos
 
 
 class Updates:
-    def __init__(self, dataset: Dataset, usable: np.ndarray, config: TrainConfig, seed: int, device: Device) -> None:
+    def __init__(
+        self, dataset: Dataset, usable: np.ndarray, config: TrainConfig, seed: int, device: Device, encoder: Encoder
+    ) -> None:
+        self._step, self._context = encoder.subsampling, config.context or _usual_context(encoder)
         self.dataset, self.config, self.seed, self.device = dataset, config, seed, device
         if config.overfit_small_batch:
             usable = np.sort(np.random.default_rng(seed).permutation(usable)[:OVERFIT_UTTERANCES])
         self.utterances = usable
         self.sampler = make_sampler(dataset, usable, config.batch_frames, device)
-        self.maker = BatchMaker(dataset, None if config.overfit_small_batch else config.spec_augment, seed)
+        self.maker = BatchMaker(
+            dataset, None if config.overfit_small_batch else config.spec_augment, seed, config.buffer_frames
+        )
         spare_cores = available_cores() // device.ranks.local_size - 1
         workers = min(device.default_workers, max(spare_cores, 0)) if config.workers is None else config.workers
         self._pool = WorkerPool(self.maker, workers, "loader")
         self._burst = 1 if workers else max(1, BURST_FRAMES // config.batch_frames)
 
-    def plan(self, epoch: int) -> list[Group]:
+    def plan(self, epoch: int) -> list[Group] | ChunkPlan:
         if self.config.overfit_small_batch:
             return (self.sampler.in_order(self.utterances) * OVERFIT_UPDATES)[:OVERFIT_UPDATES]
+        if self.config.batching != "utterances":
+            limits = (self.config.batch_frames, self.config.buffer_frames)
+            frames, window = self.dataset.store.frames, self._window(epoch)
+            return ChunkPlan(frames, self.utterances, window, self._step, limits, (self.seed, epoch))
         limit, frames = curriculum_limit(self.config.curriculum, epoch), self.dataset.store.frames[self.utterances]
         if limit < frames.min():
             raise InputError(f"train.curriculum: the shortest utterance has {frames.min()} frames. Start above that.")
@@ -64,12 +83,29 @@ class Updates:
             log.info("  epoch %d leaves out %d utterances of over %d frames (train.curriculum)", epoch, too_long, limit)
         return self.sampler.shuffled(self.utterances[frames <= limit], self.seed, epoch)
 
-    def load(self, plan: list[Group], epoch: int) -> Iterator[Update]:
-        made = self._pool.map((self._share(group), epoch) for group in plan)
-        loaded = self.device.feed(_in_bursts(made, self._burst))
-        for group, micro_batches in zip(plan, loaded, strict=True):
-            targets = int(self.dataset.label_counts[group.utterances].sum())
+    def _window(self, epoch: int) -> Window:
+        """In whole frames of the encoder's output."""
+        config, step, (left, right) = self.config, self._step, self._context
+        frames = 1.0
+        if config.batching == "chunks":
+            frames = curriculum_limit(config.curriculum, epoch) if config.curriculum else config.chunk_frames
+            frames = min(frames, self.dataset.store.frames.max())
+        return Window(left + -left % step, math.ceil(frames / step) * step, right)
+
+    def load(self, plan: list[Group] | ChunkPlan, epoch: int, first: int = 0) -> Iterator[Update]:
+        ahead, groups = tee(plan[position] for position in range(first, len(plan)))
+        made = self._pool.map((self._share(group), epoch) for group in ahead)
+        for group, micro_batches in zip(groups, self.device.feed(_in_bursts(made, self._burst)), strict=True):
+            targets = self._targets(group)
             yield Update(micro_batches, self._share(group), targets, self._sizes(group, targets, micro_batches))
+
+    def _targets(self, group: Group) -> int:
+        labels = self.dataset.main_labels
+        counts = labels.counts[group.utterances]
+        if group.window and group.starts is not None and isinstance(labels, FrameLabels):
+            first, end = np.add.outer([0, group.window.frames], group.starts) // labels.subsampling
+            counts = end.clip(0, counts) - first.clip(0, counts)
+        return int(counts.sum())
 
     def _share(self, group: Group) -> list[Group]:
         """A rank with nothing to do still gets one empty batch, since the others wait for its gradients."""
@@ -80,6 +116,8 @@ class Updates:
     def _sizes(self, group: Group, targets: int, micro_batches: Loaded) -> dict[str, Stat]:
         padded = sum(host.features[:, :, 0].size for host, _ in micro_batches)
         real = sum(int(host.lengths.sum()) for host, _ in micro_batches)
+        if group.window:  # context counts as padding
+            real = real * group.window.frames // sum(group.window)
         seconds = real * self.dataset.store.config.frame_shift / 1000
         sizes: dict[str, Stat] = {"audio_per_second": Rate(seconds), "padding": Mean(padded - real, padded)}
         if self.device.ranks.is_first:  # these are the whole update's

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 
 from asrpipe.config.train import ValidConfig
+from asrpipe.data.batching import BatchMaker
 from asrpipe.data.dataset import Dataset
 from asrpipe.errors import some_of
 from asrpipe.features.extract import original_id
 from asrpipe.metrics.accumulator import Accumulator
 from asrpipe.metrics.error_rates import ErrorRates, Heard
-from asrpipe.models.batch import Batch
+from asrpipe.models.batch import ModelBatch
 from asrpipe.models.model import Model
 from asrpipe.progress import Progress, log
 from asrpipe.training.device import Device
@@ -28,6 +29,7 @@ class ValidationSet(NamedTuple):
     utterances: np.ndarray
     text: Mapping[str, list[str]]
     batch_frames: int
+    is_labelled: bool = True
 
 
 class Picture(NamedTuple):
@@ -52,10 +54,10 @@ class Validator:
         self._groups = ordered_groups(data.dataset, data.utterances, data.batch_frames, device)[
             ranks.rank :: ranks.size
         ]
-        self._has_loss = data.dataset.fits_ctc(model.encoder.output_lengths)
-        if lossless := [keys[index] for index in data.utterances if not self._has_loss[index]]:
+        self._has_loss = data.dataset.fits(model.encoder.output_lengths)
+        if lossless := [keys[index] for index in data.utterances if not self._has_loss[index]] * data.is_labelled:
             log.warning(
-                "%d dev utterance(s) are too short for their labels or have unknown words. "
+                "%d dev utterance(s) are too short for their labels, or have unknown words or no alignment. "
                 "They count in the error rates, but not in the loss: %s",
                 *(len(lossless), some_of(lossless)),
             )
@@ -83,15 +85,16 @@ class Validator:
     @torch.no_grad()
     def _hear(self, metrics: Accumulator) -> Iterator[list[Heard]]:
         model, dataset, text = self.model, self.data.dataset, self.data.text
-        for host, batch, logits in forward_passes(model, dataset, self._groups, self.device):
+        for host, batch, logits in forward_passes(model, map(BatchMaker(dataset).make, self._groups), self.device):
             has_loss = np.zeros(len(host.lengths), np.int64)
             has_loss[: len(host.utterances)] = self._has_loss[host.utterances]
-            metrics.add(model.criterion(logits, _only_rows(batch, torch.from_numpy(has_loss)))[1])
+            metrics.add(model.criterion(logits, _only_rows(batch, dataset, torch.from_numpy(has_loss)))[1])
             heard = []
-            matrices = unpadded_log_probs(logits[model.main_head], host, model, self.device)
-            for row, (index, log_probs) in enumerate(zip(host.utterances, matrices, strict=True)):
+            lengths = model.output_lengths(model.main_head, host.lengths)
+            matrices = unpadded_log_probs(logits[model.main_head], lengths, self.device)
+            for row, (index, log_probs) in enumerate(zip(host.utterances, matrices, strict=False)):
                 key = dataset.store.keys[index]
-                heard.append(Heard(key, log_probs, dataset.labels[index].tolist(), text[original_id(key, text)]))
+                heard.append(Heard(key, log_probs, dataset.main_labels[index], text[original_id(key, text)]))
                 if index == self._pictured and len(log_probs):
                     self._picture = Picture(key, host.features[row, : host.lengths[row]], log_probs)
             yield heard
@@ -103,7 +106,11 @@ class Validator:
         self._pool.__exit__()
 
 
-def _only_rows(batch: Batch, wanted: torch.Tensor) -> Batch:
+def _only_rows(batch: ModelBatch, dataset: Dataset, wanted: torch.Tensor) -> ModelBatch:
     """The other rows become empty ones."""
     wanted = wanted.to(batch.lengths.device, non_blocking=True)
-    return Batch(batch.features, batch.lengths * wanted, batch.labels * wanted[:, None], batch.label_lengths * wanted)
+    labels = {
+        kind: (torch.where(wanted[:, None] > 0, values, dataset.labels[kind].padding), counts * wanted)
+        for kind, (values, counts) in batch.labels.items()
+    }
+    return ModelBatch(batch.features, batch.lengths * wanted, labels)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from asrpipe.data.batching import HostBatch
 from asrpipe.errors import InputError
-from asrpipe.models.batch import Batch
+from asrpipe.models.batch import ModelBatch
 from asrpipe.training.device import Device
 from asrpipe.training.ranks import Ranks
 
@@ -43,12 +43,14 @@ class Xla(Device):
         super()._seed(seed)
         torch_xla.manual_seed(seed)
 
-    def put(self, batch: HostBatch) -> Batch:
-        tensors = Batch(*(tensor.to(self.torch) for tensor in super().put(batch)))
+    def put(self, batch: HostBatch) -> ModelBatch:
+        return super().put(batch).map(self._send)
+
+    def _send(self, tensor: Tensor) -> Tensor:
+        tensor = tensor.to(self.torch)
         if self._mesh:
-            for tensor in tensors:
-                spmd.mark_sharding(tensor, self._mesh, ("rows", *[None] * (tensor.dim() - 1)))
-        return tensors
+            spmd.mark_sharding(tensor, self._mesh, ("rows", *[None] * (tensor.dim() - 1)))
+        return tensor
 
     def scalar(self, value: float) -> Tensor:
         return torch.tensor([value]).to(self.torch)[0]  # a bare 0 or 1 would become a constant of the graph

@@ -1,0 +1,1 @@
+"""Which phone and HMM state each frame of a transcribed utterance has."""
