@@ -73,6 +73,9 @@ class Config(Section):
                 f"train.batching: the head {strings[0]} has no label for each frame, so it needs whole utterances. "
                 f"Set model.heads.{strings[0]}=null"
             )
+        inner = any(head.layer for head in self.model.heads.values())
+        if (self.train.consistency or inner) and self.train.batching != "utterances":
+            raise ValueError("train.batching: train.consistency and a head's layer need whole utterances")
         for name, decoder in self.decoders.items():
             for_ctc = decoder.type != "graph" or decoder.skip_blanks or decoder.blank_penalty
             if for_ctc and self.model.main_head.is_framewise:

@@ -1,6 +1,15 @@
 from typing import Annotated, Any, Literal, Self, Union, get_args
 
-from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, NonNegativeFloat, Tag, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    Tag,
+    model_validator,
+)
 
 from asrpipe.config.encoders import (
     ConvEncoderConfig,
@@ -42,9 +51,9 @@ class CrossEntropyConfig(Section):
 
 def _one_of(*sections: type[Section]) -> Any:
     """A section that its `type` chooses: by default the first, and for an import path a plug-in."""
-    by_name = {
-        name: section.__name__ for section in sections for name in get_args(section.model_fields["type"].annotation)
-    }
+    by_name: dict[str, str] = {}
+    for section in sections:
+        by_name |= dict.fromkeys(get_args(section.model_fields["type"].annotation), section.__name__)
 
     def name_of(section: Any) -> str:
         first = next(iter(by_name))
@@ -55,7 +64,8 @@ def _one_of(*sections: type[Section]) -> Any:
             raise ValueError(f"unknown type '{name}'. {nearest(name, by_name)} Your own class goes by its import path")
         return section
 
-    tagged = tuple(Annotated[section, Tag(f"<{section.__name__}>")] for section in (*sections, PluginConfig))
+    choices: list[Any] = [*sections, PluginConfig]
+    tagged = tuple(Annotated[choice, Tag(f"<{choice.__name__}>")] for choice in choices)
     chooser = Discriminator(lambda section: f"<{by_name.get(name_of(section), PluginConfig.__name__)}>")
     return Annotated[Union[tagged], chooser, BeforeValidator(known)]  # noqa: UP007
 
@@ -72,6 +82,8 @@ class HeadConfig(Section):
     labels: LabelKind | None = None
     """`units` spell the text (the default for CTC). From the alignments: `pdfs` (the default for CE) or `phones` for
     each frame, or their `phone_string`."""
+    layer: PositiveInt | None = None
+    """Read this layer of the encoder, counted from 1, in place of its output: for intermediate CTC."""
     weight: NonNegativeFloat = 1.0
     """This head's share of the training loss."""
 

@@ -1,7 +1,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PlainValidator, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PlainValidator, PositiveFloat, PositiveInt
 
 from asrpipe.config.optimizer import OptimizerConfig, Share
 from asrpipe.config.section import AbsolutePath, Name, NullRemoves, Section, Text
@@ -35,6 +35,8 @@ class SpecAugmentConfig(Section):
     """Time masks per second of audio."""
     time_width: NonNegativeInt = 15
     """The widest time mask, in frames. No mask covers more than a fifth of its utterance."""
+    freq_warp: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    """Before the masks, move the middle of a filterbank by up to this share of its bins, as another voice would."""
 
 
 class CurriculumConfig(Section):
@@ -79,6 +81,9 @@ class TrainConfig(Section):
     """The share of utterances that may be left out, as too short or for words without a pronunciation."""
     spec_augment: SpecAugmentConfig | None = SpecAugmentConfig()
     """`null` turns it off."""
+    consistency: NonNegativeFloat = 0.0
+    """Show each utterance twice, with different masks, and pull the two outputs together with this weight (0.2, say).
+    An epoch then takes twice as long."""
     curriculum: CurriculumConfig | None = None
     """Start with the short utterances."""
     best_metric: Text = "ter"

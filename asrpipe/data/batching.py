@@ -4,6 +4,7 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ class HostBatch(NamedTuple):
     labels: dict[str, tuple[np.ndarray, np.ndarray]]  # by kind: [rows, labels], and how many each row has
     utterances: np.ndarray
     window: Window | None = None
+    second_view: np.ndarray | None = None  # the features again, with other masks
 
 
 class _Held(NamedTuple):
@@ -36,6 +38,7 @@ class BatchMaker:
     augment: SpecAugmentConfig | None = None
     seed: int = 0
     buffer_frames: int = 0
+    two_views: bool = False
     held_frames: int = 0
     _held: OrderedDict[tuple[int, int], _Held] = field(default_factory=OrderedDict)
 
@@ -46,11 +49,11 @@ class BatchMaker:
     def make(self, group: Group, epoch: int = 0) -> HostBatch:
         return self._chunks(group, epoch) if group.window else self._utterances(group, epoch)
 
-    def _features(self, index: int, epoch: int) -> np.ndarray:
+    def _features(self, index: int, epoch: int, view: int = 0) -> np.ndarray:
         store = self.dataset.store
         features = store.load(index)
         if self.augment:  # seeded by the utterance, so that neither batching nor workers nor a resume changes its masks
-            seed = (self.seed, epoch, zlib.crc32(store.keys[index].encode()))
+            seed = (self.seed, epoch, zlib.crc32(store.keys[index].encode()), *[view] * view)
             spec_augment(features, self.augment, store.dim, store.config.frame_shift, seed)
         return features
 
@@ -58,9 +61,9 @@ class BatchMaker:
         store, utterances = self.dataset.store, group.utterances
         frames = store.frames[utterances]
         rows, width, longest = group.shape or Shape(max(len(utterances), 1), frames.max(initial=1), 0)
-        features = np.zeros((rows, width, store.input_dim), np.float32)
-        for row, index in enumerate(utterances.tolist()):
-            features[row, : frames[row]] = self._features(index, epoch)
+        features = np.zeros((1 + self.two_views, rows, width, store.input_dim), np.float32)
+        for view, (row, index) in product(range(len(features)), enumerate(utterances.tolist())):
+            features[view, row, : frames[row]] = self._features(index, epoch, view)
         labels = {}
         for kind, source in self.dataset.labels.items():
             counts = source.counts[utterances]
@@ -71,7 +74,7 @@ class BatchMaker:
             for row, index in enumerate(utterances.tolist()):
                 padded[row, : counts[row]] = source[index]
             labels[kind] = padded, _in_rows(counts, rows)
-        return HostBatch(features, _in_rows(frames, rows), labels, utterances)
+        return HostBatch(features[0], _in_rows(frames, rows), labels, utterances, None, *features[1:])
 
     def _chunks(self, group: Group, epoch: int) -> HostBatch:
         """Beyond an utterance's ends, features are zero and frames have no label."""

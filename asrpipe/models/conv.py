@@ -29,12 +29,15 @@ class ConvEncoder(Encoder):
         self.norm = nn.LayerNorm(dim)
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
+        return self.layer_outputs(features, lengths)[-1]
+
+    def layer_outputs(self, features: Tensor, lengths: Tensor) -> list[Tensor]:
         frames = -(-features.shape[1] // self.subsampling)
         mask = frame_mask(self.output_lengths(lengths), frames)[:, :, None].to(features.dtype)
-        hidden = self.front(features, mask)
+        outputs = [self.front(features, mask)]
         for block in self.blocks:
-            hidden = block(hidden, mask)
-        return self.norm(hidden)
+            outputs.append(block(outputs[-1], mask))
+        return [*outputs[1:-1], self.norm(outputs[-1])]
 
 
 class _TimeFrequencyFront(nn.Module):

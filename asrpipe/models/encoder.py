@@ -23,6 +23,10 @@ class Encoder(nn.Module, ABC):
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         """[rows, frames, input_dim] to [rows, output frames, output_dim]. Padding must not reach a real frame."""
 
+    def layer_outputs(self, features: Tensor, lengths: Tensor) -> list[Tensor]:
+        """For heads that read a `layer`: the output of each, all alike in shape. The last is `forward`'s."""
+        return [self(features, lengths)]
+
     def output_lengths(self, lengths: Lengths) -> Lengths:
         return (lengths + (self.subsampling - 1)) // self.subsampling
 

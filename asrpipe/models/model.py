@@ -12,7 +12,7 @@ from asrpipe.models.batch import ModelBatch
 from asrpipe.models.conv import ConvEncoder
 from asrpipe.models.encoder import Encoder, Lengths
 from asrpipe.models.gated import GatedEncoder
-from asrpipe.models.losses import CrossEntropy, CtcLoss, Loss
+from asrpipe.models.losses import CrossEntropy, CtcLoss, Loss, disagreement
 from asrpipe.models.plugins import find_class, instantiate
 from asrpipe.models.recurrent import GruEncoder, LstmEncoder
 from asrpipe.models.time_delay import MlpEncoder, TdnnEncoder
@@ -48,6 +48,8 @@ class Head(nn.Module):
                 f"model.encoder.subsampling: the alignments are a chain model's, with a label for every "
                 f"{label_subsampling} frames, but this is {encoder.subsampling}. Set it to {label_subsampling}."
             )
+        self.name, self.layer = name, config.layer
+        self.norm = nn.LayerNorm(encoder.output_dim) if config.layer else nn.Identity()
         dim, self.spread = encoder.output_dim, None
         if self.upsampling > 1:
             dim = min(dim, WIDEST_SPREAD)
@@ -55,7 +57,10 @@ class Head(nn.Module):
         self.output = nn.Linear(dim, classes)
         self.loss = instantiate(config.loss, Loss, LOSSES, f"model.heads.{name}.loss")
 
-    def forward(self, hidden: Tensor) -> Tensor:
+    def forward(self, layers: list[Tensor]) -> Tensor:
+        if (self.layer or 0) > len(layers):
+            raise InputError(f"model.heads.{self.name}.layer: this encoder offers {len(layers)} layer(s). Choose one.")
+        hidden = self.norm(layers[(self.layer or 0) - 1])
         if self.spread:
             hidden = self.spread(hidden).reshape(len(hidden), -1, self.output.in_features)
         return self.output(hidden)
@@ -87,21 +92,34 @@ class Model(nn.Module):
         return (lengths + (step - 1)) // step if self.head[head].is_framewise else self.encoder.output_lengths(lengths)
 
     def forward(self, batch: ModelBatch) -> dict[str, Tensor]:
-        """Each head's logits, [rows, output frames, classes]."""
-        inputs = (batch.features, batch.lengths)
-        hidden = self.encoder.forward_window(*inputs, batch.window) if batch.window else self.encoder(*inputs)
-        return {name: head(hidden) for name, head in self.head.items()}
+        """Each head's logits, [rows, output frames, classes]. A second view's rows follow the first's."""
+        features, lengths = batch.features, batch.lengths
+        if batch.second_view is not None:
+            features, lengths = torch.cat([features, batch.second_view]), lengths.repeat(2)
+        if batch.window:
+            layers = [self.encoder.forward_window(features, lengths, batch.window)]
+        else:
+            layers = self.encoder.layer_outputs(features, lengths)
+        return {name: head(layers) for name, head in self.head.items()}
 
-    def criterion(self, logits: dict[str, Tensor], batch: ModelBatch) -> tuple[Tensor, dict[str, Stat]]:
+    def criterion(
+        self, logits: dict[str, Tensor], batch: ModelBatch, consistency: float = 0.0
+    ) -> tuple[Tensor, dict[str, Stat]]:
         """The weighted loss, summed over the batch, and what to report. Later heads' keys begin with their names."""
-        lengths = batch.lengths.clamp(max=batch.window.frames) if batch.window else batch.lengths
+        frames = batch.lengths.clamp(max=batch.window.frames) if batch.window else batch.lengths
         parts, counts = [], []
         stats: dict[str, Stat] = {}
         for name, head in self.head.items():
-            seen = batch.for_loss(head.kind)
-            loss, reported = head.loss(logits[name].float(), self.output_lengths(name, lengths), seen)
-            parts.append(head.share * self._scales[head.kind] * loss)
+            seen, lengths = batch.for_loss(head.kind), self.output_lengths(name, frames)
             counts.append(seen.label_lengths.sum())
+            if batch.second_view is None:
+                loss, reported = head.loss(logits[name].float(), lengths, seen)
+            else:
+                first, second = logits[name].float().chunk(2)
+                (loss, reported), apart = head.loss(first, lengths, seen), disagreement(first, second, lengths)
+                loss = (loss + head.loss(second, lengths, seen)[0]) / 2 + consistency * apart
+                reported["consistency_loss"] = Mean(apart, counts[-1])
+            parts.append(head.share * self._scales[head.kind] * loss)
             prefix = "" if name == self.main_head else f"{name}_"
             stats |= {f"{name}_loss": Mean(loss, counts[-1])} | {prefix + key: stat for key, stat in reported.items()}
         total = torch.stack(parts).sum()

@@ -50,8 +50,10 @@ class Device:
         torch.default_generator.manual_seed(seed)
 
     def put(self, batch: HostBatch) -> ModelBatch:
-        labels = {kind: tuple(map(torch.from_numpy, arrays)) for kind, arrays in batch.labels.items()}
-        return ModelBatch(torch.from_numpy(batch.features), torch.from_numpy(batch.lengths), labels, batch.window)  # type: ignore[arg-type]
+        arrays: Any = batch
+        return ModelBatch(arrays.features, arrays.lengths, arrays.labels, batch.window, arrays.second_view).map(
+            torch.as_tensor
+        )
 
     def feed(self, steps: Iterable[list[HostBatch]]) -> Iterator[Loaded]:
         """Each step's micro-batches, on the host and on the device."""

@@ -57,7 +57,7 @@ class Stepper:
                 with self.probe.phase("forward"):
                     with device.autocast():
                         logits = self._parallel(batch)
-                    loss, stats = self.model.criterion(logits, batch)
+                    loss, stats = self.model.criterion(logits, batch, self.config.consistency)
                     if self.config.error_rate:
                         self.hypotheses.keep(host, logits[self.model.main_head])
                 with self.probe.phase("backward"):

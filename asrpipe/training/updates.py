@@ -61,9 +61,8 @@ class Updates:
             usable = np.sort(np.random.default_rng(seed).permutation(usable)[:OVERFIT_UTTERANCES])
         self.utterances = usable
         self.sampler = make_sampler(dataset, usable, config.batch_frames, device)
-        self.maker = BatchMaker(
-            dataset, None if config.overfit_small_batch else config.spec_augment, seed, config.buffer_frames
-        )
+        augment = None if config.overfit_small_batch else config.spec_augment
+        self.maker = BatchMaker(dataset, augment, seed, config.buffer_frames, config.consistency > 0)
         spare_cores = available_cores() // device.ranks.local_size - 1
         workers = min(device.default_workers, max(spare_cores, 0)) if config.workers is None else config.workers
         self._pool = WorkerPool(self.maker, workers, "loader")

@@ -1,0 +1,13 @@
+# A hybrid system on mini-LibriSpeech from nothing. Add lang.lexicon=FILE for phones; without one, letters serve.
+base: hybrid
+
+corpus: {name: librispeech}
+data: {train: train-clean-5, dev: dev-clean-2, test: [test-clean]}
+
+model:
+  encoder: {dim: 192, layers: 8, kernel: 9, dropout: 0.1}
+
+train:
+  epochs: 10
+  batch_frames: 8000
+  average: 1
