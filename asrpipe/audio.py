@@ -6,12 +6,16 @@ import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
 
 import numpy as np
 import soundfile
 
 from asrpipe.errors import InputError
+from asrpipe.files import open_input
 from asrpipe.kaldi.datadir import Recording, Segment
+from asrpipe.kaldi.extended import BadEntry, read_audio_entry
 from asrpipe.kaldi.scp import Entry
 
 MAX_OVERSHOOT = 0.5  # seconds that a segment may run past its recording, as in Kaldi's extract-segments
@@ -42,27 +46,49 @@ def _file_stamp(path: str) -> list[int]:
     return [status.st_size, status.st_mtime_ns]
 
 
+class Extent(NamedTuple):
+    samples: int
+    rate: int
+    channels: int
+
+    @property
+    def seconds(self) -> float:
+        return self.samples / self.rate
+
+
+def read_extent(recording: Recording) -> Extent:
+    """From the header."""
+    with _opened(recording) as sound:
+        return Extent(sound.frames, sound.samplerate, sound.channels)
+
+
 def check_header(recording: Recording, channel: int | None) -> float:
     """Check a file's header against its segments. Returns their length in seconds."""
-    with _opened(recording, channel) as sound:
-        spans = [_span(segment, sound.frames, sound.samplerate) for segment in recording.segments]
-        return sum(end - start for start, end in spans) / sound.samplerate
+    samples, rate, channels = read_extent(recording)
+    _check_channel(recording, channels, channel)
+    return sum(end - start for start, end in (_span(segment, samples, rate) for segment in recording.segments)) / rate
 
 
 def read_segments(recording: Recording, channel: int | None = None) -> Iterator[tuple[str, np.ndarray, int]]:
     """(utterance, float32 samples, rate) for each segment. The recording is decoded once."""
-    with _opened(recording, channel) as sound:
-        # Asking for int16 saves libsndfile a slow conversion; anything else needs floats.
-        dtype, scale = ("int16", 1) if sound.subtype == "PCM_16" else ("float32", 32768)
-        blocks: list[np.ndarray] = []
-        while not blocks or len(blocks[-1]) == _BLOCK:  # a header's length is not to be trusted
-            blocks.append(sound.read(_BLOCK, dtype, always_2d=True)[:, channel or 0])
-        samples, rate = np.concatenate(blocks) if len(blocks) > 1 else blocks[0], sound.samplerate
-    if dtype == "float32" and not np.isfinite(samples).all():
-        raise _unreadable(recording, "it holds NaN or infinite samples")
+    with _opened(recording) as sound:
+        blocks, rate = list(_blocks(recording, sound, channel)), sound.samplerate
+    samples = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
     for segment in recording.segments:
         start, end = _span(segment, len(samples), rate)
-        yield segment.utterance, np.multiply(samples[start:end], scale, dtype=np.float32), rate
+        yield segment.utterance, samples[start:end].astype(np.float32), rate
+
+
+def resampled_blocks(path: Path, rate: int, channel: int | None) -> Iterator[np.ndarray]:
+    """A file, never a command, a block at a time."""
+    import soxr
+
+    recording = Recording("", str(path), [])
+    with open_input(path) as file, _opened(recording, file if file.seekable() else io.BytesIO(file.read())) as sound:
+        stream = soxr.ResampleStream(sound.samplerate, rate, 1) if sound.samplerate != rate else None
+        for block in _blocks(recording, sound, channel):
+            samples = block.astype(np.float32)
+            yield stream.resample_chunk(samples, last=len(block) < _BLOCK) if stream else samples
 
 
 def resample(samples: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
@@ -73,22 +99,50 @@ def resample(samples: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
     return soxr.resample(samples, rate, new_rate)
 
 
+def _blocks(recording: Recording, sound: soundfile.SoundFile, channel: int | None) -> Iterator[np.ndarray]:
+    """Until one is short: a header's length is not to be trusted."""
+    _check_channel(recording, sound.channels, channel)
+    while True:
+        if sound.subtype == "PCM_16":  # which saves libsndfile a slow conversion
+            block = sound.read(_BLOCK, "int16", always_2d=True)[:, channel or 0]
+        elif not np.isfinite(block := 32768 * sound.read(_BLOCK, "float32", always_2d=True)[:, channel or 0]).all():
+            raise _unreadable(recording, "it holds NaN or infinite samples")
+        yield block
+        if len(block) < _BLOCK:
+            return
+
+
+def _check_channel(recording: Recording, channels: int, channel: int | None) -> None:
+    if channels <= (channel or 0) or (channel is None and channels > 1):
+        raise InputError(
+            f"{_name(recording)} has {channels} channel(s). Choose one of them with data.channel=0 "
+            "(for 'asrpipe features' and 'transcribe', --channel 0)."
+        )
+
+
 @contextmanager
-def _opened(recording: Recording, channel: int | None) -> Iterator[soundfile.SoundFile]:
+def _opened(recording: Recording, file: IO[bytes] | None = None) -> Iterator[soundfile.SoundFile]:
     try:
-        with soundfile.SoundFile(_run_pipe(recording) if recording.is_pipe else recording.source) as sound:
-            if sound.channels <= (channel or 0) or (channel is None and sound.channels > 1):
-                raise InputError(
-                    f"{_name(recording)} has {sound.channels} channel(s). Choose one of them with data.channel=0 "
-                    "(for 'asrpipe features', --channel 0)."
-                )
+        with soundfile.SoundFile(file or _sound_file(recording)) as sound:
             yield sound
-    except (soundfile.LibsndfileError, TypeError) as error:
-        stamp(recording)  # says so if the file is simply missing
-        reason = getattr(error, "error_string", "it has no header").rstrip(".")
-        if recording.source.lower().endswith(".sph"):
-            reason += "; shorten-compressed SPHERE needs a pipe: sph2pipe -f wav FILE |"
-        raise _unreadable(recording, reason) from None
+    except (soundfile.LibsndfileError, TypeError, BadEntry) as error:
+        if not file:
+            stamp(recording)  # says so if the file is simply missing
+        reason = str(error) if isinstance(error, BadEntry) else getattr(error, "error_string", "it has no header")
+        if recording.source.lower().endswith((".sph", ".wv1", ".wv2")):
+            reason = reason.rstrip(".") + "; shorten-compressed SPHERE needs a pipe: sph2pipe -f wav FILE |"
+        raise _unreadable(recording, reason.rstrip(".")) from None
+
+
+def _sound_file(recording: Recording) -> str | io.BytesIO:
+    if recording.is_pipe:
+        return _run_pipe(recording)
+    if (entry := _entry(recording)).offset is None:
+        return entry.name
+    stamp(recording)
+    with open_input(Path(entry.name)) as file:
+        file.seek(entry.offset)
+        return io.BytesIO(read_audio_entry(file))
 
 
 def _run_pipe(recording: Recording) -> io.BytesIO:
@@ -105,24 +159,26 @@ def _run_pipe(recording: Recording) -> io.BytesIO:
     return io.BytesIO(wav)
 
 
-def _span(segment: Segment, samples: int, rate: int) -> tuple[int, int]:
-    seconds = samples / rate
-    if segment.start > 0 and segment.start >= seconds:
-        problem = f"starts at {segment.start:g} s"
-    elif segment.end is not None and segment.end > seconds + MAX_OVERSHOOT:
-        problem = f"ends at {segment.end:g} s"
+def segment_fault(utterance: str, start: float, end: float | None, seconds: float) -> str | None:
+    if start > 0 and start >= seconds:
+        problem = f"starts at {start:g} s"
+    elif end is not None and end > seconds + MAX_OVERSHOOT:
+        problem = f"ends at {end:g} s"
     else:
-        end = samples if segment.end is None else min(samples, int(segment.end * rate + 0.5))
-        return int(segment.start * rate + 0.5), end
-    raise InputError(
-        f"{segment.place}: utterance {segment.utterance} {problem}, but its recording is {seconds:g} s long. "
-        "Correct or remove the line."
-    )
+        return None
+    return f"utterance {utterance} {problem}, but its recording is {seconds:g} s long."
+
+
+def _span(segment: Segment, samples: int, rate: int) -> tuple[int, int]:
+    if fault := segment_fault(*segment[:3], samples / rate):
+        raise InputError(f"{segment.place}: {fault} Correct the line, or drop it with 'asrpipe validate --fix'.")
+    end = samples if segment.end is None else min(samples, int(segment.end * rate + 0.5))
+    return int(segment.start * rate + 0.5), end
 
 
 def _name(recording: Recording) -> str:
     place = f"{recording.place}: " if recording.place else ""
-    return f"{place}recording {recording.id} ({recording.source})"
+    return f"{place}recording {recording.id} ({recording.source})" if recording.id else recording.source
 
 
 def _unreadable(recording: Recording, reason: str) -> InputError:

@@ -16,15 +16,15 @@ FLOORS = [
     "kaldi",
     "audio",
     "features lang",
-    "corpora",
+    "corpora datadirs",
     "scoring",
-    "decoding",
+    "decoding report",
     "alignment data metrics",
     "models",
     "training",
     "pipeline",
     "cli",
-    "evaluate ctcdecode __main__",
+    "evaluate ctcdecode __main__ __init__",
 ]
 FLOOR_OF = {name: number for number, names in enumerate(FLOORS) for name in names.split()}
 

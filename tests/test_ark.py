@@ -57,5 +57,5 @@ def test_a_truncated_archive_is_placed(tmp_path, compress):
 
 def test_a_header_is_not_believed(tmp_path):
     (tmp_path / "x.ark").write_bytes(b"a \0BFM " + struct.pack("<bibi", 4, 2**31 - 1, 4, 2**31 - 1))
-    with pytest.raises(InputError, match="2147483647 x 2147483647 does not fit"):
+    with pytest.raises(InputError, match="2147483647 x 2147483647 is past the limit"):
         list(read_ark(tmp_path / "x.ark"))

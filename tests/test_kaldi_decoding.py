@@ -81,7 +81,7 @@ def test_rescoring_with_the_graphs_own_lm_changes_nothing(system, decoded, tmp_p
 def test_transition_ids_in_binary_and_text(system, tmp_path):
     (tmp_path / "text.mdl").write_bytes(gzip.decompress((system / "transition_model.txt.gz").read_bytes()))
     model = read_transition_model(system / "final.mdl")
-    np.testing.assert_equal(read_transition_model(tmp_path / "text.mdl"), model)
+    np.testing.assert_equal(vars(read_transition_model(tmp_path / "text.mdl")), vars(model))
     pdfs, phones = read_text(system / "pdf.1.txt.gz"), read_text(system / "phones_per_frame.1.txt.gz")
     with gzip.open(system / "ali.1.gz") as alignments:
         for key, ids in kaldiio.load_ark(alignments):
@@ -129,7 +129,7 @@ def test_rspecifiers(shared, monkeypatch, form, rspecifier):
         ("a [ 1 ]\na [ 1 ]", "ark:{}", "appears twice"),
         ("", "ark:{}", "is empty"),
         ("a [ 1 ]\n", "ark:cat {}; echo oh >&2; exit 4 |", "exit code 4: oh"),
-        ("a nowhere.ark:2", "scp:{}", "x:1: nowhere.ark: No such file"),
+        ("a nowhere.ark:2", "scp:{}", "x:1: .*nowhere.ark: No such file"),
         ("a [ 1 ]", "{}", "is not an rspecifier"),
     ],
 )
@@ -152,7 +152,7 @@ def test_bad_input_gets_its_own_message_and_leaves_the_earlier_output(system, sh
     )
     assert "have 9 columns, but the model has" in decode(system, out, scores=f"ark:{tmp_path}/narrow", status=2).err
     other = shared / "kaldi-librispeech/hybrid/final.mdl"
-    assert "the graph is for a model with" in decode(system, out, "--model", other, status=2).err
+    assert "the graph is for 488 pdfs" in decode(system, out, "--model", other, status=2).err
     assert "add --model" in asrpipe("decode", system / "graph", f"ark:{system}/decode/loglikes.ark", out, status=2).err
     graph.mkdir()
     shutil.copy(system / "graph/words.txt", graph)

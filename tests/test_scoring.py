@@ -1,9 +1,13 @@
 import json
 import random
 
+import numpy as np
+import pytest
 from builders import asrpipe
 
 from asrpipe.markdown import table
+from asrpipe.scoring import bootstrap, edits
+from asrpipe.scoring.wer import ErrorCounts
 
 
 def score(folder, reference, hypothesis, *flags, status=0):
@@ -49,3 +53,76 @@ def test_real_systems(shared):
 
 def test_table_cells_stay_text():
     assert table(["x"], [["<b>a_b|*c*"]]).splitlines()[2] == "| &#60;b&#62;a_b&#124;&#42;c&#42; |"
+
+
+@pytest.mark.parametrize("suffix", ["txt", "trn"])
+def test_details_equal_kaldis(shared, tmp_path, suffix):
+    scoring = shared / "kaldi-an4/scoring"
+    outcome = asrpipe(
+        "score", scoring / f"ref.{suffix}", scoring / "hyp.trn", "--details", tmp_path, "--interval", "--json"
+    )
+    for name in ("per_utt", "per_spk", "ops"):
+        assert (tmp_path / name).read_text() == (scoring / "wer_details" / name).read_text()
+    figures = json.loads(outcome.out)  # compute-wer-bootci gives 8.19 and 13.30
+    assert (figures["errors"], figures["ci_low"], figures["ci_high"]) == pytest.approx((83, 8.19, 13.3), abs=0.25)
+
+
+@pytest.mark.parametrize("cells", [1 << 24, 1])
+def test_alignments_equal_align_text(kaldi, tmp_path, monkeypatch, cells):
+    monkeypatch.setattr(edits, "CELLS_AT_ONCE", cells)
+    chance = random.Random(0)
+    pairs = [[chance.choices("abc", k=chance.randint(0, 14)) for _ in "rh"] for _ in range(300)]
+    for side, name in enumerate(("ref", "hyp")):
+        (tmp_path / name).write_text("".join(f"u{n:03d} {' '.join(pair[side])}\n" for n, pair in enumerate(pairs)))
+    theirs = kaldi(f"align-text --special-symbol=_ ark:{tmp_path}/ref ark:{tmp_path}/hyp ark,t:-").splitlines()
+    for pair, line in zip(pairs, theirs, strict=True):
+        assert [word or "_" for edit in edits.align_words(*pair) for word in edit] == line.replace(";", "").split()[1:]
+
+
+@pytest.mark.parametrize("mode", ["all", "present"])
+def test_modes_equal_compute_wers(kaldi, tmp_path, mode):
+    ours = score(tmp_path, "a x y\nb z\nc w\n", "a x\nc w w\n", f"--mode={mode}").out
+    assert ours == kaldi(f"compute-wer --text --mode={mode} ark:{tmp_path}/ref ark:{tmp_path}/hyp")
+    assert "no hypothesis: b" in score(tmp_path, "a x\nb z\n", "a x\n", "--mode=strict", status=2).err
+
+
+def test_trn_is_known_by_its_form_but_text_with_brackets_is_not_taken_for_it(tmp_path):
+    assert "[ 1 / 3," in score(tmp_path, "x y (a)\n(b)\nz (c)\n", "a x y\nb\nc (laugh)\n").out
+    assert "[ 0 / 4," in score(tmp_path, *["a x (laugh)\nb y (laugh)\n"] * 2).out
+
+
+def test_phone_errors_and_normalisation(tmp_path):
+    (tmp_path / "lexicon").write_text("go G OW\nno N OW\n")
+    (tmp_path / "map").write_text("N G\n")
+    for hypothesis in ("a no go", "a N OW G OW"):
+        assert (
+            "[ 1 / 4,"
+            in score(
+                tmp_path, "a Go go!", hypothesis, "--per", tmp_path / "lexicon", "case=lower", "punctuation=remove"
+            ).out
+        )
+    assert "[ 0 / 2," in score(tmp_path, "a go", "a no", "--per", tmp_path / "lexicon", f"map={tmp_path}/map").out
+
+
+def test_files_that_are_wrong_only_in_form_are_named(tmp_path):
+    assert "separated by spaces or tabs" in score(tmp_path, "a x y\nb z", "a,x y\nb,z", status=2).err
+    assert "case=lower" in score(tmp_path, "a X Y", "a x y").err
+
+
+@pytest.mark.parametrize(
+    ("better", "worse", "verdict"), [(14, 2, "B is better"), (2, 14, "A is better"), (9, 7, "not sig")]
+)
+def test_compare_pairs_the_utterances(tmp_path, better, worse, verdict):
+    for name, wrong in {"ref": (), "a": range(better), "b": range(50, 50 + worse)}.items():
+        hard = "q " * 20 if name != "ref" else "w " * 20  # errors that both make widen each interval, but not the gap's
+        (tmp_path / name).write_text(
+            "".join(f"u{n} {'y' if n in wrong else 'x'} {hard * (n % 2)}\n" for n in range(100))
+        )
+    assert verdict in asrpipe("compare", *(tmp_path / name for name in ("ref", "a", "b"))).out
+
+
+def test_the_interval_holds_the_true_rate_95_times_in_100(monkeypatch):
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 400)
+    draws = np.random.default_rng(0).binomial(10, 0.2, (300, 100)).tolist()
+    intervals = [bootstrap.interval([ErrorCounts(10, errors) for errors in sample]) for sample in draws]
+    assert 0.91 < np.mean([low <= 20 <= high for low, high in intervals]) < 0.98

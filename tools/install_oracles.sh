@@ -1,7 +1,12 @@
 #!/usr/bin/env bash
-# Puts real Kaldi in .kaldi, for the tests and benchmarks. asrpipe itself does not need it.
+# Puts real Kaldi in .kaldi, and installs sox and Chromium, for the tests. asrpipe itself needs none of them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 if [ ! -x .kaldi/bin/compute-fbank-feats ]; then
   micromamba create --quiet --yes --prefix "$PWD/.kaldi" --channel conda-forge 'kaldi=*=cpu*'
+fi
+if ! command -v sox >/dev/null || ! command -v chromium >/dev/null; then
+  as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+  $as_root apt-get update -qq
+  $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends sox chromium fonts-dejavu-core
 fi

@@ -34,10 +34,6 @@ def tiers(alignment: Alignment, words: Sequence[str], classes: Classes, shift: f
     return found
 
 
-def ctm_lines(key: str, intervals: Sequence[Interval]) -> str:
-    return "".join(f"{key} 1 {start:.3f} {end - start:.3f} {text}\n" for start, end, text in intervals)
-
-
 def textgrid(named_tiers: Mapping[str, Sequence[Interval]], seconds: float) -> str:
     extent = ["xmin = 0", f"xmax = {seconds:.3f}"]
     lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *extent]

@@ -12,11 +12,16 @@ from asrpipe.errors import InputError, RunError, nearest
 COMMANDS = {
     "run": "run an experiment's stages, from data to WER",
     "evaluate": "write a checkpoint's logits, then decode and score them",
+    "transcribe": "print the words of sound files",
+    "validate": "list a data directory's problems, sum it up, and repair it",
+    "data": "import, subset, split or combine data directories",
     "features": "compute Kaldi-equal fbank or MFCC features for a data directory",
     "align": "find when each word and phone of a transcript was said",
     "lm": "train an n-gram language model, or measure its perplexity",
     "decode": "search a graph with a Kaldi table of scores",
-    "score": "count word errors",
+    "score": "count word, character or phone errors",
+    "compare": "tell whether two systems really differ",
+    "report": "write an HTML page about experiments and their errors",
 }
 
 
@@ -42,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> None:
-    listing = "\n".join(f"  {name:10}{purpose}" for name, purpose in COMMANDS.items())
+    listing = "\n".join(f"  {name:12}{purpose}" for name, purpose in COMMANDS.items())
     usage = f"usage: asrpipe COMMAND ...\n\n{listing}\n\nTry 'asrpipe run demo', or 'asrpipe COMMAND --help'."
     if not argv:
         raise InputError(f"name a command.\n{usage}")
@@ -63,4 +68,5 @@ def _dispatch(argv: list[str]) -> None:
     )
     command.add_arguments(parser)
     log_to_console()
-    command.execute(parser.parse_intermixed_args(arguments))
+    has_actions = name == "data"  # whose parsers cannot intermix, and have no overrides to mix in
+    command.execute(parser.parse_args(arguments) if has_actions else parser.parse_intermixed_args(arguments))

@@ -28,5 +28,9 @@ def add_overrides(parser: ArgumentParser, example: str) -> None:
     parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help=f"settings, such as {example}")
 
 
+def add_channel(parser: ArgumentParser) -> None:
+    parser.add_argument("--channel", type=int, choices=range(64), metavar="N", help="of multi-channel audio, from 0")
+
+
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or xla (default: auto)")

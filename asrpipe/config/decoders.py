@@ -6,6 +6,7 @@ from asrpipe.config.section import AbsolutePath, FileName, OneOrMany, Section
 
 HYBRID_DEFAULTS: dict[str, Any] = {
     "beam": 13.0,
+    "caution": 2.0,
     "lattice_beam": 6.0,
     "lm_weights": [4, 5, 6, 7, 8, 10, 12],
     "word_penalties": [-1.0, -0.5, 0.0, 0.5, 1.0],
@@ -25,6 +26,9 @@ class DecoderConfig(Section):
     """The LM weights to try on dev. With three or more, the grid widens while its edge is best."""
     word_penalties: Annotated[list[float], OneOrMany, Field(min_length=1)] = [-2.0, -1.0, 0.0, 1.0, 2.0]
     """The costs per word to try on dev. As in Kaldi, the LM weight scales them too."""
+    caution: NonNegativeFloat = 0.0
+    """The dev errors that each step from the grid's middle must save. It keeps a small dev set, or one that the LM has
+    seen, from choosing extreme weights, and hardly matters on a large one."""
     blank_penalty: float = 0.0
     """Subtracted from the blank's log-probability. Above 0, it works against deletions."""
     nbest: NonNegativeInt = 0

@@ -10,6 +10,7 @@ from asrpipe.config.features import FeaturesConfig
 from asrpipe.config.lang import LangConfig
 from asrpipe.config.model import ModelConfig
 from asrpipe.config.section import AbsolutePath, Name, NullRemoves, Section, absolute
+from asrpipe.config.text import TextConfig
 from asrpipe.config.train import TrainConfig, ValidConfig
 from asrpipe.errors import nearest
 
@@ -33,6 +34,7 @@ class Config(Section):
     """Parallel jobs for features and decoding, as `--nj`. By default, one per core."""
     corpus: CorpusConfig = CorpusConfig()
     data: DataConfig
+    text: TextConfig = TextConfig()
     features: FeaturesConfig = FeaturesConfig()
     lang: LangConfig = LangConfig()
     align: AlignConfig = AlignConfig()

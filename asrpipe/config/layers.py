@@ -6,7 +6,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from asrpipe.config.yaml_text import key_line, parse_yaml
+from asrpipe.config.kaldi_conf import read_kaldi_conf
+from asrpipe.config.yaml_text import MAX_YAML, key_line, parse_yaml
 from asrpipe.errors import InputError, nearest
 from asrpipe.files import read_raw_lines
 
@@ -50,7 +51,10 @@ def file_layers(path: Path, children: tuple[Path, ...] = ()) -> list[Layer]:
     """The file's bases, deepest first, and then the file."""
     if path.resolve() in children:
         raise InputError(f"{path}: this config is its own base. Remove one 'base' from the circle.")
-    text = "".join(read_raw_lines(path))
+    text = ""
+    for line in read_raw_lines(path):
+        if len(text := text + line) > MAX_YAML:
+            raise InputError(f"{path}: a config has at most {MAX_YAML:,} characters. Is this the right file?")
     tree = parse_yaml(text, str(path))
     if not isinstance(tree, dict | None):
         raise InputError(f"{path}: a config is made of 'key: value' lines. See configs/ctc.yaml for one.")
@@ -71,6 +75,18 @@ def override_layer(overrides: Sequence[str]) -> Layer:
             value = {part: value}
         tree = _merge(tree, value, ())
     return Layer("command line", tree)
+
+
+def with_kaldi_confs(layers: Sequence[Layer], section: str | None) -> list[Layer]:
+    """A layer's `conf` names a Kaldi options file, which becomes a layer of its own just beneath it."""
+    expanded = []
+    for layer in layers:
+        options = layer.tree.get(section) if section else layer.tree
+        if isinstance(options, dict) and (conf := options.pop("conf", None)):
+            read = read_kaldi_conf(Path(str(conf)).expanduser())
+            expanded.append(Layer(str(conf), {section: read} if section else read))
+        expanded.append(layer)
+    return expanded
 
 
 def merge_layers(layers: Sequence[Layer]) -> dict[str, Any]:

@@ -35,8 +35,6 @@ class SpecAugmentConfig(Section):
     """Time masks per second of audio."""
     time_width: NonNegativeInt = 15
     """The widest time mask, in frames. No mask covers more than a fifth of its utterance."""
-    freq_warp: Annotated[float, Field(ge=0, le=0.5)] = 0.0
-    """Before the masks, move the middle of a filterbank by up to this share of its bins, as another voice would."""
 
 
 class CurriculumConfig(Section):

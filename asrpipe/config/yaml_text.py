@@ -7,6 +7,8 @@ import yaml
 
 from asrpipe.errors import InputError
 
+MAX_YAML = 200_000  # characters, and values once aliases are followed
+MAX_NESTING = 32
 _PLAIN_SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -37,8 +39,28 @@ for _tag, _pattern in _PLAIN_SCALARS.items():
         _kind.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None)
 
 
+def _check_size(text: str) -> None:
+    """Before anything is built: a few lines of aliases can stand for billions of values."""
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    values = 0
+    for event in yaml.parse(text, _Loader):
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+            sizes[event.anchor] = MAX_YAML  # an alias inside its own anchor never ends
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        if values > MAX_YAML or len(opened) > MAX_NESTING:
+            limits = f"a config has at most {MAX_YAML:,} values, nested at most {MAX_NESTING} deep"
+            mark: Any = event.start_mark
+            raise yaml.MarkedYAMLError(problem=limits, problem_mark=mark)
+
+
 def parse_yaml(text: str, place: str) -> Any:
     try:
+        _check_size(text)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark and "\n" in text else ""

@@ -11,7 +11,8 @@ import numpy as np
 
 from asrpipe.decoding.decoder import Decoder
 from asrpipe.decoding.grid import Grid, Weights
-from asrpipe.decoding.sweep import Searches, Spool, sweep
+from asrpipe.decoding.sweep import Normalise, Searches, Spool, sweep
+from asrpipe.decoding.word_times import ctm_line
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import published_path, write_text
 from asrpipe.kaldi.tables import write_text_table
@@ -47,6 +48,7 @@ class DecodeJob:
     n_best: int = 0
     lattices: bool = True
     size: int | None = None  # of the set, for the progress bar
+    normalise: Normalise = list  # for scoring; the files have the decoder's own words
 
     def at(self, matrices: Matrices, weights: Weights) -> Decoded:
         def whole(item: tuple[str, np.ndarray]) -> _Utterance:
@@ -58,7 +60,7 @@ class DecodeJob:
         """Search once with `weights`, and decode at the grid's best point for the references."""
         assert self.references
         with Spool(self._searches(matrices, weights), self.folder) as spool:
-            best, counts = sweep(self.decoder, spool, self.references, grid, self.threads)
+            best, counts = sweep(self.decoder, spool, self.references, grid, self.threads, self.normalise)
             described = map_in_threads(lambda search: self._describe(search, best), spool, self.threads)
             return self._write(described, best, counts)
 
@@ -78,13 +80,7 @@ class DecodeJob:
     def _describe(self, search: tuple[str, Any], weights: Weights) -> _Utterance:
         (key, found), decoder, shift = search, self.decoder, self.frame_shift
         timed = decoder.timed(found, weights)
-        lines = {
-            "hyp.ctm": [
-                f"{key} 1 {start * shift:.3f} {(end - start) * shift:.3f} {word}"
-                + ("" if sure is None else f" {sure:.2f}")
-                for word, start, end, sure in timed
-            ]
-        }
+        lines = {"hyp.ctm": [ctm_line(key, start * shift, end * shift, word, sure) for word, start, end, sure in timed]}
         if ranked := list(enumerate(decoder.n_best(found, weights, self.n_best) if self.n_best else (), 1)):
             lines["nbest.txt"] = [" ".join([f"{key}-{rank}", *entry.words]) for rank, entry in ranked]
             lines["nbest.graph_cost.txt"] = [f"{key}-{rank} {entry.graph:.7g}" for rank, entry in ranked]
@@ -124,7 +120,10 @@ class DecodeJob:
         self, hypotheses: Transcripts, weights: Weights, swept: dict[Weights, ErrorCounts], oracle: dict[str, int]
     ) -> ErrorCounts:
         """As Kaldi's score_kaldi.sh leaves them. Where nothing was swept, `best_wer` is the one point decoded."""
-        references = self.references or {}
+        references, hypotheses = (
+            self.references or {},
+            {key: self.normalise(words) for key, words in hypotheses.items()},
+        )
         counts, missing = score(references, hypotheses, "the references"), len(references.keys() - hypotheses.keys())
 
         def wer_file(point: Weights) -> Path:

@@ -17,10 +17,11 @@ class Weights(NamedTuple):
 class Grid:
     lm_weights: Sequence[float]
     word_penalties: Sequence[float]
+    caution: float = 0.0
 
     @classmethod
-    def of(cls, lm_weights: Sequence[float], word_penalties: Sequence[float]) -> "Grid":
-        return cls(sorted(set(lm_weights)), sorted(set(word_penalties)))
+    def of(cls, lm_weights: Sequence[float], word_penalties: Sequence[float], caution: float = 0.0) -> "Grid":
+        return cls(sorted(set(lm_weights)), sorted(set(word_penalties)), caution)
 
     @property
     def points(self) -> list[Weights]:
@@ -30,7 +31,7 @@ class Grid:
     def middle(self) -> Weights:
         return Weights(*(axis[len(axis) // 2] for axis in (self.lm_weights, self.word_penalties)))
 
-    def best(self, errors: Mapping[Weights, int]) -> Weights:
+    def best(self, errors: Mapping[Weights, float]) -> Weights:
         """The fewest errors. A small dev set has many ties: they go to the best surroundings, then the middle."""
 
         def rank(point: Weights) -> tuple[float, ...]:
@@ -39,11 +40,18 @@ class Grid:
 
         return min(self.points, key=rank)
 
-    def _distance(self, a: Weights, b: Weights) -> int:
-        axes = (self.lm_weights, self.word_penalties)
-        return max(abs(axis.index(x) - axis.index(y)) for axis, x, y in zip(axes, a, b, strict=True))
+    def handicap(self, point: Weights, usual: Weights) -> float:
+        """In errors."""
+        return self.caution * sum(self._steps(point, usual))
 
-    def widened(self, errors: Mapping[Weights, int]) -> "Grid":
+    def _distance(self, a: Weights, b: Weights) -> int:
+        return max(self._steps(a, b))
+
+    def _steps(self, a: Weights, b: Weights) -> list[int]:
+        axes = (self.lm_weights, self.word_penalties)
+        return [abs(axis.index(x) - axis.index(y)) for axis, x, y in zip(axes, a, b, strict=True)]
+
+    def widened(self, errors: Mapping[Weights, float]) -> "Grid":
         """Two more steps past each edge that is better than all the rest of the grid."""
         best = self.best(errors)
         axes = [list(self.lm_weights), list(self.word_penalties)]
@@ -54,4 +62,4 @@ class Grid:
                 # Weights grow by ratios, which keeps them positive.
                 beyond = [edge * (edge / inner) ** n if number == 0 else edge + (edge - inner) * n for n in (1, 2)]
                 axis += [float(f"{value:.3g}") for value in beyond]
-        return Grid.of(*axes)
+        return Grid.of(axes[0], axes[1], self.caution)

@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -15,6 +15,7 @@ from asrpipe.workers import map_in_threads
 MAX_WIDENINGS = 6
 
 Searches = Iterable[tuple[str, Any]]
+Normalise = Callable[[Iterable[str]], list[str]]
 
 
 class Spool:
@@ -43,12 +44,16 @@ class Sweep(NamedTuple):
     counts: dict[Weights, ErrorCounts]
 
 
-def sweep(decoder: Decoder[Any], spool: Spool, references: Transcripts, grid: Grid, threads: int) -> Sweep:
+def sweep(
+    decoder: Decoder[Any], spool: Spool, references: Transcripts, grid: Grid, threads: int, normalise: Normalise = list
+) -> Sweep:
     """Try every point, and widen the grid while an edge is best."""
     counts: dict[Weights, ErrorCounts] = {}
+    usual = grid.middle
     for _ in range(MAX_WIDENINGS + 1):
-        counts |= _count(decoder, spool, references, [point for point in grid.points if point not in counts], threads)
-        errors = {point: count.errors for point, count in counts.items()}
+        new = [point for point in grid.points if point not in counts]
+        counts |= _count(decoder, spool, references, new, threads, normalise)
+        errors = {point: count.errors + grid.handicap(point, usual) for point, count in counts.items()}
         best, wider = grid.best(errors), grid.widened(errors)
         if wider == grid:
             return Sweep(best, counts)
@@ -58,12 +63,19 @@ def sweep(decoder: Decoder[Any], spool: Spool, references: Transcripts, grid: Gr
 
 
 def _count(
-    decoder: Decoder[Any], spool: Spool, references: Transcripts, points: list[Weights], threads: int
+    decoder: Decoder[Any],
+    spool: Spool,
+    references: Transcripts,
+    points: list[Weights],
+    threads: int,
+    normalise: Normalise,
 ) -> dict[Weights, ErrorCounts]:
     def at_every_point(search: tuple[str, Any]) -> list[ErrorCounts]:
         key, found = search
         hypotheses = [tuple(decoder.best(found, point)) for point in points]
-        scored = {words: count_errors(references[key], words) for words in set(hypotheses)}  # most points agree
+        scored = {
+            words: count_errors(references[key], normalise(words)) for words in set(hypotheses)
+        }  # most points agree
         return [scored[words] for words in hypotheses]
 
     undecoded = references.keys() - set(spool.keys)

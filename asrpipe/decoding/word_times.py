@@ -20,6 +20,10 @@ class TimedWord(NamedTuple):
     confidence: float | None
 
 
+def ctm_line(key: str, start: float, end: float, word: str, confidence: float | None = None) -> str:
+    return f"{key} 1 {start:.3f} {end - start:.3f} {word}" + ("" if confidence is None else f" {confidence:.2f}")
+
+
 class UnitSpans(NamedTuple):
     units: np.ndarray
     starts: np.ndarray

@@ -8,7 +8,7 @@ import numpy as np
 from asrpipe.config.features import FeaturesConfig, StoredFeaturesConfig
 from asrpipe.errors import InputError
 from asrpipe.features.streams import Streams
-from asrpipe.features.transforms import add_deltas, cmvn_stats, mean_and_scale, splice
+from asrpipe.features.transforms import as_model_input, cmvn_stats, mean_and_scale
 from asrpipe.files import read_json, write_json
 from asrpipe.kaldi.ark import (
     Location,
@@ -83,11 +83,7 @@ class FeatureStore:
         config = self.config
         location = Location(self._arks[index], int(self._offsets[index]))
         features = read_known_matrix(location, self.keys[index], (int(self.frames[index]), self.dim))
-        if config.cmvn != "none":
-            mean, scale = self._normaliser(index, features)
-            features -= mean
-            features *= scale
-        return splice(add_deltas(features, config.deltas), *config.splice)
+        return as_model_input(features, None if config.cmvn == "none" else self._normaliser(index, features), config)
 
     def _normaliser(self, index: int, features: np.ndarray) -> np.ndarray:
         if self.config.cmvn == "global":

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from asrpipe.config.features import FeaturesConfig
+
 DELTA_WINDOW = 2
 VARIANCE_FLOOR = 1e-10
 
@@ -42,3 +44,11 @@ def splice(features: np.ndarray, left: int, right: int) -> np.ndarray:
         return features
     neighbours = np.add.outer(np.arange(len(features)), np.arange(-left, right + 1)).clip(0, len(features) - 1)
     return features[neighbours].reshape(len(features), (left + 1 + right) * features.shape[1])
+
+
+def as_model_input(features: np.ndarray, normaliser: np.ndarray | None, config: FeaturesConfig) -> np.ndarray:
+    """Normalised in place with `mean_and_scale`'s answer; then with deltas, and spliced."""
+    if normaliser is not None:
+        features -= normaliser[0]
+        features *= normaliser[1]
+    return splice(add_deltas(features, config.deltas), *config.splice)

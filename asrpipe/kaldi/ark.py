@@ -11,7 +11,8 @@ import numpy as np
 
 from asrpipe.errors import InputError, RunError
 from asrpipe.files import open_input, published_path
-from asrpipe.kaldi.matrix import PLAIN, BadMatrix, Header, read_header, read_matrix_from
+from asrpipe.kaldi.extended import BadEntry
+from asrpipe.kaldi.matrix import PLAIN, Header, read_header, read_matrix_from
 from asrpipe.kaldi.tables import read_rows, write_table
 
 
@@ -96,7 +97,7 @@ def read_known_matrix(location: Location, key: str, shape: tuple[int, int]) -> n
 def _placed(location: Location, key: str) -> Iterator[None]:
     try:
         yield
-    except BadMatrix as problem:
+    except BadEntry as problem:
         raise InputError(
             f"{location.ark}: '{key}' at offset {location.offset}: {problem}. "
             "The archive is truncated, or does not match its scp. Write it again."

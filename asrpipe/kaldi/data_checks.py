@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from asrpipe.errors import some_of
 from asrpipe.files import split_fields
-from asrpipe.kaldi.tables import MAX_WORDS, Problem, Table
+from asrpipe.kaldi.tables import MAX_WORDS, Problem, Table, separator_hint, too_many_words
 
 BY_SPEAKER = ("cmvn.scp", "spk2gender", "spk2utt")
 BY_RECORDING = ("wav.scp", "reco2dur", "reco2file_and_channel", "reco2num_frames")
@@ -26,6 +26,8 @@ def parse_segment(value: str) -> tuple[str, float, float]:
 
 def check_tables(tables: Mapping[str, Table], allow_pipes: bool = True) -> Iterator[Problem]:
     utterances = utterance_table(tables)
+    if not utterances.rows:
+        yield Problem(utterances.path, None, "this set has no utterances. Fill the table.")
     for name, table in tables.items():
         if name.endswith(".scp"):
             yield from _check_sources(table, allow_pipes)
@@ -42,15 +44,13 @@ def check_tables(tables: Mapping[str, Table], allow_pipes: bool = True) -> Itera
         if missing := sorted(set(speakers) - tables["cmvn.scp"].rows.keys()):
             message = f"there is no line for {some_of(missing)}. Compute it again, or delete it: asrpipe needs none."
             yield Problem(tables["cmvn.scp"].path, None, message)
-    if not utterances.rows:
-        yield Problem(utterances.path, None, "this set has no utterances. Fill the table.")
 
 
 def _check_sources(table: Table, allow_pipes: bool) -> Iterator[Problem]:
     for line, key, source in table:
         if not source:
-            message = f"'{key}' has no file. Write an id, a space, and a path or a command.{_separator_hint(key)}"
-            yield Problem(table.path, line, message, () if _separator_hint(key) else (key,))
+            message = f"'{key}' has no file. Write an id, a space, and a path or a command.{separator_hint(key)}"
+            yield Problem(table.path, line, message, () if separator_hint(key) else (key,))
         elif not allow_pipes and (source.endswith("|") or (source.endswith("]") and "|[" in source)):
             yield Problem(table.path, line, f"'{key}' is a command, and data.allow_pipes is false. Give a file.")
 
@@ -60,7 +60,7 @@ def _check_segments(table: Table, recordings: Table) -> Iterator[Problem]:
         try:
             recording, start, end = parse_segment(value)
         except ValueError:
-            hint = _separator_hint(key) or " Write decimals with a point, not a comma." * ("," in value)
+            hint = separator_hint(key) or " Write decimals with a point, not a comma." * ("," in value)
             yield Problem(table.path, line, f"expected 'utterance recording start end', with times such as 1.25.{hint}")
             continue
         if recording not in recordings.rows:
@@ -75,27 +75,21 @@ def _check_segments(table: Table, recordings: Table) -> Iterator[Problem]:
 def _check_speakers(table: Table) -> Iterator[Problem]:
     for line, key, speaker in table:
         if not speaker or " " in speaker or "\t" in speaker:
-            yield Problem(table.path, line, f"expected an utterance id and one speaker id.{_separator_hint(key)}")
+            yield Problem(table.path, line, f"expected an utterance id and one speaker id.{separator_hint(key)}")
 
 
 def _check_text(table: Table) -> Iterator[Problem]:
     for line, key, words in table:
         if len(words) > 2 * MAX_WORDS and len(split_fields(words)) > MAX_WORDS:
-            yield Problem(table.path, line, f"'{key}' has over {MAX_WORDS:,} words. Cut it up, with segments.")
+            yield Problem(table.path, line, too_many_words(key))
 
 
 def _check_join(table: Table, utterances: Table) -> Iterator[Problem]:
     extra = [(line, key) for line, key, _ in table if key not in utterances.rows]
     for line, key in extra:
-        hint = _separator_hint(key)
+        hint = separator_hint(key)
         message = f"'{key}' has no audio. Add it to {utterances.path.name}, or remove it.{hint}"
         yield Problem(table.path, line, message, () if hint else (key,))
     if missing := [key for key in utterances.rows if key not in table.rows]:
         message = f"there is no line for {some_of(missing)}. Add each, or remove it from {utterances.path.name}."
-        yield Problem(table.path, None, message, () if any(_separator_hint(key) for _, key in extra) else missing)
-
-
-def _separator_hint(key: str) -> str:
-    if odd := next((sign for sign in ',;"\xa0\u3000' if sign in key), None):
-        return f" The id holds {odd!r}: fields are separated by spaces or tabs, without quotes."
-    return ""
+        yield Problem(table.path, None, message, () if any(separator_hint(key) for _, key in extra) else missing)

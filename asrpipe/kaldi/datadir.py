@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from asrpipe.config.features import AUDIO
 from asrpipe.errors import InputError
-from asrpipe.files import split_fields
+from asrpipe.files import read_lines, split_fields
 from asrpipe.kaldi.data_checks import check_tables, parse_segment, utterance_table
 from asrpipe.kaldi.scp import Entry, locate_entry
 from asrpipe.kaldi.tables import Problem, Table, write_table, write_text_table
@@ -56,9 +57,9 @@ def read_data_dir(
     require_streams(folder, streams)
     names = [name for stream in streams for name in (("wav.scp", "segments") if stream == AUDIO else (stream,))]
     names += [*tables, *["cmvn.scp"] * ("feats.scp" in streams)]
-    found = {name: Table.read(folder / name, _refuse) for name in names if (folder / name).exists()}
+    found = {name: Table.read(folder / name, refuse) for name in names if (folder / name).exists()}
     for problem in check_tables(found, allow_pipes):
-        _refuse(problem)
+        refuse(problem)
     speakers = found["utt2spk"].rows if "utt2spk" in found else {key: key for key in utterance_table(found).rows}
     text = (
         {key: " ".join(split_fields(words)) for key, words in found["text"].rows.items()} if "text" in found else None
@@ -82,7 +83,7 @@ def require_streams(folder: Path, streams: Sequence[str]) -> None:
             raise InputError(f"{folder} has no {name}. {fix}")
 
 
-def _refuse(problem: Problem) -> None:
+def refuse(problem: Problem) -> None:
     advice = f" 'asrpipe validate {problem.path.parent} --fix' drops what is incomplete." if problem.drops else ""
     raise InputError(f"{problem}{advice}")
 
@@ -130,3 +131,11 @@ def utterances_by_speaker(speakers: Mapping[str, str]) -> dict[str, list[str]]:
 def write_speakers(folder: Path, speakers: Mapping[str, str]) -> None:
     write_table(folder / "utt2spk", speakers)
     write_text_table(folder / "spk2utt", utterances_by_speaker(speakers))
+
+
+def frame_shift(folder: Path) -> float:
+    """In seconds, as the directory's own file says."""
+    with suppress(InputError, ValueError, StopIteration):
+        if 0 < (shift := float(next(read_lines(folder / "frame_shift"))[1])) < 1:
+            return shift
+    return 0.01

@@ -5,14 +5,12 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from asrpipe.kaldi.extended import BadEntry, read_exactly, read_numpy_entry, refuse_pickle
+
 PLAIN: dict[bytes, np.dtype] = {b"FM": np.dtype("<f4"), b"DM": np.dtype("<f8")}
 _COMPRESSED = {b"CM": (1, 8), b"CM2": (2, 0), b"CM3": (1, 0)}  # bytes for each value, and for each column
-_PIECE = 1 << 26
+MAX_VALUES = 1 << 30
 _LONGEST_LINE = 1 << 24
-
-
-class BadMatrix(Exception):
-    """The caller knows the place, and adds it."""
 
 
 class Header(NamedTuple):
@@ -23,20 +21,20 @@ class Header(NamedTuple):
     lowest: float = 0.0
     span: float = 0.0
 
-    def cut_short(self) -> BadMatrix:
-        return BadMatrix(f"a matrix of {self.rows} x {self.columns} does not fit in the data")
+    def cut_short(self) -> BadEntry:
+        return BadEntry(f"a matrix of {self.rows} x {self.columns} does not fit in the data")
 
 
 def read_matrix_from(stream: IO[bytes]) -> np.ndarray:
-    if (first := stream.read(1)) != b"\0":
+    if (first := stream.read(1)) in (b"N", b"P"):
+        refuse_pickle(mark := first + stream.read(2))
+        if mark == b"NPY":
+            return read_numpy_entry(stream)
+    if first != b"\0":
         return _read_text(stream, first)
     header = read_header(stream)
-    data = bytearray(min(header.size, _PIECE))
-    del data[stream.readinto(data) :]  # type: ignore[attr-defined]
-    while len(data) < header.size:
-        if not (piece := stream.read(min(header.size - len(data), _PIECE))):
-            raise header.cut_short()
-        data += piece
+    if len(data := read_exactly(stream, header.size)) < header.size:
+        raise header.cut_short()
     if header.form in PLAIN:
         return np.frombuffer(data, PLAIN[header.form]).reshape(header.rows, header.columns)
     return _decompress(header, data)
@@ -57,11 +55,13 @@ def read_header(stream: IO[bytes]) -> Header:
             # Kaldi writes an empty compressed matrix with four bytes more than its header.
             header = Header(form, rows, columns, columns * (rows * value_bytes + column_bytes) or 4, lowest, span)
         else:
-            raise BadMatrix("there is no matrix here")
+            raise BadEntry("there is no matrix here")
     except struct.error:
-        raise BadMatrix("the data ends inside a header") from None
+        raise BadEntry("the data ends inside a header") from None
     if min(rows, columns) < 0 or (rows and not columns):
         raise header.cut_short()
+    if rows * columns > MAX_VALUES:
+        raise BadEntry(f"a matrix of {rows} x {columns} is past the limit of {MAX_VALUES:,} values")
     return header
 
 
@@ -90,7 +90,7 @@ def _read_text(stream: IO[bytes], first: bytes) -> np.ndarray:
     while line.isspace():
         line = stream.readline(_LONGEST_LINE)
     if not line.lstrip().startswith(b"["):
-        raise BadMatrix("there is no matrix here")
+        raise BadEntry("there is no matrix here")
     line, rows = line.lstrip()[1:] or b" ", []
     while line:
         numbers, closed, _ = line.partition(b"]")
@@ -98,10 +98,12 @@ def _read_text(stream: IO[bytes], first: bytes) -> np.ndarray:
             if fields := numbers.split():
                 rows.append(np.array(fields, np.float32))
         except ValueError:
-            raise BadMatrix(f"row {len(rows)} has something that is not a number") from None
+            raise BadEntry(f"row {len(rows)} has something that is not a number") from None
         if rows and len(rows[-1]) != len(rows[0]):
-            raise BadMatrix(f"row {len(rows) - 1} has {len(rows[-1])} values, but the first has {len(rows[0])}")
+            raise BadEntry(f"row {len(rows) - 1} has {len(rows[-1])} values, but the first has {len(rows[0])}")
+        if rows and len(rows) * len(rows[0]) > MAX_VALUES:
+            raise BadEntry(f"the matrix is past the limit of {MAX_VALUES:,} values")
         if closed:
             return np.stack(rows) if rows else np.zeros((0, 0), np.float32)
         line = stream.readline(_LONGEST_LINE)
-    raise BadMatrix("the data ends before the matrix's ']'")
+    raise BadEntry("the data ends before the matrix's ']'")

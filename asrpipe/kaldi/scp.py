@@ -2,13 +2,16 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
 import numpy as np
 
 from asrpipe.errors import InputError
-from asrpipe.kaldi.matrix import BadMatrix, read_matrix_from
+from asrpipe.files import open_input
+from asrpipe.kaldi.extended import BadEntry
+from asrpipe.kaldi.matrix import read_header, read_matrix_from
 from asrpipe.kaldi.streams import open_stream
 
 _ENTRY = re.compile(r"(?P<name>.*?)(:(?P<offset>\d{1,18}))?(\[(?P<ranges>[\d:,]{0,80})\])?", re.ASCII | re.DOTALL)
@@ -57,11 +60,22 @@ def read_entry(entry: Entry, key: str) -> np.ndarray:
     return matrix[_range(rows, len(matrix), _ROWS_PAST_END), _range(columns, matrix.shape[1], 0)]
 
 
+def entry_shape(entry: Entry) -> tuple[int, ...]:
+    """From the header alone, where that is enough."""
+    if not (entry.is_pipe or entry.ranges):
+        with open_input(Path(entry.name)) as file, suppress(BadEntry):
+            file.seek(entry.offset or 0)
+            header = read_header(file) if file.read(1) == b"\0" else None
+            if header and file.tell() + header.size <= os.fstat(file.fileno()).st_size:
+                return header.rows, header.columns
+    return read_entry(entry, "the entry").shape
+
+
 def read_keyed_matrix(stream: IO[bytes], name: str, key: str) -> np.ndarray:
     offset = f" at offset {stream.tell()}" if stream.seekable() else ""
     try:
         return read_matrix_from(stream)
-    except BadMatrix as problem:
+    except BadEntry as problem:
         raise InputError(f"{name}: '{key}'{offset}: {problem}. Write the archive again.") from None
 
 

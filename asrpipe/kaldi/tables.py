@@ -2,7 +2,7 @@
 
 import sys
 from array import array
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -51,17 +51,15 @@ class Table:
     def __iter__(self) -> Iterator[tuple[int, str, str]]:
         return zip(self._lines, self.rows, self.rows.values(), strict=True)
 
-    def without(self, keys: Collection[str]) -> "Table":
-        kept = Table(self.path)
-        for line, key, value in self:
-            if key not in keys:
-                kept.rows[key] = value
-                kept._lines.append(line)
-        return kept
-
 
 def _repeated(key: str, first_line: int) -> str:
     return f"the id '{key}' is already on line {first_line}. Remove or rename one."
+
+
+def separator_hint(key: str) -> str:
+    if odd := next((sign for sign in ',;"\xa0\u3000' if sign in key), None):
+        return f" The id holds {odd!r}: fields are separated by spaces or tabs, without quotes."
+    return ""
 
 
 def split_key(line: str) -> tuple[str, str]:
@@ -71,8 +69,12 @@ def split_key(line: str) -> tuple[str, str]:
 
 def read_rows(path: Path) -> Iterator[tuple[int, str, str]]:
     """(line number, key, value) in the file's order. A repeated key is an error."""
+    return rows_of(read_lines(path), path)
+
+
+def rows_of(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[tuple[int, str, str]]:
     first_lines: dict[str, int] = {}
-    for number, line in read_lines(path):
+    for number, line in lines:
         key, value = split_key(line)
         if (first := first_lines.setdefault(key, number)) != number:
             raise InputError(f"{path}:{number}: {_repeated(key, first)}")
@@ -85,7 +87,20 @@ def read_table(path: Path) -> dict[str, str]:
 
 def read_text(path: Path) -> dict[str, list[str]]:
     """A table of word sequences, which may be empty."""
-    return {key: split_fields(value) for _, key, value in read_rows(path)}
+    return words_of(read_rows(path), path)
+
+
+def words_of(rows: Iterable[tuple[int, str, str]], path: Path) -> dict[str, list[str]]:
+    text = {}
+    for number, key, value in rows:
+        text[key] = split_fields(value)
+        if len(text[key]) > MAX_WORDS:
+            raise InputError(f"{path}:{number}: {too_many_words(key)}")
+    return text
+
+
+def too_many_words(key: str) -> str:
+    return f"'{key}' has over {MAX_WORDS:,} words. Cut it into shorter utterances."
 
 
 def write_table(path: Path, table: Mapping[str, object]) -> None:

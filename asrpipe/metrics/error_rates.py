@@ -16,6 +16,7 @@ from asrpipe.decoding.greedy import collapse
 from asrpipe.decoding.grid import Grid
 from asrpipe.decoding.scores import LARGEST_SCORE
 from asrpipe.lang.classes import Classes, FrameClasses
+from asrpipe.lang.normalise import Normaliser
 from asrpipe.lang.units import Units
 from asrpipe.metrics.stats import Mean, Stat
 from asrpipe.scoring.wer import ErrorCounts, count_errors
@@ -56,6 +57,7 @@ class ErrorRates:
     config: DecoderConfig
     graph: Path | None
     priors: PriorsConfig
+    normalise: Normaliser
 
     @property
     def has_words(self) -> bool:
@@ -76,7 +78,7 @@ class ErrorRates:
                 log_probs = log_probs[:0]
             tokens += token_errors(labels, log_probs.argmax(axis=1), isinstance(self.classes, FrameClasses))
             if self.has_words:
-                transcripts[key] = reference, self._decode(log_probs)
+                transcripts[key] = reference, self.normalise(self._decode(log_probs))
                 words += count_errors(*transcripts[key])
             elif isinstance(self.classes, Units):
                 transcripts[key] = self.classes.spell(reference), self._decode(log_probs)

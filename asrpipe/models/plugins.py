@@ -2,9 +2,12 @@
 
 import inspect
 import os
+import re
 import sys
 from collections.abc import Mapping
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeVar
 
 from torch import nn
@@ -43,11 +46,27 @@ def instantiate(section: Section, base: type[T], built_in: Mapping[str, type[T]]
     return found(*arguments, **options)
 
 
+def _mentions(module: str, name: str) -> bool:
+    """Read without running it: a checkpoint names its classes, and must not be able to start any program it likes."""
+    parts = module.split(".")
+    if parts[0] in sys.stdlib_module_names or "__main__" in parts or not (spec := find_spec(parts[0])):
+        return False
+    roots = [Path(root, *parts[1:]) for root in spec.submodule_search_locations or ()]
+    files = (
+        [Path(spec.origin or "")]
+        if len(parts) == 1
+        else [p for r in roots for p in (r / "__init__.py", r.with_suffix(".py"))]
+    )
+    return any(path.is_file() and re.search(rf"\b{re.escape(name)}\b".encode(), path.read_bytes()) for path in files)
+
+
 def _import(path: str, key: str) -> object:
     module, _, name = path.rpartition(".")
     if os.getcwd() not in sys.path:  # so that `asrpipe` finds what `python -m asrpipe` does
         sys.path.append(os.getcwd())
     try:
+        if module not in sys.modules and not _mentions(module, name):
+            raise ImportError(f"no module of yours by that name has {name}")
         return getattr(import_module(module), name)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise InputError(

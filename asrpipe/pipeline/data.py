@@ -1,14 +1,17 @@
 """Stage 0: each set as a checked, sorted Kaldi data directory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from asrpipe.audio import check_header, source_stamp, stamp
 from asrpipe.config.features import AUDIO
+from asrpipe.config.text import TextConfig
 from asrpipe.corpora.corpus import Corpus
 from asrpipe.errors import InputError
+from asrpipe.files import split_fields
 from asrpipe.kaldi.datadir import DataDir, Recording, read_data_dir, require_streams, write_data_dir
 from asrpipe.kaldi.scp import Entry
+from asrpipe.lang.normalise import Normaliser
 from asrpipe.pipeline.record import Inputs, summarised
 from asrpipe.pipeline.task import Context, Task
 from asrpipe.progress import Progress, log
@@ -34,6 +37,7 @@ class Data(Task):
     channel: int | None
     streams: list[str]
     allow_pipes: bool
+    text: TextConfig
 
     def check(self) -> None:
         if self.corpus:
@@ -77,11 +81,14 @@ class Data(Task):
         }
 
     def _read(self) -> DataDir:
-        return (
-            self.corpus.read(self.source)
-            if self.corpus
-            else read_data_dir(Path(self.source), streams=self.streams, allow_pipes=self.allow_pipes)
-        )
+        if self.corpus:
+            data = self.corpus.read(self.source)
+        else:
+            data = read_data_dir(Path(self.source), streams=self.streams, allow_pipes=self.allow_pipes)
+        if data.text is None or self.text == TextConfig():
+            return data
+        normalise = Normaliser(self.text)
+        return replace(data, text={key: " ".join(normalise(split_fields(words))) for key, words in data.text.items()})
 
     def build(self, folder: Path, context: Context) -> None:
         data = self._read()

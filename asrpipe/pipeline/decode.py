@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asrpipe.config.decoders import DecoderConfig
+from asrpipe.config.text import TextConfig
 from asrpipe.decoding.decode_folder import DecodeJob
 from asrpipe.decoding.decoders import make_decoder
 from asrpipe.decoding.grid import Grid, Weights
@@ -11,8 +12,9 @@ from asrpipe.errors import InputError, some_of
 from asrpipe.files import read_json, write_json
 from asrpipe.kaldi.tables import read_text
 from asrpipe.lang.classes import load_classes
+from asrpipe.lang.normalise import Normaliser
 from asrpipe.pipeline.evaluate import main_scores
-from asrpipe.pipeline.record import Inputs, content, inputs_of, summarised
+from asrpipe.pipeline.record import Inputs, content, inputs_of, summarised, text_settings
 from asrpipe.pipeline.task import Context, Task
 from asrpipe.progress import log
 
@@ -27,6 +29,7 @@ class Decode(Task):
     scores: Path
     config: DecoderConfig
     text: Path  # which need not exist
+    normalisation: TextConfig
     graph: Path | None = None  # without one, greedy
     tune: bool = False
     tuned: Path | None = None  # dev's decode folder; with neither, the middle of the grid is used
@@ -37,12 +40,13 @@ class Decode(Task):
             inputs["graph"] = summarised(inputs_of(self.graph))
             inputs["decoder"] = self.config.model_dump(mode="json", exclude=_IN_THE_GRAPH)
             inputs["text"] = self.text.exists() and content(self.text)
+            inputs |= text_settings(self.normalisation)
             inputs |= {"tune": True} if self.tune else self._given_weights()._asdict()
         return inputs
 
     @property
     def _grid(self) -> Grid:
-        return Grid.of(self.config.lm_weights, self.config.word_penalties)
+        return Grid.of(self.config.lm_weights, self.config.word_penalties, self.config.caution)
 
     def _given_weights(self) -> Weights:
         return Weights(**read_json(self.tuned / WEIGHTS)) if self.tuned and self.graph else self._grid.middle
@@ -61,6 +65,7 @@ class Decode(Task):
             config.nbest,
             config.write_lattices,
             len(scores),
+            Normaliser(self.normalisation),
         )
         if self.tune and job.references:
             weights = job.tuned(scores.items(), self._grid.middle, self._grid).weights

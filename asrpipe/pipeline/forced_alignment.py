@@ -10,8 +10,9 @@ import numpy as np
 
 from asrpipe.alignment.aligner import Aligner, Unalignable
 from asrpipe.alignment.archive import describe_failures
-from asrpipe.alignment.times import Interval, ctm_lines, textgrid, tiers
+from asrpipe.alignment.times import Interval, textgrid, tiers
 from asrpipe.config.section import absolute
+from asrpipe.decoding.word_times import ctm_line
 from asrpipe.errors import InputError, some_of
 from asrpipe.features.store import FeatureStore
 from asrpipe.files import digest, merged_folder, write_lines
@@ -83,7 +84,7 @@ def _write_times(
                 failed[str(found)].append(key)
                 continue
             for tier, file in files.items():
-                file.write(ctm_lines(key, found[tier]).encode())
+                file.writelines(f"{ctm_line(key, *interval)}\n".encode() for interval in found[tier])
             (folder / "textgrid" / f"{_file_name(key)}.TextGrid").write_text(textgrid(found, seconds), "utf-8")
     return failed
 

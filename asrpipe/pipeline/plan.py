@@ -11,6 +11,7 @@ from asrpipe.config.section import CORPUS_FILE
 from asrpipe.corpora import open_corpus
 from asrpipe.decoding.decoders import ALLOWED_WORDS, LM, RESCORE_LM
 from asrpipe.errors import InputError
+from asrpipe.kaldi.datadir import frame_shift
 from asrpipe.pipeline.align import FlatStart, KaldiAlignments, PhoneStrings
 from asrpipe.pipeline.data import Data
 from asrpipe.pipeline.decode import Decode
@@ -53,7 +54,16 @@ class Plan:
             )
         data, streams = self.config.data, self.config.features.streams
         return self.add(
-            Data(self.root / "data" / set_name(source), key, source, corpus, data.channel, streams, data.allow_pipes)
+            Data(
+                self.root / "data" / set_name(source),
+                key,
+                source,
+                corpus,
+                data.channel,
+                streams,
+                data.allow_pipes,
+                self.config.text,
+            )
         )
 
     def features(self, source: str, key: str, speeds: Sequence[float] = (1.0,)) -> Path:
@@ -122,13 +132,17 @@ class Plan:
                     raise InputError(f"decoders.{decoder}: another decoder and set also make {path.name}. Rename it.")
                 settings = config.decoders.get(decoder, DecoderConfig(type="greedy"))
                 if source == dev:
-                    tuned[decoder] = self.add(Decode(path, scores, settings, data / "text", graph, tune=True))
+                    tuned[decoder] = self.add(
+                        Decode(path, scores, settings, data / "text", config.text, graph, tune=True)
+                    )
                 else:
-                    self.add(Decode(path, scores, settings, data / "text", graph, tuned=tuned.get(decoder)))
+                    self.add(
+                        Decode(path, scores, settings, data / "text", config.text, graph, tuned=tuned.get(decoder))
+                    )
                 decodes.append(Decoded(name, decoder, path, data, scores))
         if dev and any(graphs.values()):
             self.notes.append(f"LM weights and word penalties were chosen on {set_name(dev)}.")
-        score = Score(self.root / "scoring", decodes, self.notes)
+        score = Score(self.root / "scoring", decodes, self.notes, config)
         self.add(score)
         return score
 
@@ -158,6 +172,8 @@ def _with_available_features(config: Config) -> Config:
     only_features = train.is_absolute() and (train / "feats.scp").exists() and not (train / "wav.scp").exists()
     if only_features and "streams" not in features.model_fields_set:
         features = features.model_copy(update={"streams": ["feats.scp"]})
+    if AUDIO not in features.streams and "frame_shift" not in features.model_fields_set:
+        features = features.model_copy(update={"frame_shift": 1000 * frame_shift(train)})
     if features.streams != [AUDIO] and features.speeds != [1]:
         log.warning("features.speeds is not used: the features of an scp file cannot be perturbed")
         features = features.model_copy(update={"speeds": [1.0]})

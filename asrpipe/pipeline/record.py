@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from asrpipe.config.section import flatten
+from asrpipe.config.text import TextConfig
 from asrpipe.errors import check_version
 from asrpipe.files import digest, file_digest, read_json, write_json
 
@@ -52,6 +53,10 @@ def changes(old: Inputs, new: Inputs) -> dict[str, str]:
 def content(*paths: Path) -> str:
     """Stands for small files among the inputs."""
     return summarised([file_digest(path) for path in paths])
+
+
+def text_settings(config: TextConfig) -> Inputs:
+    return {"text settings": config.model_dump(exclude_defaults=True) | {"map": config.map and content(config.map)}}
 
 
 def summarised(value: object) -> str:

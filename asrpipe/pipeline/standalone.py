@@ -15,13 +15,13 @@ from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
 from asrpipe.pipeline.graphs import Inventory
 from asrpipe.pipeline.plan import Plan
-from asrpipe.pipeline.record import Inputs, inputs_of, recorded_inputs, summarised
+from asrpipe.pipeline.record import Inputs, recorded_inputs, summarised
 from asrpipe.pipeline.task import Context, Task
 from asrpipe.progress import log
 from asrpipe.training.checkpoint import ModelCard, read_checkpoint
 
 # What may have changed in an experiment since its checkpoint was written.
-_LATER_SECTIONS = ("cache_dir", "corpus", "data", "lang", "decoders", "valid", "priors")
+_LATER_SECTIONS = ("cache_dir", "corpus", "data", "text", "lang", "decoders", "valid", "priors")
 _GRAPH_KEYS = ("type", "lm", "lm_order", "graph", "rescore_lm", "lexicon")
 _FIXED_BY_TRAINING = ("features.", "model.", "align.", "lang.units", "lang.lexicon", "lang.subwords")
 
@@ -39,10 +39,24 @@ class CheckpointUnits(Task):
         self.units.save(folder)
 
 
+def experiment_of(checkpoint: Path) -> Path | None:
+    home = checkpoint.parent.parent
+    return home if checkpoint.parent.name == "checkpoints" and (home / "config.yaml").is_file() else None
+
+
+def latest_config(experiment: Path) -> Config:
+    return validate(Config, file_layers(experiment / "config.yaml"))
+
+
+def tuned_decode(experiment: Path, config: Config, decoder: str) -> Path | None:
+    """The dev set's decode folder, if its weights were chosen with the graph that is there now."""
+    dev, graph = experiment / f"decode_{decoder}_{set_name(config.data.dev)}", experiment / f"graph_{decoder}"
+    return dev if (recorded_inputs(dev) or {}).get("graph") == summarised(recorded_inputs(graph)) else None
+
+
 def plan_evaluation(checkpoint: Path, data_dirs: Sequence[Path], out: Path | None, overrides: Sequence[str]) -> Plan:
     card, checkpoint = ModelCard.of(read_checkpoint(checkpoint)), absolute(checkpoint)
-    home = checkpoint.parent.parent
-    experiment = home if checkpoint.parent.name == "checkpoints" and (home / "config.yaml").is_file() else None
+    experiment = experiment_of(checkpoint)
     out = absolute(out or (experiment or Path()) / f"evaluate_{checkpoint.stem}")
     if (out / "checkpoints").exists():
         raise InputError(f"--out: {out} is an experiment, whose results would be replaced. Name a new folder.")
@@ -58,10 +72,7 @@ def plan_evaluation(checkpoint: Path, data_dirs: Sequence[Path], out: Path | Non
         return plan
     tuned = {}
     for name, graph in graphs.items():
-        dev = home / f"decode_{name}_{set_name(config.data.dev)}"
-        if graph == home / f"graph_{name}" and (recorded_inputs(dev) or {}).get("graph") == summarised(
-            inputs_of(graph)
-        ):
+        if experiment and graph == experiment / f"graph_{name}" and (dev := tuned_decode(experiment, config, name)):
             tuned[name] = dev
         elif graph:
             plan.notes.append(f"The weights of {name} were not tuned: they are the middle of its grid.")
@@ -78,7 +89,7 @@ def _config(card: ModelCard, experiment: Path | None, out: Path, changed: Layer)
             raise InputError(f"{key} cannot be set when evaluating. {advice}")
     tree: dict[str, Any] = card.config.as_dict()
     if experiment:
-        latest = validate(Config, file_layers(experiment / "config.yaml")).as_dict()
+        latest = latest_config(experiment).as_dict()
         tree |= {section: latest[section] for section in _LATER_SECTIONS}
     if not (experiment and Path(tree["cache_dir"]).is_dir()):
         tree["cache_dir"] = str(out / "cache")

@@ -12,7 +12,7 @@ from asrpipe.pipeline.record import RECORD, RECORD_VERSION, Inputs, changes, rec
 from asrpipe.progress import log
 
 STAGES = ("data", "features", "lang", "align", "train", "evaluate", "decode", "score")
-RESULT_FILES = ("results.json", "RESULTS.md")
+RESULT_FILES = ("results.json", "RESULTS.md", "report.html")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from operator import add
 import kaldialign
 
 from asrpipe.errors import InputError, some_of
+from asrpipe.kaldi.tables import separator_hint
 from asrpipe.progress import log
 
 Transcripts = Mapping[str, Sequence[str]]
@@ -41,7 +42,7 @@ class ErrorCounts:
     def report(self, missing: int = 0) -> str:
         """The three lines of compute-wer."""
         return (
-            f"{self.wer_line()}\n"
+            f"{self.wer_line()}{' [PARTIAL]' if missing else ''}\n"
             f"%SER {100 * self.wrong_sentences / self.sentences:.2f} [ {self.wrong_sentences} / {self.sentences} ]\n"
             f"Scored {self.sentences} sentences, {missing} not present in hyp.\n"
         )
@@ -58,15 +59,37 @@ def count_errors(reference: Sequence[str | int], hypothesis: Sequence[str | int]
     return ErrorCounts(len(reference), edits["sub"], edits["ins"], edits["del"], 1, int(edits["total"] > 0))
 
 
-def score(references: Transcripts, hypotheses: Transcripts, place: object) -> ErrorCounts:
-    """A missing hypothesis counts as deletions. Missing and extra ids are reported."""
-    if not any(references.values()):
-        raise InputError(f"{place}: the references have no words, so there is no error rate. Give the transcripts.")
+def score_each(
+    references: Transcripts, hypotheses: Transcripts, place: object, mode: str = "all"
+) -> dict[str, ErrorCounts]:
+    """A missing hypothesis counts as deletions; in Kaldi's other modes it is left out (present) or refused (strict)."""
     if missing := [key for key in references if key not in hypotheses]:
-        log.warning("%d utterance(s) have no hypothesis, and count as deletions: %s", len(missing), some_of(missing))
+        problem = f"{len(missing)} utterance(s) have no hypothesis"
+        if mode == "strict":
+            raise InputError(f"{place}: {problem}: {some_of(missing)}. Decode them, or use --mode all.")
+        log.warning(
+            "%s, and %s: %s", problem, "count as deletions" if mode == "all" else "are left out", some_of(missing)
+        )
     if extra := [key for key in hypotheses if key not in references]:
         log.warning("%d hypotheses have no reference, and are not scored: %s", len(extra), some_of(extra))
-    return sum((count_errors(words, hypotheses.get(key, ())) for key, words in references.items()), ErrorCounts())
+    scored = {key: words for key, words in references.items() if mode == "all" or key in hypotheses}
+    if not any(scored.values()):
+        raise InputError(f"{place}: the references have no words, so there is no error rate. Give the transcripts.")
+    return {key: count_errors(words, hypotheses.get(key, ())) for key, words in scored.items()}
+
+
+def score(references: Transcripts, hypotheses: Transcripts, place: object) -> ErrorCounts:
+    return sum(score_each(references, hypotheses, place).values(), ErrorCounts())
+
+
+def check_scorable(references: Transcripts, hypotheses: Transcripts, place: object) -> None:
+    """Catch the files that would score near 100% for their form alone."""
+    for key in hypotheses.keys() ^ references.keys():
+        if (hint := separator_hint(key)) and references.keys().isdisjoint(hypotheses.keys() - {key}):
+            raise InputError(f"{place}: its ids are not the references': one is '{key}'.{hint}")
+    said, heard = (set().union(*text.values()) for text in (references, hypotheses))
+    if len(heard & said) < len({word.casefold() for word in heard} & {word.casefold() for word in said}) / 2:
+        log.warning("%s and the references differ in letter case. To ignore that, add case=lower", place)
 
 
 def as_characters(transcripts: Transcripts) -> dict[str, list[str]]:

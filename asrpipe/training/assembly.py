@@ -17,6 +17,7 @@ from asrpipe.files import digest
 from asrpipe.kaldi.tables import read_text
 from asrpipe.lang.classes import FrameClasses
 from asrpipe.lang.hmms import Hmms
+from asrpipe.lang.normalise import Normaliser
 from asrpipe.lang.units import Units
 from asrpipe.metrics.accumulator import Accumulator
 from asrpipe.metrics.error_rates import ErrorRates
@@ -143,5 +144,5 @@ def _make_validator(job: TrainJob, card: ModelCard, model: Model, updates: Updat
     else:
         dataset, text = _dataset(card, job, "dev"), read_text(job.dev_text)
         data = ValidationSet(dataset, np.arange(len(dataset.store.keys)), text, batch_frames, job.dev_is_labelled)
-    rates = ErrorRates(card.main_classes, *_valid_decoder(job), config.priors)
+    rates = ErrorRates(card.main_classes, *_valid_decoder(job), config.priors, Normaliser(config.text))
     return Validator(model, data, rates, config.valid, updates.device)

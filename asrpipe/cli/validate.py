@@ -1,0 +1,48 @@
+"""List every problem of a Kaldi data directory, with file and line, and sum the directory up.
+
+It opens each sound file and matrix, and runs the commands that scp files name.
+
+example: asrpipe validate data/train --fix
+"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from asrpipe.cli.arguments import add_jobs
+from asrpipe.errors import InputError, some_of
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=Path, metavar="DATA_DIR")
+    add("--fix", action="store_true", help="sort, drop incomplete utterances, and keep the old tables in .backup")
+    add("--tables-only", action="store_true", help="open no audio or features, and run no command")
+    add("--no-pipes", action="store_true", help="count a command as a problem, and do not run it")
+    add_jobs(parser)
+
+
+def execute(arguments: Namespace) -> None:
+    from asrpipe.datadirs.validate import Survey
+    from asrpipe.workers import available_cores
+
+    def look() -> Survey:
+        survey = Survey(
+            arguments.data, not arguments.tables_only, not arguments.no_pipes, arguments.nj or available_cores()
+        )
+        for line in (*survey.problems, *(f"note: {remark}" for remark in survey.remarks)):
+            print(line)
+        return survey
+
+    survey = look()
+    if arguments.fix and (repaired := survey.repair()):
+        dropped, backup = repaired
+        print(f"Repaired, dropping {len(dropped)} utterance(s){f': {some_of(dropped)}' if dropped else ''}.")
+        print(f"The old tables are in {backup}. Now:")
+        del survey
+        survey = look()
+    print("\n".join(survey.summary()))
+    if survey.problems:
+        fixable = 0 if arguments.fix else sum(bool(problem.drops or problem.harmless) for problem in survey.problems)
+        advice = f"--fix would repair {fixable}, by dropping lines." if fixable else "Correct the lines above."
+        raise InputError(f"{arguments.data} has {len(survey.problems)} problem(s). {advice}")
+    print("No problems.")

@@ -1,0 +1,1 @@
+"""Looking after data directories: validating, repairing, cutting, joining and importing them."""
