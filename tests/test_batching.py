@@ -37,7 +37,7 @@ def test_masks_are_whole_bands_and_stretches_within_their_limits():
     widths = set()
     for seed in range(100):
         features = np.ones((100, 40), np.float32)
-        spec_augment(features, config, layout.dim, layout.frame_shift, (seed,))
+        spec_augment(features, config, layout.dim, layout, (seed,))
         frames, bins = features.any(axis=1), features.any(axis=0)
         assert np.array_equal(features, np.outer(frames, bins)) and np.array_equal(bins[:20], bins[20:])
         widths.add(((~frames).sum(), (~bins[:20]).sum()))

@@ -14,6 +14,7 @@ ENCODERS = {
     "mlp": {"layers": 2, "context": (4, 2)},
     "tdnn": {"dilations": [1, 2]},
     "gated": {"dilations": [1, 2]},
+    "conformer": {"layers": 2, "channels": 4},
     "lstm": {"layers": 2},
     "gru": {"layers": 2, "bidirectional": False},
 }

@@ -12,7 +12,7 @@ from asrpipe.cli.arguments import add_overrides
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("checkpoint", type=Path, metavar="CKPT")
+    parser.add_argument("checkpoint", metavar="CKPT", help="a checkpoint, or hf:NAME for a published wav2vec 2.0 model")
     add_overrides(parser, "lang.lm=big.arpa or device=cpu")
     parser.add_argument(
         "--data",
@@ -27,7 +27,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from asrpipe.pipeline.experiment import run_plan
+    from asrpipe.pipeline.published import PREFIX, convert_published, short_name
     from asrpipe.pipeline.standalone import plan_evaluation
 
-    plan = plan_evaluation(arguments.checkpoint, arguments.data, arguments.out, arguments.overrides)
+    checkpoint, out = Path(arguments.checkpoint), arguments.out
+    if (name := arguments.checkpoint.removeprefix(PREFIX)) != arguments.checkpoint:
+        out = out or Path(f"evaluate_{short_name(name)}")
+        checkpoint = convert_published(name, arguments.data, out)
+    plan = plan_evaluation(checkpoint, arguments.data, out, arguments.overrides)
     print(f"\n{run_plan(plan)}\nThe arks, the hypotheses and this table are in {plan.root}")

@@ -1,8 +1,8 @@
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from asrpipe.config.section import OneOrMany, Section
+from asrpipe.config.section import OneOrMany, Section, Text
 
 
 def _odd(kernel: int) -> int:
@@ -80,3 +80,34 @@ class GatedEncoderConfig(_EncoderConfig):
     """The frames that one convolution sees. Odd."""
     dilations: Dilations = [1, 2, 4, 1, 2, 4]
     """For each layer, how far apart those frames are, after subsampling."""
+
+
+class ConformerEncoderConfig(ConvEncoderConfig):
+    """Time-frequency convolutions, then Conformer blocks."""
+
+    type: Literal["conformer"] = "conformer"  # type: ignore[assignment]
+    expansion: PositiveInt = 4
+    """The width of a block's two feed-forward layers, as a multiple of `dim`."""
+    channels: PositiveInt = 64
+    """The channels of the time-frequency convolutions in front of the blocks."""
+    attention_heads: PositiveInt = 4
+    """`dim` must be a multiple of twice this."""
+
+    @model_validator(mode="after")
+    def _heads_divide(self) -> Self:
+        if self.dim % (2 * self.attention_heads):
+            raise ValueError(f"dim ({self.dim}) must be a multiple of twice attention_heads ({self.attention_heads})")
+        return self
+
+
+class PretrainedEncoderConfig(Section):
+    """A model of the wav2vec 2.0 family, on the waveform. Setting `pretrained` chooses this type."""
+
+    type: Literal["pretrained"] = "pretrained"
+    pretrained: Text
+    """A name on the Hugging Face hub, or a folder. It needs the `hf` extra."""
+    freeze: NonNegativeInt = 0
+    """Train only the transformer layers after this many. With 0, all but the convolutions in front is trained."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.05
+    """The dropout rate."""
+    blueprint: str | None = None  # a checkpoint's own description of the architecture

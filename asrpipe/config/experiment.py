@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, field_v
 from asrpipe.config.align import AlignConfig, PriorsConfig
 from asrpipe.config.data import CorpusConfig, DataConfig
 from asrpipe.config.decoders import HYBRID_DEFAULTS, DecoderConfig
-from asrpipe.config.features import FeaturesConfig
+from asrpipe.config.features import WAVEFORM, FeaturesConfig
 from asrpipe.config.lang import LangConfig
 from asrpipe.config.model import ModelConfig
 from asrpipe.config.section import AbsolutePath, Name, NullRemoves, Section, absolute
@@ -47,6 +47,16 @@ class Config(Section):
     }
     """Ways to decode, by name. Each is tuned on dev, and reported on dev and every test set."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _pretrained_encoders_hear_the_waveform(cls, tree: Any) -> Any:
+        encoder = tree.get("model") if isinstance(tree, dict) else None
+        encoder = encoder.get("encoder") if isinstance(encoder, dict) else None
+        if not (isinstance(encoder, dict) and "pretrained" in encoder and "." not in str(encoder.get("type"))):
+            return tree
+        features = tree["features"] if isinstance(tree.get("features"), dict) else {}
+        return tree | {"features": WAVEFORM | {"speeds": features.get("speeds", [1.0])}}
+
     @field_validator("data")
     @classmethod
     def _locate_sets(cls, data: DataConfig, info: ValidationInfo) -> DataConfig:
@@ -84,6 +94,8 @@ class Config(Section):
                 raise ValueError(f"decoders.{name}: the first head is frame-level, so use type graph, without blanks")
         if self.model.needs_alignments and self.lang.units == "subword" and not self.align.kaldi_dir:
             raise ValueError("lang.units: a flat start needs phones or characters, not subwords")
+        if self.model.needs_alignments and self.features.type == "waveform":
+            raise ValueError("model.heads: on the waveform, as with a pretrained encoder, the labels must be units")
         if self.align.kaldi_dev_dir and not self.align.kaldi_dir:
             raise ValueError("align.kaldi_dev_dir is set, but align.kaldi_dir is not. Name both")
         return self

@@ -13,6 +13,7 @@ from pydantic import (
 from asrpipe.config.section import OneOrMany, Section
 
 AUDIO = "audio"
+WAVEFORM = {"type": "waveform", "sample_frequency": 16000, "frame_shift": 1 / 16, "cmvn": "none"}
 
 
 def _stream(name: str) -> str:
@@ -27,8 +28,8 @@ Stream = Annotated[str, AfterValidator(_stream)]
 class ExtractionConfig(Section):
     """The options of compute-fbank-feats and compute-mfcc-feats, with Kaldi's names and defaults."""
 
-    type: Literal["fbank", "mfcc"] = "fbank"
-    """Log mel filterbank, or cepstra."""
+    type: Literal["fbank", "mfcc", "waveform"] = "fbank"
+    """Log mel filterbank, or cepstra. A pretrained encoder sets `waveform`, and then only `speeds` applies."""
     sample_frequency: Annotated[int, Field(ge=1000)] = 16000
     """Audio at another rate is resampled to this one."""
     frame_length: PositiveFloat = 25.0
@@ -80,6 +81,8 @@ class ExtractionConfig(Section):
             raise ValueError("low_freq must lie below high_freq, and high_freq at most at half of sample_frequency")
         if self.type == "mfcc" and self.num_ceps > self.num_mel_bins:
             raise ValueError(f"num_ceps ({self.num_ceps}) must not exceed num_mel_bins ({self.num_mel_bins})")
+        if self.type == "waveform" and self.window_shift != 1:
+            raise ValueError("the type waveform is for pretrained encoders, which set it. Use fbank or mfcc")
         if self.window_size < 2 or self.window_shift < 1:
             raise ValueError("frame_length and frame_shift are too short; they are in milliseconds")
         return self
@@ -97,11 +100,18 @@ class ExtractionConfig(Section):
         return int(self.sample_frequency * 0.001 * self.frame_shift)
 
     @property
+    def rows_per_frame(self) -> int:
+        """Sizes in the config count 10 ms of a waveform as one frame."""
+        return self.sample_frequency // 100 if self.type == "waveform" else 1
+
+    @property
     def with_energy(self) -> bool:
         return self.type == "mfcc" if self.use_energy is None else self.use_energy
 
     @property
     def dim(self) -> int:
+        if self.type == "waveform":
+            return 1
         return self.num_ceps if self.type == "mfcc" else self.num_mel_bins + self.with_energy
 
 

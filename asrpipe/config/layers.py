@@ -93,12 +93,16 @@ def merge_layers(layers: Sequence[Layer]) -> dict[str, Any]:
     return reduce(lambda tree, layer: _merge(tree, layer.tree, _TYPED_SECTIONS), layers, {})
 
 
+def _type_of(section: dict[str, Any]) -> object:
+    return section.get("type", "pretrained" if "pretrained" in section else None)
+
+
 def _merge(base: dict[str, Any], over: dict[str, Any], typed_sections: tuple[str, ...]) -> dict[str, Any]:
     merged = dict(base)
     for key, new in over.items():
         old = merged.get(key)
         if isinstance(old, dict) and isinstance(new, dict):
-            retyped = key in typed_sections and "type" in new and new["type"] != old.get("type")
+            retyped = key in typed_sections and _type_of(new) not in (None, _type_of(old))
             new = new if retyped else _merge(old, new, typed_sections)
         merged[key] = new
     return merged

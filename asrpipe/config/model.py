@@ -12,9 +12,11 @@ from pydantic import (
 )
 
 from asrpipe.config.encoders import (
+    ConformerEncoderConfig,
     ConvEncoderConfig,
     GatedEncoderConfig,
     MlpEncoderConfig,
+    PretrainedEncoderConfig,
     RecurrentEncoderConfig,
     TdnnEncoderConfig,
 )
@@ -56,7 +58,7 @@ def _one_of(*sections: type[Section]) -> Any:
         by_name |= dict.fromkeys(get_args(section.model_fields["type"].annotation), section.__name__)
 
     def name_of(section: Any) -> str:
-        first = next(iter(by_name))
+        first = "pretrained" if isinstance(section, dict) and "pretrained" in section else next(iter(by_name))
         return str(section.get("type", first) if isinstance(section, dict) else getattr(section, "type", first))
 
     def known(section: Any) -> Any:
@@ -71,7 +73,13 @@ def _one_of(*sections: type[Section]) -> Any:
 
 
 EncoderConfig: Any = _one_of(
-    ConvEncoderConfig, MlpEncoderConfig, TdnnEncoderConfig, RecurrentEncoderConfig, GatedEncoderConfig
+    ConvEncoderConfig,
+    MlpEncoderConfig,
+    TdnnEncoderConfig,
+    RecurrentEncoderConfig,
+    GatedEncoderConfig,
+    ConformerEncoderConfig,
+    PretrainedEncoderConfig,
 )
 LossConfig: Any = _one_of(CtcLossConfig, CrossEntropyConfig)
 

@@ -1,7 +1,7 @@
 """What the pipeline needs of a corpus."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,8 @@ class Utterance(NamedTuple):
 class Corpus(ABC):
     files: tuple[str, ...] = ()
     """What a config can name as `corpus:NAME`."""
+    downloads: tuple[str, ...] = ()
+    """The same, for files that are published apart from the audio."""
     note = ""
     """Said beside every result."""
 
@@ -47,6 +49,14 @@ class Corpus(ABC):
         """The content of one of `files`."""
         raise NotImplementedError
 
+    def url_of(self, name: str) -> str:
+        """Of one of `downloads`."""
+        raise NotImplementedError
+
+    def download_path(self, name: str) -> Path:
+        root = self.config.root
+        return root / name if root and (root / name).is_file() else self.home / name
+
     def check_subset(self, subset: str, key: str) -> None:
         root = self.config.root
         if root and not root.is_dir():
@@ -60,14 +70,17 @@ class Corpus(ABC):
             )
 
     def check_file(self, name: str, key: str) -> None:
-        if name not in self.files:
-            advice = nearest(name, self.files) if self.files else "Give a path."
+        if name not in (known := self.files + self.downloads):
+            advice = nearest(name, known) if known else "Give a path."
             raise InputError(f"{key}: the corpus {self.config.name} has no file '{name}'. {advice}")
 
-    def read(self, subset: str) -> DataDir:
-        utterances = sorted(self.utterances(subset))
-        if not utterances:
-            raise InputError(f"{self.folder(subset)}: the subset '{subset}' has no utterances. Check corpus.root.")
+    def read(self, subsets: Sequence[str]) -> DataDir:
+        utterances: list[Utterance] = []
+        for subset in subsets:
+            if not (found := list(self.utterances(subset))):
+                raise InputError(f"{self.folder(subset)}: the subset '{subset}' has no utterances. Check corpus.root.")
+            utterances += found
+        utterances.sort()
         recordings = [Recording(u.id, str(u.audio), [Segment(u.id)]) for u in utterances]
         return DataDir(recordings, {u.id: u.speaker for u in utterances}, {u.id: u.text for u in utterances})
 

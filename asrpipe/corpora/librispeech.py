@@ -1,4 +1,4 @@
-"""LibriSpeech (Panayotov, Chen, Povey and Khudanpur; CC BY 4.0), from OpenSLR 12, and its mini version from 31."""
+"""LibriSpeech (Panayotov, Chen, Povey and Khudanpur; CC BY 4.0), from OpenSLR 12, 31 (mini) and 11 (LMs)."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +24,17 @@ _TRANSCRIPTS = "*/*/*.trans.txt"
 
 
 class LibriSpeech(Corpus):
+    downloads = (
+        "librispeech-lexicon.txt",
+        "3-gram.pruned.3e-7.arpa.gz",
+        "3-gram.pruned.1e-7.arpa.gz",
+        "3-gram.arpa.gz",
+        "4-gram.arpa.gz",
+    )
+
+    def url_of(self, name: str) -> str:
+        return f"{(self.config.url or URL).rstrip('/')}/11/{name}"
+
     @property
     def _root(self) -> Path:
         root = self.config.root or self.home

@@ -54,7 +54,7 @@ class BatchMaker:
         features = store.load(index)
         if self.augment:  # seeded by the utterance, so that neither batching nor workers nor a resume changes its masks
             seed = (self.seed, epoch, zlib.crc32(store.keys[index].encode()), *[view] * view)
-            spec_augment(features, self.augment, store.dim, store.config.frame_shift, seed)
+            spec_augment(features, self.augment, store.dim, store.config, seed)
         return features
 
     def _utterances(self, group: Group, epoch: int) -> HostBatch:

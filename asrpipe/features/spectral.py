@@ -25,6 +25,8 @@ class Extractor:
 
     def __call__(self, samples: np.ndarray, seed: int = 0) -> np.ndarray:
         options, size, shift = self.options, self._size, self._shift
+        if options.type == "waveform":
+            return samples[:, None]
         if options.dither:
             samples = samples + options.dither * np.random.default_rng(seed).standard_normal(len(samples), np.float32)
         if options.snip_edges:

@@ -24,7 +24,7 @@ class ConvEncoder(Encoder):
         self.output_dim, self.subsampling = dim, subsampling
         reach = subsampling * (2 + layers * (kernel // 2))
         self.context = (reach, reach - subsampling + 1)
-        self.front = _TimeFrequencyFront(input_dim, channels, subsampling, dim)
+        self.front = TimeFrequencyFront(input_dim, channels, subsampling, dim)
         self.blocks = nn.ModuleList(_Block(dim, kernel, expansion, dropout) for _ in range(layers))
         self.norm = nn.LayerNorm(dim)
 
@@ -40,7 +40,7 @@ class ConvEncoder(Encoder):
         return [*outputs[1:-1], self.norm(outputs[-1])]
 
 
-class _TimeFrequencyFront(nn.Module):
+class TimeFrequencyFront(nn.Module):
     """Two convolutions that share weights along frequency, which is what carries over to new speakers."""
 
     def __init__(self, bins: int, channels: int, subsampling: int, dim: int) -> None:
@@ -57,20 +57,28 @@ class _TimeFrequencyFront(nn.Module):
         return self.norm(self.project(image.permute(0, 2, 3, 1).flatten(2)))
 
 
+def time_convolution(dim: int, kernel: int) -> nn.Conv2d:
+    """Depthwise. Time is an image's height: oneDNN has a fast backward pass for tall kernels, not for wide ones."""
+    return nn.Conv2d(dim, dim, (kernel, 1), padding=(kernel // 2, 0), groups=dim)
+
+
+def over_time(convolution: nn.Conv2d, hidden: Tensor) -> Tensor:
+    return convolution(hidden.unsqueeze(2).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(2)
+
+
 class _Block(nn.Module):
     """A depthwise convolution over time, and a feed-forward layer on each frame."""
 
     def __init__(self, dim: int, kernel: int, expansion: int, dropout: float) -> None:
         super().__init__()
-        # Time as the height of an image: oneDNN has a fast backward pass for tall kernels, but not for wide ones.
-        self.over_time = nn.Conv2d(dim, dim, (kernel, 1), padding=(kernel // 2, 0), groups=dim)
+        self.over_time = time_convolution(dim, kernel)
         self.norm = nn.LayerNorm(dim)
         self.expand = nn.Linear(dim, expansion * dim)
         self.reduce = nn.Linear(expansion * dim, dim)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
-        mixed = self.over_time((hidden * mask).unsqueeze(2).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(2)
+        mixed = over_time(self.over_time, hidden * mask)
         change = self.reduce(F.silu(self.expand(self.norm(mixed))))
         if self.training:  # one draw for each channel of an utterance, at a hundredth of the cost of one a frame
             return torch.addcmul(hidden, change, self.dropout(torch.ones_like(change[:, :1])))

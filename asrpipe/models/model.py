@@ -9,11 +9,13 @@ from asrpipe.config.model import HeadConfig, ModelConfig
 from asrpipe.errors import InputError
 from asrpipe.metrics.stats import Mean, Stat
 from asrpipe.models.batch import ModelBatch
+from asrpipe.models.conformer import ConformerEncoder
 from asrpipe.models.conv import ConvEncoder
 from asrpipe.models.encoder import Encoder, Lengths
 from asrpipe.models.gated import GatedEncoder
 from asrpipe.models.losses import CrossEntropy, CtcLoss, Loss, disagreement
 from asrpipe.models.plugins import find_class, instantiate
+from asrpipe.models.pretrained import PretrainedEncoder
 from asrpipe.models.recurrent import GruEncoder, LstmEncoder
 from asrpipe.models.time_delay import MlpEncoder, TdnnEncoder
 
@@ -24,6 +26,8 @@ ENCODERS: dict[str, type[Encoder]] = {
     "lstm": LstmEncoder,
     "gru": GruEncoder,
     "gated": GatedEncoder,
+    "conformer": ConformerEncoder,
+    "pretrained": PretrainedEncoder,
 }
 WIDEST_SPREAD = 128  # the output layer runs on every label frame, so a narrow input saves much
 LOSSES: dict[str, type[Loss]] = {"ctc": CtcLoss, "ce": CrossEntropy}

@@ -41,7 +41,8 @@ class Data(Task):
 
     def check(self) -> None:
         if self.corpus:
-            self.corpus.check_subset(self.source, self.key)
+            for subset in self._subsets:
+                self.corpus.check_subset(subset, self.key)
             if self.streams != [AUDIO]:
                 raise InputError(f"features.streams: a corpus has only audio. Give {self.key} as a data directory.")
             return
@@ -58,15 +59,20 @@ class Data(Task):
             )
 
     @property
+    def _subsets(self) -> list[str]:
+        return list(dict.fromkeys(self.source.split("+")))
+
+    @property
     def must_fetch(self) -> bool:
-        return self.corpus is not None and not self.corpus.folder(self.source).exists()
+        return self.corpus is not None and not all(self.corpus.folder(name).exists() for name in self._subsets)
 
     def fetch(self, context: Context) -> None:
         assert self.corpus
         with context.cache_lock(f"corpus-{self.corpus.config.name}"):
-            if self.must_fetch:
-                log.info("[0 data] fetching %s, for the set %s", self.corpus.config.name, self.source)
-                self.corpus.fetch(self.source)
+            for subset in self._subsets:
+                if not self.corpus.folder(subset).exists():
+                    log.info("[0 data] fetching %s, for the set %s", self.corpus.config.name, subset)
+                    self.corpus.fetch(subset)
 
     def inputs(self) -> Inputs:
         data = self._read()
@@ -82,7 +88,7 @@ class Data(Task):
 
     def _read(self) -> DataDir:
         if self.corpus:
-            data = self.corpus.read(self.source)
+            data = self.corpus.read(self._subsets)
         else:
             data = read_data_dir(Path(self.source), streams=self.streams, allow_pipes=self.allow_pipes)
         if data.text is None or self.text == TextConfig():

@@ -4,7 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from asrpipe.audio import source_stamp
 from asrpipe.corpora.corpus import Corpus
+from asrpipe.corpora.download import download
 from asrpipe.data.labels import NO_LABEL
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import split_fields, write_lines, write_text
@@ -40,6 +42,31 @@ class CorpusFile(Task):
 
     def build(self, folder: Path, context: Context) -> None:
         write_text(folder / self.name, self.corpus.file_text(self.name))
+
+
+@dataclass
+class CorpusDownload(Task):
+    """The same, for a file that may be large: it is only linked."""
+
+    stage = "lang"
+
+    corpus: Corpus
+    name: str
+
+    @property
+    def must_fetch(self) -> bool:
+        return not self.corpus.download_path(self.name).exists()
+
+    def fetch(self, context: Context) -> None:
+        with context.cache_lock(f"corpus-{self.corpus.config.name}"):
+            if self.must_fetch:
+                download(self.corpus.url_of(self.name), self.corpus.download_path(self.name))
+
+    def inputs(self) -> Inputs:
+        return {self.name: summarised(source_stamp(str(self.corpus.download_path(self.name))))}
+
+    def build(self, folder: Path, context: Context) -> None:
+        (folder / self.name).symlink_to(self.corpus.download_path(self.name))
 
 
 @dataclass

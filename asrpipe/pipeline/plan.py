@@ -18,7 +18,7 @@ from asrpipe.pipeline.decode import Decode
 from asrpipe.pipeline.evaluate import Evaluate
 from asrpipe.pipeline.features import Features
 from asrpipe.pipeline.graphs import BuiltGraph, GivenGraph, Inventory, Named, PrefixWords
-from asrpipe.pipeline.lang import CorpusFile, TrainedLm, UnitsAndLabels
+from asrpipe.pipeline.lang import CorpusDownload, CorpusFile, TrainedLm, UnitsAndLabels
 from asrpipe.pipeline.score import Decoded, Score
 from asrpipe.pipeline.task import STAGES, Task
 from asrpipe.pipeline.train import Train
@@ -78,8 +78,10 @@ class Plan:
             raise InputError(f"{key}: '{name}' is a file of a corpus, but corpus.name is not set. Give a path.")
         name = name.removeprefix(CORPUS_FILE)
         self.corpus.check_file(name, key)
-        data = self.data(self.config.data.train, "data.train")
-        return self.add(CorpusFile(self.root / "lang" / f"corpus_{name}", self.corpus, name, data)) / name
+        path, data = self.root / "lang" / f"corpus_{name}", self.data(self.config.data.train, "data.train")
+        if name in self.corpus.downloads:
+            return self.add(CorpusDownload(path, self.corpus, name)) / name
+        return self.add(CorpusFile(path, self.corpus, name, data)) / name
 
     def graph(self, name: str, decoder: DecoderConfig) -> Path | None:
         """The folder that a decoder searches with, if it needs one."""

@@ -70,6 +70,10 @@ def plan_evaluation(checkpoint: Path, data_dirs: Sequence[Path], out: Path | Non
     if not data_dirs:
         plan.results(checkpoint, graphs, config.data.dev, config.data.test)
         return plan
+    tests = [str(absolute(folder)) for folder in data_dirs]
+    if "data.dev" in flatten(changed.tree):
+        plan.results(checkpoint, graphs, config.data.dev, tests)
+        return plan
     tuned = {}
     for name, graph in graphs.items():
         if experiment and graph == experiment / f"graph_{name}" and (dev := tuned_decode(experiment, config, name)):
@@ -78,7 +82,7 @@ def plan_evaluation(checkpoint: Path, data_dirs: Sequence[Path], out: Path | Non
             plan.notes.append(f"The weights of {name} were not tuned: they are the middle of its grid.")
     if tuned:
         plan.notes.append(f"The weights of {', '.join(tuned)} are those that the experiment chose on its dev set.")
-    plan.results(checkpoint, graphs, None, [str(absolute(folder)) for folder in data_dirs], tuned)
+    plan.results(checkpoint, graphs, None, tests, tuned)
     return plan
 
 
@@ -93,6 +97,10 @@ def _config(card: ModelCard, experiment: Path | None, out: Path, changed: Layer)
         tree |= {section: latest[section] for section in _LATER_SECTIONS}
     if not (experiment and Path(tree["cache_dir"]).is_dir()):
         tree["cache_dir"] = str(out / "cache")
+    only_greedy = all(decoder["type"] == "greedy" for decoder in tree["decoders"].values())
+    if only_greedy and "lang.lm" in flatten(changed.tree):  # else the LM would go unused
+        kind = "prefix" if card.config.spells_words else "graph"
+        tree["decoders"][kind] = {"type": kind}
     tree |= {"exp_dir": str(out), "device": "auto", "nj": None}
     return validate(Config, [Layer("the checkpoint", tree), changed])
 

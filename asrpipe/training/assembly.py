@@ -22,9 +22,10 @@ from asrpipe.lang.units import Units
 from asrpipe.metrics.accumulator import Accumulator
 from asrpipe.metrics.error_rates import ErrorRates
 from asrpipe.models.model import Model
+from asrpipe.models.pretrained import published_head
 from asrpipe.progress import log
 from asrpipe.training.checkpoint import Checkpoint, ModelCard
-from asrpipe.training.checkpoints import Checkpoints, warm_start
+from asrpipe.training.checkpoints import Checkpoints, take_published_head, warm_start
 from asrpipe.training.dashboard import Dashboard, Silence
 from asrpipe.training.device import Device
 from asrpipe.training.devices import open_device
@@ -114,11 +115,11 @@ def _settle_setup(state: TrainState, job: TrainJob, device: Device) -> int:
 def _make_stepper(card: ModelCard, device: Device, resumed: Checkpoint | None) -> Stepper:
     config = card.config.train
     device.seed(card.config.seed)
-    model = card.new_model()  # on the CPU, so that every device starts from the same weights
-    if resumed:
-        model.load_state_dict(resumed["model"])
-    elif config.init:
+    model = card.new_model(resumed and resumed["model"])  # on the CPU, so that every device starts alike
+    if not resumed and config.init:
         warm_start(model, card, config.init)
+    elif not resumed and card.config.model.encoder.type == "pretrained" and card.units.kind == "char":
+        take_published_head(model, card, published_head(card.config.model.encoder.pretrained))
     metrics = Accumulator(derived=DERIVED, group=device.ranks.host_group)
     step = Stepper(model.to(device.torch), config, device, metrics, Diagnosis(device) if config.diagnose else Probe())
     if resumed:

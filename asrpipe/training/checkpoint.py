@@ -19,6 +19,7 @@ from asrpipe.lang.classes import Classes, aligned_classes
 from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
 from asrpipe.models.model import Model
+from asrpipe.models.pretrained import stored_blueprint
 
 FORMAT_VERSION = 1
 
@@ -60,10 +61,16 @@ class ModelCard:
     def stored_hmms(self) -> dict[str, Any] | None:
         return self.hmms.as_dict() if self.hmms else None
 
-    def new_model(self) -> Model:
-        input_dim = self.config.features.input_dim(self.feature_stats.shape[1] - 1)
+    def new_model(self, weights: dict[str, torch.Tensor] | None = None) -> Model:
+        config, input_dim = self.config.model, self.config.features.input_dim(self.feature_stats.shape[1] - 1)
+        if weights and config.encoder.type == "pretrained":
+            encoder = config.encoder.model_copy(update={"blueprint": stored_blueprint(weights)})
+            config = config.model_copy(update={"encoder": encoder})
         counts = {kind: len(classes.symbols) for kind, classes in self.classes.items()}
-        return Model(self.config.model, input_dim, counts, self.hmms.subsampling if self.hmms else 1)
+        model = Model(config, input_dim, counts, self.hmms.subsampling if self.hmms else 1)
+        if weights:
+            model.load_state_dict(weights)
+        return model
 
     def checkpoint(self, weights: dict[str, torch.Tensor], step: int, epoch: int) -> Checkpoint:
         return {

@@ -1,5 +1,6 @@
 """The checkpoints folder. Everything is written first, renamed next and pruned last, so a kill loses nothing."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from asrpipe.config.train import TrainConfig
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import link_or_copy
+from asrpipe.models.model import Model
 from asrpipe.progress import log
 from asrpipe.training.checkpoint import Checkpoint, DamagedCheckpoint, ModelCard, read_checkpoint, write_checkpoint
 from asrpipe.training.state import TrainState
@@ -95,3 +97,12 @@ def warm_start(model: nn.Module, card: ModelCard, path: Path) -> None:
     model.load_state_dict(fitting, strict=False)
     fresh = [name for name in own if name not in fitting]
     log.info("  warm start from %s%s", path, f"; starting afresh: {some_of(fresh)}" if fresh else "")
+
+
+@torch.no_grad()
+def take_published_head(model: Model, card: ModelCard, rows: Mapping[str, tuple[Tensor, Tensor]]) -> None:
+    """Each character that a pretrained model's own CTC layer has, in either letter case, starts from its row."""
+    output = model.head[model.main_head].output
+    for number, symbol in enumerate(card.units.symbols):
+        if row := rows.get(symbol) or rows.get(symbol.swapcase()):
+            output.weight[number], output.bias[number] = row

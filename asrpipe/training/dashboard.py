@@ -72,7 +72,7 @@ class Dashboard(Silence):
         if validated.samples:
             rows = [[key, *map(" ".join, pair)] for key, pair in validated.samples.items()]
             self._board.text("valid/samples", table(["utterance", "reference", "hypothesis"], rows), state.step)
-        if validated.picture:
+        if validated.picture and self._card.config.features.type != "waveform":
             from asrpipe.training.picture import draw_posteriors  # matplotlib is slow to import
 
             with warnings.catch_warnings():

@@ -51,8 +51,7 @@ class TrainedModel:
     def __init__(self, path: Path, device: str, priors: PriorsConfig | None = None) -> None:
         checkpoint = read_checkpoint(path)
         self.card, self.step, self.epoch = ModelCard.of(checkpoint), checkpoint["step"], checkpoint["epoch"]
-        self.device, self.model = open_device(device, Ranks()), self.card.new_model()
-        self.model.load_state_dict(checkpoint["model"])
+        self.device, self.model = open_device(device, Ranks()), self.card.new_model(checkpoint["model"])
         self.model.to(self.device.torch)
         priors = priors or PriorsConfig(scale=self.card.config.priors.scale)
         self._log_priors = {

@@ -34,7 +34,7 @@ class Update(NamedTuple):
 
 
 def make_sampler(dataset: Dataset, utterances: np.ndarray, limit: int, device: Device) -> Sampler:
-    frames = dataset.store.frames
+    frames, limit = dataset.store.frames, limit * dataset.store.config.rows_per_frame
     fixed = device.needs_fixed_shapes and len(utterances)
     shapes = fixed_shapes(frames[utterances], dataset.string_lengths[utterances], limit) if fixed else None
     return Sampler(frames, limit, shapes)
@@ -75,7 +75,8 @@ class Updates:
             limits = (self.config.batch_frames, self.config.buffer_frames)
             frames, window = self.dataset.store.frames, self._window(epoch)
             return ChunkPlan(frames, self.utterances, window, self._step, limits, (self.seed, epoch))
-        limit, frames = curriculum_limit(self.config.curriculum, epoch), self.dataset.store.frames[self.utterances]
+        store, limit = self.dataset.store, curriculum_limit(self.config.curriculum, epoch)
+        frames = store.frames[self.utterances] // store.config.rows_per_frame
         if limit < frames.min():
             raise InputError(f"train.curriculum: the shortest utterance has {frames.min()} frames. Start above that.")
         if too_long := np.count_nonzero(frames > limit):

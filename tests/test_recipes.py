@@ -1,0 +1,76 @@
+"""The shipped configs, and the options of the larger ones."""
+
+import gzip
+import math
+
+import pytest
+import soundfile
+import torch
+from builders import Experiment
+from test_corpora import server  # noqa: F401
+
+from asrpipe.config.layers import SHIPPED_CONFIGS
+from asrpipe.config.load import load_config
+from asrpipe.kaldi.tables import read_table
+from asrpipe.models.losses import disagreement
+from asrpipe.pipeline.plan import plan_experiment
+
+NAMES = sorted(str(path.relative_to(SHIPPED_CONFIGS).with_suffix("")) for path in SHIPPED_CONFIGS.rglob("*.yaml"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_shipped_config_makes_a_plan(name):
+    config = load_config(name, [] if "/" in name else ["data.train=./a", "data.dev=./b"])
+    assert plan_experiment(config, None).tasks()[-1].stage == "score"
+
+
+@pytest.mark.parametrize("hours", [100, 960])
+def test_the_conformer_configs_run_with_the_official_files(tones, finished, server, tmp_path, hours):  # noqa: F811
+    subsets = [
+        "train-clean-100",
+        "train-clean-360",
+        "train-other-500",
+        "dev-clean",
+        "dev-other",
+        "test-clean",
+        "test-other",
+    ]
+    utterances = zip(
+        read_table(tones / "train/wav.scp").values(), read_table(tones / "train/text").values(), strict=True
+    )
+    for speaker, (subset, (audio, text)) in enumerate(zip(subsets, utterances, strict=False)):
+        (folder := tmp_path / subset / f"{speaker}/1").mkdir(parents=True)
+        soundfile.write(folder / f"{speaker}-1-0.flac", *soundfile.read(audio))
+        (folder / f"{speaker}-1.trans.txt").write_text(f"{speaker}-1-0 {text} bad ca\n")
+    lm = gzip.compress((finished.folder / "lang/lm_3gram/lm.arpa").read_bytes())
+    server.files |= {"/11/3-gram.pruned.3e-7.arpa.gz": lm, "/11/4-gram.arpa.gz": lm}
+    (tmp_path / "librispeech-lexicon.txt").write_text("ab AE1 B\nbad B AE1 D\nca K AA1\n")
+    experiment = Experiment(f"librispeech/conformer_{hours}h", tmp_path / "exp")
+    small = ("model.encoder={dim: 16, layers: 9, channels: 4}", "train.epochs=2", "valid.samples=0", "nj=1")
+    experiment.run("--corpus", tmp_path, f"corpus.url={server.url}", f"cache_dir={tmp_path}/cache", *small)
+    assert experiment.logged("train_epoch")[0]["bsz"] == (3 if hours == 100 else 9)
+    assert math.isfinite(experiment.logged("valid")[-1]["middle_loss"]) and len(experiment.results()) == 12
+
+
+def test_disagreement_is_a_symmetric_kl_whose_targets_get_no_gradient():
+    first, second = torch.randn(2, 2, 4, 3, generator=torch.manual_seed(0)).unbind()
+    first.requires_grad_()
+    ours, (p, q) = disagreement(first, second, torch.tensor([4, 0])), (x[0].softmax(1) for x in (first, second))
+    torch.testing.assert_close(ours, ((p - q) * (p / q).log()).sum() / 2)
+    torch.testing.assert_close(torch.autograd.grad(ours, first)[0], torch.stack([(p - q) / 2, 0 * p]))
+
+
+def test_two_views_differ_only_in_their_masks(experiment):
+    with experiment.trainer("train.consistency=0.2", "train.error_rate=true") as trainer:
+        [(host, _)] = next(trainer.updates.load(trainer.updates.plan(1), 1)).micro_batches
+        unmasked = (host.features != 0) & (host.second_view != 0)
+        assert (host.features != host.second_view).any() and (host.features == host.second_view)[unmasked].all()
+        assert trainer.train_epoch()["consistency_loss"] > 0
+
+
+def test_a_head_can_read_an_inner_layer(experiment):
+    with experiment.trainer("model.encoder.layers=2", "model.heads.inner={layer: 1}") as trainer:
+        [(_, batch)] = next(trainer.updates.load(trainer.updates.plan(1), 1)).micro_batches
+        trainer.model(batch)["inner"].sum().backward()
+        assert [block.expand.weight.grad is not None for block in trainer.model.encoder.blocks] == [True, False]
+    assert "offers 1 layer" in experiment.sibling("deep").train("model.heads.inner={layer: 2}", status=2).err
