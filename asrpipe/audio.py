@@ -116,7 +116,7 @@ def _check_channel(recording: Recording, channels: int, channel: int | None) -> 
     if channels <= (channel or 0) or (channel is None and channels > 1):
         raise InputError(
             f"{_name(recording)} has {channels} channel(s). Choose one of them with data.channel=0 "
-            "(for 'asrpipe features' and 'transcribe', --channel 0)."
+            "(outside an experiment, --channel 0)."
         )
 
 

@@ -63,6 +63,8 @@ def test_offsets_become_segments(folder):
         ("a.wav,hello\n", "no line names an audio column"),
         ("path,text\na.wav,well, no\n", "manifest:2: this row has more cells"),
         ('path,text\na.wav,"open\nb c.wav,x\n', "manifest:2: a quote is out of place"),
+        ('path\ttext\na.wav\t"Go\nb c.wav\taway"\n', "manifest:2: a quote is out of place"),
+        ("path,from,end\na.wav,1,2\n", "none of starts"),
         ("path,text\nnone.wav,x\na.wav,y\n", "manifest:2 (none.wav)"),
         ("path,text\na.wav,x\na.wav,y\n", "manifest:3: the utterance a is already at"),
         ("path,text,Text\na.wav,x,y\n", "two columns are called"),
@@ -82,7 +84,10 @@ def test_a_folder_with_text_beside_the_audio(tmp_path):
         soundfile.write(tmp_path / f"in/{name}.flac", np.zeros(800), 8000)
         if text:
             (tmp_path / f"in/{name}.txt").write_text(text)
-    assert "bob/2.flac" in asrpipe("data", "import", tmp_path / "in", tmp_path / "data").err
+    (tmp_path / "in/ann").symlink_to((tmp_path / "in/ann").rename(tmp_path / "elsewhere"))
+    (tmp_path / "in/bob/3.txt").write_text("four")
+    said = asrpipe("data", "import", tmp_path / "in", tmp_path / "data").err
+    assert "bob/2.flac" in said and "bob/3.txt" in said
     data = read_data_dir(tmp_path / "data")
     assert (data.text, data.speakers) == ({"ann-1": "one two", "bob-1": "three"}, {"ann-1": "ann", "bob-1": "bob"})
 

@@ -37,6 +37,8 @@ def test_streams_are_joined_and_watched(experiment, sets, tmp_path):
     assert "speeds is not used" in experiment.run(*settings).err
     assert experiment.checkpoint()["feature_stats"].shape == (2, 16 + 13 + 1)
     assert not tasks_run(experiment.run(*settings))
+    asrpipe("features", tmp_path / "train", tmp_path / "train", "num_mel_bins=13", "--nj=1")
+    assert "other settings: given features" in experiment.run(*settings, status=2).err
     asrpipe("features", tmp_path / "dev", tmp_path / "dev", "type=mfcc", "frame_shift=20", "--nj=1")
     assert "differ in frames" in experiment.run(*settings, status=2).err
     (tmp_path / "dev/feats.scp").unlink()

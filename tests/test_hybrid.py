@@ -106,9 +106,11 @@ def test_align_finds_the_true_times(request, tones, tmp_path, system, tolerance)
     for key, audio, text in [*extra, ("short", tmp_path / "short.wav", "bad bad"), ("odd", extra[0][1], "xyz")]:
         for name, value in {"wav.scp": audio, "text": text, "utt2spk": "s0"}.items():
             (data / name).write_text((data / name).read_text() + f"{key} {value}\n")
+    (own := tmp_path / "out/textgrid/mine.TextGrid").parent.mkdir(parents=True)
+    own.touch()
     outcome = asrpipe("align", checkpoint, data, tmp_path / "out")
     assert "Done 7 utterances, failed for 2" in outcome.out and "no pronunciation: xyz" in outcome.err
-    assert set(read_text(tmp_path / "out/failed")) == {"short", "odd"}
+    assert set(read_text(tmp_path / "out/failed.txt")) == {"short", "odd"}
     rows, errors = [line.split() for line in (tmp_path / "out/words.ctm").read_text().splitlines()], []
     for key, words in read_text(tones / "test/text").items():
         starts = TONE * np.cumsum([1, *(len(word) + 1 for word in words)])
@@ -118,8 +120,8 @@ def test_align_finds_the_true_times(request, tones, tmp_path, system, tolerance)
         ]
     assert np.median(errors) <= tolerance
     grid = (tmp_path / "out/textgrid/%2E.%2Fx.TextGrid").read_text()
-    assert 'name = "phones"' in grid and f'text = "{extra[0][2].split()[0]}"' in grid
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {"words.ctm", "phones.ctm", "textgrid", "failed"}
+    assert own.exists() and 'name = "phones"' in grid and f'text = "{extra[0][2].split()[0]}"' in grid
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"words.ctm", "phones.ctm", "textgrid", "failed.txt"}
 
 
 @pytest.mark.parametrize("kind", ENCODERS)
@@ -171,6 +173,15 @@ def test_a_kaldi_system_with_speeds_and_an_unaligned_dev_set(hybrid, kaldi_dir):
     outcome = hybrid.run(*kaldi_dir(), "train.epochs=5", "features.speeds=[0.9, 1.0]")
     assert "validated by decoding" in outcome.err and "96 utterances" in outcome.err
     assert hybrid.logged("valid")[-1]["wer"] <= 20 and hybrid.results()["test", "graph"]["wer"] <= 10
+
+
+def test_another_lexicon_and_lm_leave_a_kaldi_systems_weights_alone(hybrid, kaldi_dir, tmp_path):
+    system, graph = kaldi_dir()
+    hybrid.run(system, graph, "train.epochs=1")
+    (tmp_path / "lexicon").write_text("ab a b\ncd c d\nbad b a d\nca c a\n")
+    rerun = hybrid.run(system, f"lang.lexicon={tmp_path}/lexicon", "lang.lm_order=1", "train.epochs=1")
+    assert "graph_graph" in tasks_run(rerun) and "checkpoints" not in tasks_run(rerun)
+    assert "5 of 5 dev utterances" in hybrid.run(system, system.replace("_dir", "_dev_dir"), status=2).err
 
 
 @pytest.mark.parametrize("head", ["{labels: phones, loss: {type: ce}}", "{labels: phone_string, loss: {type: ctc}}"])

@@ -38,6 +38,9 @@ def test_maps(tmp_path):
     assert Normaliser(TextConfig(map=path, map_columns=(1, 3)))(["ax-h", "q"]) == ["ah"]
     with pytest.raises(InputError, match=r"map:1: .*text\.map_columns"):
         Normaliser(TextConfig(map=path))
+    path.write_text("gonna GOING TO\n")
+    with pytest.raises(InputError, match="would change 'GOING'"):
+        Normaliser(TextConfig(map=path, case="lower"))
     path.write_text("gonna going to\nuh\n")
     assert Normaliser(TextConfig(map=path, case="lower"))(["Uh", "Gonna", "go"]) == ["going", "to", "go"]
 

@@ -106,6 +106,9 @@ def test_phone_errors_and_normalisation(tmp_path):
 
 def test_files_that_are_wrong_only_in_form_are_named(tmp_path):
     assert "separated by spaces or tabs" in score(tmp_path, "a x y\nb z", "a,x y\nb,z", status=2).err
+    assert "in quotes" in score(tmp_path, "a x y", 'a\t"x y"', status=2).err
+    assert "separated by spaces or tabs" in score(tmp_path, "a x\nb z", "a\u00a0x\nb z", status=2).err
+    assert "unicode=NFC" in score(tmp_path, "a voilà", "a voila\u0300").err
     assert "case=lower" in score(tmp_path, "a X Y", "a x y").err
 
 

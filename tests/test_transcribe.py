@@ -38,6 +38,11 @@ def test_one_short_word_is_not_normalised_away(checkpoint, tmp_path):
     assert [model.transcribe(record(tmp_path / "x.wav", [word])).text for word in WORDS] == WORDS
 
 
+def test_a_quiet_file_gives_the_same_words(checkpoint, tmp_path):
+    soundfile.write(tmp_path / "x.wav", speak(SAID, np.random.default_rng(0)) / 30, 16000, "FLOAT")
+    assert Transcriber(checkpoint).transcribe(tmp_path / "x.wav").text.split() == SAID
+
+
 def test_a_long_recording_takes_no_more_memory_than_a_shorter_one(checkpoint, tmp_path):
     model, peaks = Transcriber(checkpoint, decoder="greedy"), []
     for count in (500, 2000):

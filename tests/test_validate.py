@@ -55,7 +55,7 @@ def test_every_problem_is_listed_in_one_pass(messy):
 
 def test_fix_drops_what_is_incomplete_and_keeps_a_backup(messy):
     before = (messy / "text").read_bytes()
-    assert "dropping 4 utterance(s): late, c, lost, mute" in asrpipe("validate", messy, "--fix").out
+    assert "dropping 5 utterance(s): late, c, lost, mute, ghost" in asrpipe("validate", messy, "--fix").out
     assert (messy / ".backup/1/text").read_bytes() == before
     assert (messy / "text").read_text() == "b héllo\n" + "".join(f"u{n} héllo\n" for n in range(1, 7))
     assert read_table(messy / "wav.scp") == {"ra": "a.wav", "rb": "b.wav"}
@@ -96,3 +96,25 @@ def test_real_directories(shared, tmp_path):
     [problem, *summary] = asrpipe("validate", second, status=2).out.splitlines()
     assert "segments:1: utterance lbi-3536-23268-0000 ends at 20.89 s, but its recording is 19.89 s long" in problem
     assert "feats.scp: 13 columns" in summary[-1]
+
+
+def test_fix_does_not_cut_the_other_tables_down_to_a_truncated_wav_scp(tmp_path):
+    write(tmp_path, wav_scp="a a.wav\n", text="a x\nb y\nc z\n")
+    assert "would drop 2 of 3" in asrpipe("validate", tmp_path, "--fix", status=2).err
+
+
+@pytest.mark.parametrize("line", ["c,a.wav", "c gone.wav\nc a.wav"])
+def test_no_transcript_is_dropped_while_wav_scp_is_in_doubt(tmp_path, line):
+    write(tmp_path, wav_scp=f"a a.wav\nb a.wav\n{line}\n", text="a x\nb y\nc z\n")
+    asrpipe("validate", tmp_path, "--fix", status=2)
+    assert len(read_table(tmp_path / "text")) == 3
+
+
+def test_speaker_tables_survive_without_utt2spk(tmp_path):
+    speakers = {"spk2utt": "s a b\n", "spk2gender": "s f\n", "spk_xvector.scp": "s x.ark:2\n"}
+    write(tmp_path, wav_scp="b a.wav\na a.wav\n", vad_scp="a vad.ark:2\nb vad.ark:9\n")
+    for name, text in speakers.items():
+        (tmp_path / name).write_text(text)
+    assert read_data_dir(tmp_path).speakers == {"a": "s", "b": "s"}
+    asrpipe("validate", tmp_path, "--fix")
+    assert all((tmp_path / name).read_text() == text for name, text in (speakers | {"utt2spk": "a s\nb s\n"}).items())

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,8 @@ def kaldi_boundaries(folder: Path) -> dict[str, list[float]]:
     """Each word's start and end, from Kaldi's own ali-to-phones."""
     command = [str(KALDI / "ali-to-phones"), "--ctm-output", str(folder / "final.mdl"), "ark:-", "-"]
     ctm = subprocess.run(command, input=gzip.decompress((folder / "ali.1.gz").read_bytes()), capture_output=True).stdout
-    kinds, boundaries = read_table(folder / "graph/phones/word_boundary.int"), defaultdict(list)
+    kinds = read_table(folder / "graph/phones/word_boundary.int")
+    boundaries: dict[str, list[float]] = defaultdict(list)
     for key, _, start, length, phone in map(str.split, ctm.decode().splitlines()):
         boundaries[key] += [float(start)] * (kinds[phone] in ("begin", "singleton"))
         boundaries[key] += [float(start) + float(length)] * (kinds[phone] in ("end", "singleton"))
@@ -44,9 +46,7 @@ def main(experiment: Path, kaldi_dir: Path | None = None) -> None:
         for key, scores in trained.main_scores(trained.open_store(features)):
             if key in text:
                 start = time.perf_counter()
-                alignment = aligner.align(
-                    aligner.compile(text[key]), lambda columns, scores=scores: scores.take(columns, 1)
-                )  # type: ignore[misc]
+                alignment = aligner.align(aligner.compile(text[key]), partial(scores.take, axis=1))
                 words = tiers(alignment, text[key], aligner.classes, trained.frame_shift)["words"]
                 spent.append(time.perf_counter() - start)
                 heard.append(len(scores) * trained.frame_shift)

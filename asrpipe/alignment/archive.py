@@ -14,6 +14,8 @@ from asrpipe.kaldi.int_vectors import write_int_vector
 from asrpipe.kaldi.tables import write_table
 from asrpipe.progress import Progress
 
+ABSENT = "there is no alignment"
+
 
 class Written(NamedTuple):
     counts: np.ndarray  # by transition-id

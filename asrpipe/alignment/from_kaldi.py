@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from asrpipe.alignment.aligner import Unalignable
+from asrpipe.alignment.archive import ABSENT
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import read_lines
 from asrpipe.kaldi.graph_dir import ALIGN_LEXICON, read_align_lexicon
@@ -78,7 +79,7 @@ def checked_alignments(
         for key, ids in read_int_vectors(path):
             if key in waiting:
                 yield key, _fitted(hmms, ids, -(-waiting.pop(key) // hmms.subsampling), tolerance)
-    yield from ((key, Unalignable("there is no alignment")) for key in waiting)
+    yield from ((key, Unalignable(ABSENT)) for key in waiting)
 
 
 def _fitted(hmms: Hmms, ids: np.ndarray, frames: int, tolerance: int) -> np.ndarray | Unalignable:

@@ -32,5 +32,9 @@ def add_channel(parser: ArgumentParser) -> None:
     parser.add_argument("--channel", type=int, choices=range(64), metavar="N", help="of multi-channel audio, from 0")
 
 
+def add_no_pipes(parser: ArgumentParser) -> None:
+    parser.add_argument("--no-pipes", action="store_true", help="refuse the commands in scp files, and run none")
+
+
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or xla (default: auto)")

@@ -8,7 +8,7 @@ example: asrpipe features data/train fbank/train num_mel_bins=80 dither=0
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from asrpipe.cli.arguments import add_channel, add_jobs, add_overrides
+from asrpipe.cli.arguments import add_channel, add_jobs, add_no_pipes, add_overrides
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_overrides(parser, "type=mfcc or compress=true")
     add_jobs(parser)
     add_channel(parser)
-    parser.add_argument("--no-pipes", action="store_true", help="refuse the commands in wav.scp")
+    add_no_pipes(parser)
 
 
 def execute(arguments: Namespace) -> None:

@@ -19,10 +19,10 @@ def add_transcript_options(parser: ArgumentParser) -> None:
 def read_all(arguments: Namespace, reference: Path, *hypotheses: Path) -> list[Transcripts]:
     """In the units that are counted."""
     texts: list[Transcripts] = [read_transcripts(path, arguments.format) for path in (reference, *hypotheses)]
-    for path, text in zip(hypotheses, texts[1:], strict=True):
-        check_scorable(texts[0], text, path)
     if arguments.overrides or arguments.per:  # these imports take longer than all the scoring
         texts = _normalised(texts, arguments)
+    for path, text in zip(hypotheses, texts[1:], strict=True):
+        check_scorable(texts[0], text, path)
     return list(map(as_characters, texts)) if arguments.cer else texts
 
 

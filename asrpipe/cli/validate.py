@@ -8,7 +8,7 @@ example: asrpipe validate data/train --fix
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from asrpipe.cli.arguments import add_jobs
+from asrpipe.cli.arguments import add_jobs, add_no_pipes
 from asrpipe.errors import InputError, some_of
 
 
@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("data", type=Path, metavar="DATA_DIR")
     add("--fix", action="store_true", help="sort, drop incomplete utterances, and keep the old tables in .backup")
     add("--tables-only", action="store_true", help="open no audio or features, and run no command")
-    add("--no-pipes", action="store_true", help="count a command as a problem, and do not run it")
+    add_no_pipes(parser)
     add_jobs(parser)
 
 

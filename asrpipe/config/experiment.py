@@ -96,6 +96,8 @@ class Config(Section):
             raise ValueError("lang.units: a flat start needs phones or characters, not subwords")
         if self.model.needs_alignments and self.features.type == "waveform":
             raise ValueError("model.heads: on the waveform, as with a pretrained encoder, the labels must be units")
+        if self.model.main_head.label_kind == "phone_string" and not (self.lang.lexicon or self.lang.graph):
+            raise ValueError("model.heads: to make words of a phone_string, the first head needs lang.lexicon")
         if self.align.kaldi_dev_dir and not self.align.kaldi_dir:
             raise ValueError("align.kaldi_dev_dir is set, but align.kaldi_dir is not. Name both")
         return self

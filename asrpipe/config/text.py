@@ -9,7 +9,7 @@ class TextConfig(Section):
     unicode: Literal["keep", "NFC", "NFKC", "NFD", "NFKD"] = "keep"
     """The Unicode form. Like all of this section, it applies to training text, references and hypotheses alike."""
     noise_tags: Literal["keep", "remove"] = "keep"
-    """Words such as `[noise]`, `<unk>`, `{laugh}` and `++um++`. If kept, only `map` changes them."""
+    """Single words such as `[noise]`, `<unk>`, `{laugh}` and `++um++`. If kept, only `map` changes them."""
     case: Literal["keep", "lower", "upper"] = "keep"
     """The letter case."""
     punctuation: Literal["keep", "remove"] = "keep"

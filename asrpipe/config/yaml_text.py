@@ -65,6 +65,7 @@ def parse_yaml(text: str, place: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark and "\n" in text else ""
         fix = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Correct the YAML."
+        fix = "It has no-break spaces (U+00A0): make them plain ones." if "\xa0" in text else fix
         raise InputError(f"{place}{line}: {error.problem}. {fix}") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{place}: this cannot be read as YAML ({error}). Correct it.") from None

@@ -9,7 +9,7 @@ from itertools import islice
 
 from asrpipe.audio import Extent, read_extent, segment_fault
 from asrpipe.errors import InputError
-from asrpipe.kaldi.data_checks import BY_SPEAKER, parse_segment
+from asrpipe.kaldi.data_checks import parse_segment
 from asrpipe.kaldi.datadir import Recording
 from asrpipe.kaldi.scp import entry_shape, locate_entry
 from asrpipe.kaldi.tables import Problem, Table
@@ -35,7 +35,7 @@ def check_contents(
     for name, table in tables.items():
         if name == "wav.scp":
             yield from _check_audio(table, tables.get("segments"), contents, partial(_opened, allow_pipes, threads))
-        elif name.endswith(".scp"):
+        elif name in ("feats.scp", "cmvn.scp"):  # others may hold anything
             yield from _check_matrices(table, contents, partial(_opened, allow_pipes, threads))
 
 
@@ -94,12 +94,12 @@ def _check_matrices(table: Table, contents: Contents, opened: Callable) -> Itera
     name, frames = table.path.name, array("f")
     for line, key, shape in opened(table, lambda source: entry_shape(locate_entry(source, table.path.parent, True))):
         if isinstance(shape, InputError):
-            yield Problem(table.path, line, f"{key}: {shape}", () if name in BY_SPEAKER else (key,))
+            yield Problem(table.path, line, f"{key}: {shape}", () if name == "cmvn.scp" else (key,))
         elif shape[0] and (usual := contents.columns.setdefault(name, shape[1])) != shape[1]:
             yield Problem(
                 table.path, line, f"{key} has {shape[1]} columns, but the first has {usual}. Compute it again."
             )
         else:
             frames.append(shape[0])
-    if frames and name not in BY_SPEAKER:
+    if frames and name != "cmvn.scp":
         contents.frames[name] = frames

@@ -8,7 +8,7 @@ from pathlib import Path
 from asrpipe.datadirs.tables import Rows, restricted, speaker_table, table_names, utterances_of
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import atomic_folder, read_lines
-from asrpipe.kaldi.data_checks import check_tables
+from asrpipe.kaldi.data_checks import check_tables, with_speakers
 from asrpipe.kaldi.datadir import refuse, utterances_by_speaker
 from asrpipe.kaldi.scp import locate_entry
 from asrpipe.kaldi.tables import Table, split_key, write_table
@@ -18,7 +18,7 @@ _SETTINGS = ("conf", "frame_shift")
 
 
 def read_rows(folder: Path) -> Rows:
-    tables = {name: Table.read(folder / name, refuse) for name in table_names(folder)}
+    tables = with_speakers({name: Table.read(folder / name, refuse) for name in table_names(folder)})
     for problem in check_tables(tables):
         refuse(problem)
     if others := sorted({path.name for path in folder.glob("[!.]*") if path.is_file()} - {*tables, *_SETTINGS}):

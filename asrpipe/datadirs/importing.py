@@ -47,8 +47,11 @@ def imported(source: Path, columns: Mapping[str, str], audio_dir: Path | None, s
 
 def _folder_rows(folder: Path) -> Iterator[Row]:
     """A folder inside it is a speaker."""
-    found = (Path(parent, name) for parent, _, names in os.walk(folder.absolute()) for name in names if name[0] != ".")
-    sounds = sorted(path for path in found if path.suffix.lower() in AUDIO_SUFFIXES)
+    found = sorted(_files_under(folder.absolute(), set()))
+    sounds = [path for path in found if path.suffix.lower() in AUDIO_SUFFIXES]
+    stems = {path.with_suffix("") for path in sounds}
+    if mute := [str(path) for path in found if path.suffix in TEXT_SUFFIXES and path.with_suffix("") not in stems]:
+        log.warning("%d text file(s) have no sound file that can be read beside them: %s", len(mute), some_of(mute))
     texts = {path: next(filter(Path.is_file, map(path.with_suffix, TEXT_SUFFIXES)), None) for path in sounds}
     if any(texts.values()) and (lacking := [str(path) for path in sounds if not texts[path]]):
         log.warning(
@@ -59,6 +62,14 @@ def _folder_rows(folder: Path) -> Iterator[Row]:
         parts, text = path.relative_to(folder.absolute()).parts, texts[path]
         cells = {"audio": str(path), "speaker": parts[0] if len(parts) > 1 else ""}
         yield Row(str(path), cells | ({"text": " ".join(line for _, line in read_lines(text))} if text else {}))
+
+
+def _files_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Through links, but never round in a circle."""
+    if folder.resolve() not in seen:
+        seen.add(folder.resolve())
+        for path in sorted(folder.glob("[!.]*")):
+            yield from _files_under(path, seen) if path.is_dir() else [path]
 
 
 def _find_audio(row: Row, places: list[Path]) -> str | None:
@@ -85,7 +96,7 @@ def _times(row: Row) -> tuple[float, float] | None:
 
     if not (row.cells.get("start") or row.cells.get("end")):
         return None
-    start = seconds("start") if row.cells.get("start") else 0.0
+    start = seconds("start")
     end = seconds("end") if row.cells.get("end") else start + seconds("duration") if row.cells.get("duration") else -1
     if end != -1 and end <= start:
         raise InputError(f"{row.place}: it runs from {start:g} s to {end:g} s. Correct the times.")
@@ -124,7 +135,7 @@ def _tables(clips: list[_Clip]) -> Rows:
             raise InputError(f"{place}: another file would also be known as {recordings[audio]}. Rename one.")
         tables["utt2spk"][key] = speaker or key
         if has_segments:
-            tables["segments"][key] = f"{recordings[audio]} {start:.7g} {end:.7g}"
+            tables["segments"][key] = f"{recordings[audio]} {round(start, 6)} {round(end, 6)}"
         if "text" in cells:
             tables["text"][key] = " ".join(split_fields(re.sub(r"[\r\n\0\ud800-\udfff]", " ", cells["text"])))
     if "text" not in tables:

@@ -18,7 +18,7 @@ HEADINGS = {  # for each role, the likeliest first
     "text": "text sentence transcript transcription normalized_text wrd words",
     "speaker": "speaker speaker_id client_id spk spk_id",
     "id": "id utt_id utterance_id utt",
-    "start": "offset start start_time",
+    "start": "offset start start_time begin begin_time",
     "end": "end stop end_time",
     "duration": "duration",
 }
@@ -33,7 +33,11 @@ class Row(NamedTuple):
 def read_manifest(path: Path, columns: Mapping[str, str]) -> Iterator[Row]:
     """`columns` names the heading of any role whose own is unusual."""
     first = next(read_lines(path), (0, ""))[1]
-    return _json_rows(path, columns) if first.startswith("{") else _table_rows(path, columns)
+    return (
+        _json_rows(path, columns)
+        if first.startswith("{") or path.suffix.lower() in (".json", ".jsonl")
+        else _table_rows(path, columns)
+    )
 
 
 def _plain(heading: str) -> str:
@@ -55,6 +59,8 @@ def _check_roles(headings: list[str], roles: Mapping[str, int], columns: Mapping
             raise InputError(
                 f"{place}: there is no {role} column among {some_of(headings, 12)}. Name it with --{role}-column."
             )
+    if "end" in roles and "start" not in roles:
+        raise InputError(f"{place}: there is a column of ends, but none of starts. Call that one 'start'.")
     for column in roles.values():
         if list(map(_plain, headings)).count(_plain(headings[column])) > 1:
             raise InputError(f"{place}: two columns are called '{headings[column]}'. Rename one.")
@@ -105,13 +111,20 @@ def _table_rows(path: Path, columns: Mapping[str, str]) -> Iterator[Row]:
     reader, done = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True), 0
     try:
         for cells in reader:
-            place, done = f"{path}:{header_line + done + 1}", reader.line_num
+            place = f"{path}:{header_line + done + 1}"
             if any(cell.strip() for cell in cells[len(headings) :]):
                 raise InputError(
                     f"{place}: this row has more cells than the header. Put text that has {separator!r} in quotes."
                 )
+            if any(
+                "\n" in cell and cell.partition("\n")[2].count(separator) >= len(headings) - 1 > 0 for cell in cells
+            ):
+                raise csv.Error("it runs on into what look like other rows")
             if any(cell.strip() for cell in cells) and cells != headings:
+                if len(cells) <= roles.get("text", 0):
+                    log.warning("%s: this row ends before its text, so it has no words", place)
                 yield Row(place, {role: "".join(cells[at : at + 1]).strip() for role, at in roles.items()})
+            done = reader.line_num
     except csv.Error as error:
         raise InputError(
             f'{path}:{header_line + done + 1}: a quote is out of place ({error}). Inside quotes, write it as "".'

@@ -5,18 +5,19 @@ from pathlib import Path
 
 from asrpipe.errors import InputError
 from asrpipe.files import PARTIAL, split_fields
-from asrpipe.kaldi.data_checks import BY_RECORDING, BY_SPEAKER
+from asrpipe.kaldi.data_checks import keyed_by
 from asrpipe.kaldi.datadir import utterances_by_speaker
 
 Rows = dict[str, dict[str, str]]  # by table, then by key
-_BY_UTTERANCE = ("segments", "text", "utt2spk", "utt2dur", "utt2num_frames", "utt2num_samples", "utt2lang", "utt2uniq")
+_OTHERS = ["segments", "text", "utt2spk", "utt2dur", "utt2num_frames", "utt2num_samples", "utt2lang", "utt2uniq"]
+_OTHERS += ["spk2utt", "spk2gender", "reco2dur", "reco2file_and_channel", "reco2num_frames"]
 
 
 def table_names(folder: Path) -> list[str]:
     """The tables that the folder has; wav.scp or feats.scp first."""
     scps = sorted(path.name for path in folder.glob("*.scp") if not path.name.endswith(PARTIAL))
-    names = dict.fromkeys(["wav.scp", "feats.scp", *scps, *_BY_UTTERANCE, *BY_SPEAKER, *BY_RECORDING])
-    if not set(scps) - set(BY_SPEAKER):
+    names = dict.fromkeys(["wav.scp", "feats.scp", *scps, *_OTHERS])
+    if all(keyed_by(name) == "speaker" for name in scps):
         problem = "has neither wav.scp nor feats.scp" if folder.is_dir() else "is not a folder"
         raise InputError(f"{folder} {problem}. Name a Kaldi data directory, or make one with 'asrpipe data import'.")
     return [name for name in names if (folder / name).is_file()]
@@ -36,7 +37,10 @@ def restricted(rows: Rows, utterances: Collection[str]) -> Rows:
     recordings = utterances
     if "segments" in rows:
         recordings = {split_fields(value)[0] for key, value in rows["segments"].items() if key in utterances and value}
-    wanted = dict.fromkeys(BY_RECORDING, recordings) | dict.fromkeys(BY_SPEAKER, frozenset(speakers.values()))
-    kept = {name: {k: v for k, v in table.items() if k in wanted.get(name, utterances)} for name, table in rows.items()}
+    wanted = {"utterance": utterances, "recording": recordings, "speaker": set(speakers.values())}
+    kept = {}
+    for name, table in rows.items():
+        keys = wanted[keyed_by(name)] if "utt2spk" in rows or keyed_by(name) != "speaker" else table
+        kept[name] = {key: value for key, value in table.items() if key in keys}
     by_speaker = {speaker: " ".join(keys) for speaker, keys in utterances_by_speaker(speakers).items()}
     return kept | {"utt2spk": speakers, "spk2utt": by_speaker}

@@ -11,7 +11,7 @@ from asrpipe.datadirs.contents import Contents, check_contents
 from asrpipe.datadirs.tables import restricted, table_names, utterances_of
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import atomic_folder, split_fields
-from asrpipe.kaldi.data_checks import BY_RECORDING, check_tables, utterance_table
+from asrpipe.kaldi.data_checks import check_tables, keyed_by, utterance_table, with_speakers
 from asrpipe.kaldi.datadir import frame_shift
 from asrpipe.kaldi.tables import Problem, Table, write_table
 
@@ -32,6 +32,7 @@ class Survey:
             except InputError as error:
                 line, _, message = str(error).removeprefix(f"{folder / name}:").partition(" ")
                 self.problems.append(Problem(folder / name, int(line[:-1]) if line else None, message))
+        self.tables = with_speakers(self.tables)
         self.is_joinable = {names[0], "segments"} & set(names) <= self.tables.keys()
         if self.is_joinable:
             self.problems += check_tables(self.tables, allow_pipes)
@@ -50,9 +51,11 @@ class Survey:
                 ):
                     yield Problem(table.path, None, "it has Windows line ends or a byte order mark.", harmless=True)
         speakers, by_speaker = self.tables.get("utt2spk"), self.tables.get("spk2utt")
-        if not speakers:
+        if speakers and speakers.path.name != "utt2spk":
+            yield Problem(self.folder / "utt2spk", None, "there is none, so spk2utt serves.", harmless=True)
+        elif not (self.folder / "utt2spk").exists():
             yield Problem(self.folder / "utt2spk", None, "there is none, so each utterance is its own speaker.")
-        elif not by_speaker or not _agree(speakers, by_speaker):
+        elif speakers and not (by_speaker and _agree(speakers, by_speaker)):
             yield Problem(self.folder / "spk2utt", None, "it is missing, or differs from utt2spk.", harmless=True)
         if (text := self.tables.get("text")) and (empty := [key for key, words in text.rows.items() if not words]):
             yield Problem(text.path, None, f"{len(empty)} utterance(s) have no words: {some_of(empty)}.")
@@ -84,18 +87,26 @@ class Survey:
         A table is left alone if it has a problem that only its owner can settle.
         """
         unsettled = {problem.path.name for problem in self.problems if not (problem.drops or problem.harmless)}
-        if not self.is_joinable or not any(p.drops or p.harmless for p in self.problems + self.remarks):
-            return None
         rows = {name: table.rows for name, table in self.tables.items()}
-        utterances, dropped = utterances_of(rows), self._dropped()
-        if len(lost := [key for key in utterances if key in dropped]) > MOST_DROPPED * len(utterances):
+        repairable = any(problem.drops or problem.harmless for problem in self.problems + self.remarks)
+        if not (repairable and self.is_joinable) or unsettled & {next(iter(rows)), "segments"}:
+            return None  # while it is unclear which utterances there are, no other table can be matched to them
+        known = {
+            key: None
+            for name, table in rows.items()
+            if keyed_by(name) == "utterance" and name not in unsettled
+            for key in table
+        }
+        known |= dict.fromkeys(utterances_of(rows))
+        kept = set(utterances_of(rows)) - self._dropped()
+        if len(lost := [key for key in known if key not in kept]) > MOST_DROPPED * len(known):
             raise InputError(
-                f"--fix would drop {len(lost)} of {len(utterances)} utterances, so nothing was changed. "
-                "Check the paths and the ids; to keep only some on purpose, edit the first table."
+                f"--fix would drop {len(lost)} of {len(known)} utterances, so nothing was changed. "
+                "Check the paths and the ids; to keep only some on purpose, use 'asrpipe data subset' on a whole copy."
             )
-        repaired = restricted(rows, set(utterances) - dropped)
+        repaired = restricted(rows, kept)
         if "utt2spk" in unsettled or "utt2spk" not in rows:
-            unsettled |= {"utt2spk", "spk2utt"}
+            unsettled |= {"utt2spk", *(name for name in repaired if keyed_by(name) == "speaker")}
         backup = next(path for n in count(1) if not (path := self.folder / ".backup" / str(n)).exists())
         with atomic_folder(backup) as folder:
             for name in table_names(self.folder):
@@ -107,7 +118,7 @@ class Survey:
     def _dropped(self) -> set[str]:
         segments, dropped, recordings = self.tables.get("segments"), set[str](), set[str]()
         for problem in self.problems:
-            (recordings if segments and problem.path.name in BY_RECORDING else dropped).update(problem.drops)
+            (recordings if segments and keyed_by(problem.path.name) == "recording" else dropped).update(problem.drops)
         return dropped | {key for _, key, value in segments or () if recordings.intersection(split_fields(value)[:1])}
 
 

@@ -2,20 +2,31 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Literal
 
 from asrpipe.errors import some_of
 from asrpipe.files import split_fields
 from asrpipe.kaldi.tables import MAX_WORDS, Problem, Table, separator_hint, too_many_words
 
-BY_SPEAKER = ("cmvn.scp", "spk2gender", "spk2utt")
-BY_RECORDING = ("wav.scp", "reco2dur", "reco2file_and_channel", "reco2num_frames")
+
+def keyed_by(name: str) -> Literal["speaker", "recording", "utterance"]:
+    if name == "cmvn.scp" or name.startswith("spk"):
+        return "speaker"
+    return "recording" if name == "wav.scp" or name.startswith("reco2") else "utterance"
+
+
+def with_speakers(tables: dict[str, Table]) -> dict[str, Table]:
+    """spk2utt stands in for an utt2spk that is not there."""
+    if "spk2utt" not in tables or tables["spk2utt"].path.with_name("utt2spk").exists():
+        return tables
+    return tables | {"utt2spk": tables["spk2utt"].inverted()}
 
 
 def utterance_table(tables: Mapping[str, Table]) -> Table:
     """The one that says which utterances there are."""
     if "wav.scp" in tables:
         return tables.get("segments", tables["wav.scp"])
-    return next(table for name, table in tables.items() if name.endswith(".scp") and name not in BY_SPEAKER)
+    return next(table for name, table in tables.items() if name.endswith(".scp") and keyed_by(name) != "speaker")
 
 
 def parse_segment(value: str) -> tuple[str, float, float]:
@@ -37,7 +48,7 @@ def check_tables(tables: Mapping[str, Table], allow_pipes: bool = True) -> Itera
             yield from _check_speakers(table)
         elif name == "text":
             yield from _check_text(table)
-        if name not in (*BY_SPEAKER, *BY_RECORDING) and table.rows.keys() != utterances.rows.keys():
+        if keyed_by(name) == "utterance" and table.rows.keys() != utterances.rows.keys():
             yield from _check_join(table, utterances)
     if "cmvn.scp" in tables:
         speakers = tables["utt2spk"].rows.values() if "utt2spk" in tables else utterances.rows

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from asrpipe.config.features import AUDIO
 from asrpipe.errors import InputError
 from asrpipe.files import read_lines, split_fields
-from asrpipe.kaldi.data_checks import check_tables, parse_segment, utterance_table
+from asrpipe.kaldi.data_checks import check_tables, parse_segment, utterance_table, with_speakers
 from asrpipe.kaldi.scp import Entry, locate_entry
 from asrpipe.kaldi.tables import Problem, Table, write_table, write_text_table
 
@@ -57,7 +57,8 @@ def read_data_dir(
     require_streams(folder, streams)
     names = [name for stream in streams for name in (("wav.scp", "segments") if stream == AUDIO else (stream,))]
     names += [*tables, *["cmvn.scp"] * ("feats.scp" in streams)]
-    found = {name: Table.read(folder / name, refuse) for name in names if (folder / name).exists()}
+    names += ["spk2utt"] * ("utt2spk" in tables and not (folder / "utt2spk").exists())
+    found = with_speakers({name: Table.read(folder / name, refuse) for name in names if (folder / name).exists()})
     for problem in check_tables(found, allow_pipes):
         refuse(problem)
     speakers = found["utt2spk"].rows if "utt2spk" in found else {key: key for key in utterance_table(found).rows}

@@ -51,6 +51,16 @@ class Table:
     def __iter__(self) -> Iterator[tuple[int, str, str]]:
         return zip(self._lines, self.rows, self.rows.values(), strict=True)
 
+    def inverted(self) -> "Table":
+        """Each field of a value becomes a key."""
+        table = Table(self.path)
+        for line, key, value in self:
+            for field in split_fields(value):
+                if field not in table.rows:
+                    table._lines.append(line)
+                table.rows[field] = key
+        return table
+
 
 def _repeated(key: str, first_line: int) -> str:
     return f"the id '{key}' is already on line {first_line}. Remove or rename one."

@@ -10,7 +10,7 @@ from asrpipe.errors import InputError
 from asrpipe.files import read_lines, split_fields
 
 _TAG = r"\[[^\[\]]+\]|<[^<>]+>|\{[^{}]+\}|\+\+[^+]+\+\+"
-_TAGGED_WORD = re.compile(rf"({_TAG})([^\w\s]*)")
+_TAGGED_WORD = re.compile(rf"[^\w\s]*?({_TAG})[^\w\s]*")
 _APOSTROPHES = "'\u2019"
 
 
@@ -18,6 +18,10 @@ class Normaliser:
     def __init__(self, config: TextConfig) -> None:
         self.config = config
         self.map = _read_map(config.map, config.map_columns) if config.map else {}
+        if unstable := [word for words in self.map.values() for word in words if self._cleaned(word) != word]:
+            raise InputError(
+                f"{config.map}: the other text settings would change '{unstable[0]}'. Write it as they do."
+            )
         self._known: dict[str, list[str]] = {}
 
     def __call__(self, words: Iterable[str]) -> list[str]:

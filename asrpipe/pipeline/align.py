@@ -42,13 +42,15 @@ class _Alignments(Task):
         return [self.units, *self.features.values(), *self.texts.values()]
 
     def _write(self, folder: Path, hmms: Hmms, outcomes: dict[str, Outcomes]) -> None:
-        from asrpipe.alignment.archive import describe_failures, write_alignments
+        from asrpipe.alignment.archive import ABSENT, describe_failures, write_alignments
 
         for name, alignments in outcomes.items():
             total = sum(1 for _ in read_lines(self.texts[name]))
             written = write_alignments(folder, name, alignments, total, len(hmms.model.pdfs))
             problem = f"{written.failures} of {total} {name} utterances have no usable alignment"
-            if name == "train" and (written.failures > self.config.max_skipped * total or not written.aligned):
+            never_aligned = name == "dev" and list(written.failed) == [ABSENT] and not self.config.kaldi_dev_dir
+            too_many = written.failures > self.config.max_skipped * total and name == "train"
+            if too_many or not (written.aligned or never_aligned):
                 raise InputError(
                     f"{problem}: {describe_failures(written.failed)}. Mend that, or raise align.max_skipped, "
                     f"which is {self.config.max_skipped:g}."

@@ -2,8 +2,10 @@
 
 import tempfile
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -26,29 +28,37 @@ from asrpipe.workers import map_in_threads
 Tiers = dict[str, list[Interval]]
 
 
-def align_data_dir(trained: TrainedModel, data: Path, out: Path, jobs: int) -> tuple[int, int]:
-    """Returns how many utterances were aligned, and how many were not."""
+def align_data_dir(
+    trained: TrainedModel, data: Path, out: Path, jobs: int, reading: Mapping[str, Any]
+) -> tuple[int, int]:
+    """Returns how many utterances were aligned, and how many were not. `reading` has keys of the data section."""
     aligner = Aligner(trained.card.main_classes)
     if data.is_dir() and not (data / "text").exists():
         raise InputError(f"{data} has no text. Aligning needs transcripts; to get words, use 'asrpipe transcribe'.")
     with (
-        merged_folder(out, ["words.ctm", "phones.ctm", "failed", "textgrid/*.TextGrid"], last="words.ctm") as folder,
+        merged_folder(out, ["phones.ctm", "failed.txt"], last="words.ctm") as folder,
         tempfile.TemporaryDirectory(dir=out) as scratch,
     ):
-        store, text = _prepare(trained, data, absolute(scratch), jobs)
+        store, text = _prepare(trained, data, absolute(scratch), jobs, reading)
         _report_unknown_words(aligner, text)
         failed = _write_times(trained, aligner, store, text, folder, jobs)
         if (failures := sum(map(len, failed.values()))) == len(text):
             raise InputError(f"{data}: no utterance could be aligned: {describe_failures(failed)}. Check the text.")
         if failed:
             log.warning("%d utterance(s) could not be aligned: %s", failures, describe_failures(failed))
-            write_lines(folder / "failed", (f"{key} {reason}" for reason, keys in failed.items() for key in keys))
+            write_lines(folder / "failed.txt", (f"{key} {reason}" for reason, keys in failed.items() for key in keys))
     return len(text) - failures, failures
 
 
-def _prepare(trained: TrainedModel, data: Path, scratch: Path, jobs: int) -> tuple[FeatureStore, dict[str, list[str]]]:
+def _prepare(
+    trained: TrainedModel, data: Path, scratch: Path, jobs: int, reading: Mapping[str, Any]
+) -> tuple[FeatureStore, dict[str, list[str]]]:
     config, source = trained.card.config, str(absolute(data))
-    plan = Plan(config.model_copy(update={"exp_dir": scratch, "cache_dir": scratch / "cache"}))
+    plan = Plan(
+        config.model_copy(
+            update={"data": config.data.model_copy(update=reading), "exp_dir": scratch, "cache_dir": scratch / "cache"}
+        )
+    )
     features = plan.features(source, "DATA_DIR")
     for task in plan.tasks():
         task.check()

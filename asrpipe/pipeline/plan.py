@@ -90,6 +90,10 @@ class Plan:
             return None
         given = decoder.graph or (None if decoder.lm or decoder.lm_order else self.config.lang.graph)
         if given and decoder.type == "graph":
+            if self.config.lang.lm and not decoder.graph:
+                log.warning(
+                    "%s does not use lang.lm: lang.graph has its own. To build a graph, set lang.graph=null", key
+                )
             if decoder.rescore_lm:
                 raise InputError(f"{key}.rescore_lm: a ready graph's LM is unknown. Use 'asrpipe decode --rescore'.")
             return self._add_graph(GivenGraph(path, self.inventory, given))

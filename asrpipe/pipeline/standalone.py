@@ -97,6 +97,8 @@ def _config(card: ModelCard, experiment: Path | None, out: Path, changed: Layer)
         tree |= {section: latest[section] for section in _LATER_SECTIONS}
     if not (experiment and Path(tree["cache_dir"]).is_dir()):
         tree["cache_dir"] = str(out / "cache")
+    if "lang.lm" in flatten(changed.tree):
+        tree["lang"]["graph"] = None
     only_greedy = all(decoder["type"] == "greedy" for decoder in tree["decoders"].values())
     if only_greedy and "lang.lm" in flatten(changed.tree):  # else the LM would go unused
         kind = "prefix" if card.config.spells_words else "graph"

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from asrpipe.config.features import FeaturesConfig
+from asrpipe.config.features import AUDIO, FeaturesConfig
 from asrpipe.config.model import FRAME_LABELS, ModelConfig, PluginConfig
 from asrpipe.config.train import OPERATIONAL_KEYS, TrainConfig
 from asrpipe.errors import InputError, check_version, nearest
-from asrpipe.features.store import stored_options
+from asrpipe.features.store import global_stats, stored_options
+from asrpipe.features.transforms import mean_and_scale
 from asrpipe.files import read_json, write_json
 from asrpipe.pipeline.record import (
     RECORD,
@@ -19,6 +20,7 @@ from asrpipe.pipeline.record import (
     content,
     inputs_of,
     recorded_inputs,
+    summarised,
     write_record,
 )
 from asrpipe.pipeline.task import Context, Task
@@ -49,6 +51,13 @@ def _label_files(job: TrainJob, name: str) -> list[Path]:
         folder / (f"ali.{name}.ark" if kind in FRAME_LABELS else f"labels.{name}")
         for kind, folder in job.labels.items()
     ]
+
+
+def _given_features(job: TrainJob) -> str | None:
+    """No option describes a user's own features, so their statistics stand for them."""
+    if job.config.features.streams == [AUDIO]:
+        return None
+    return summarised(mean_and_scale(global_stats(job.train_features), norm_vars=True).round(4).tolist())
 
 
 def _with_later_defaults(inputs: Inputs) -> Inputs:
@@ -123,7 +132,8 @@ class Train(Task):
                 for name, features in sets.items()
             },
             "data.channel": inputs_of(job.train_features)["data.channel"],
-            "lang.units": content(job.lang / "units.txt"),
+            "lang.units": "units" in job.labels and content(job.lang / "units.txt"),
+            "given features": _given_features(job),
             "features": config.features.model_dump(mode="json"),
             "model": config.model.model_dump(mode="json"),
             "train": train,

@@ -29,8 +29,7 @@ from asrpipe.pipeline.standalone import experiment_of, latest_config, tuned_deco
 from asrpipe.progress import log
 from asrpipe.training.inference import TrainedModel
 
-PRIOR_SECONDS = 2.0
-"""A short file says little about its speaker, so this much of the training set's statistics is added to its own."""
+PRIOR_SECONDS = 2.0  # of the training set's statistics, which a file's own are steadied with
 
 
 @dataclass(frozen=True)
@@ -95,8 +94,7 @@ class Transcriber:
 
     def transcribe(self, audio: str | os.PathLike[str], *, channel: int | None = None) -> Transcript:
         """A sound file of any rate and length. Its features wait on the disk while its statistics are gathered."""
-        rate, prior = self._options.sample_frequency, self._trained.card.feature_stats
-        stats, starts = prior * PRIOR_SECONDS * 1000 / self._options.frame_shift / prior[0, -1], [0.0]
+        rate, stats, starts = self._options.sample_frequency, np.zeros((2, self._options.dim + 1)), [0.0]
 
         def features(pieces: Iterable[np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
             for piece in pieces:
@@ -106,8 +104,18 @@ class Transcriber:
 
         pieces = cut_at_pauses(resampled_blocks(Path(audio), rate, channel), rate)
         with Spool(features(pieces), Path(tempfile.gettempdir())) as spool:
+            stats = self._steadied(stats)
             timed = zip(starts, spool, strict=False)
             return Transcript([word for start, (_, x) in timed for word in self._words(x, stats, start)], starts[-1])
+
+    def _steadied(self, stats: np.ndarray) -> np.ndarray:
+        """A short file says little about its speaker's spectrum, but the training set says nothing about its gain."""
+        noise = np.random.default_rng(0).normal(0, 1000, self._options.sample_frequency).astype(np.float32)
+        louder = (self._extractor(2 * noise) - self._extractor(noise)).mean(axis=0)  # what gain does to the features
+        (own, _), (mean, scale) = (mean_and_scale(s, True).astype(float) for s in (stats, self._trained.card.feature_stats))
+        mean += louder * ((own - mean) @ louder) / (louder @ louder)
+        frames = PRIOR_SECONDS * 1000 / self._options.frame_shift
+        return stats + frames * np.array([[*mean, 1], [*(mean**2 + scale**-2), 0]])
 
     def _words(self, features: np.ndarray, speaker_stats: np.ndarray, start: float) -> list[Word]:
         if not len(features):

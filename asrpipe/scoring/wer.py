@@ -1,5 +1,6 @@
 """Error counts, split into substitutions, insertions and deletions as Kaldi's compute-wer does."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import add
@@ -85,9 +86,19 @@ def score(references: Transcripts, hypotheses: Transcripts, place: object) -> Er
 def check_scorable(references: Transcripts, hypotheses: Transcripts, place: object) -> None:
     """Catch the files that would score near 100% for their form alone."""
     for key in hypotheses.keys() ^ references.keys():
-        if (hint := separator_hint(key)) and references.keys().isdisjoint(hypotheses.keys() - {key}):
-            raise InputError(f"{place}: its ids are not the references': one is '{key}'.{hint}")
+        if (hint := separator_hint(key)) and not any(map(separator_hint, hypotheses.keys() & references.keys())):
+            raise InputError(f"{place}: the id {key!r} is not in both files.{hint}")
     said, heard = (set().union(*text.values()) for text in (references, hypotheses))
+    for text, others, name in ((hypotheses, said, place), (references, heard, "the references")):
+        phrases = [words for words in text.values() if len(words) > 1]
+        quoted = sum(words[0][0] == words[-1][-1] == '"' and words[0] not in others for words in phrases)
+        if 2 * quoted > len(phrases):
+            raise InputError(f"{name}: the texts are in quotes, as a spreadsheet saves them. Take the quotes off.")
+    composed = {unicodedata.normalize("NFC", word) for word in said}
+    if any(unicodedata.normalize("NFC", word) in composed for word in heard - said):
+        log.warning(
+            "%s and the references write some accents in different forms. To ignore that, add unicode=NFC", place
+        )
     if len(heard & said) < len({word.casefold() for word in heard} & {word.casefold() for word in said}) / 2:
         log.warning("%s and the references differ in letter case. To ignore that, add case=lower", place)
 
