@@ -16,7 +16,7 @@ import torch
 
 from asrpipe.cli import main
 from asrpipe.config.load import load_config
-from asrpipe.pipeline.plan import plan_experiment
+from asrpipe.pipeline.stages import plan_experiment
 from asrpipe.pipeline.train import Train
 from asrpipe.training.assembly import open_trainer
 from asrpipe.training.ranks import Ranks

@@ -12,6 +12,7 @@ from asrpipe.errors import InputError
 from asrpipe.features.streams import Streams
 from asrpipe.kaldi.datadir import read_data_dir
 from asrpipe.kaldi.rspecifier import read_matrices
+from asrpipe.pipeline.defaults import suited_to_the_data
 
 RAMP = np.arange(-2000, 2000, dtype=np.int16)
 FORMS = ["float", "text", "double", "cm", "cm2", "cm2_int16", "cm3", "auto_5rows", "cm_3rows", "single", "ranges"]
@@ -108,3 +109,15 @@ def test_a_conf_replaces_the_bases_options_but_not_the_keys_beside_it(tmp_path):
     conf.write_text("--dither=0\n--num-mel-bin=40\n")
     with pytest.raises(InputError, match=r"fbank\.conf:2: .* 'num-mel-bins'"):
         load_config("demo", [f"features.conf={conf}"])
+
+
+@pytest.mark.parametrize(
+    ("rates", "settings", "expected"),
+    [([8000, 8000], [], 8000), ([8000, 44100], [], 16000), ([8000], ["features.sample_frequency=16000"], 16000)],
+)
+def test_telephone_speech_is_not_upsampled_unless_asked(tmp_path, rates, settings, expected):
+    for number, rate in enumerate(rates):
+        soundfile.write(tmp_path / f"{number}.wav", RAMP, rate)
+    (tmp_path / "wav.scp").write_text("".join(f"u{number} {number}.wav\n" for number in range(len(rates))))
+    config = load_config("hybrid", [f"data.train={tmp_path}", f"data.dev={tmp_path}", *settings])
+    assert suited_to_the_data(config).features.sample_frequency == expected

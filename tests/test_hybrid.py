@@ -6,7 +6,8 @@ import shutil
 import numpy as np
 import pytest
 import soundfile
-from builders import Experiment, asrpipe, tasks_run
+from builders import PLAIN, Experiment, asrpipe, tasks_run
+from test_distributed import finish
 from test_encoders import ENCODERS
 
 from asrpipe.kaldi.ark import MatrixTable
@@ -261,3 +262,10 @@ def test_too_many_words_without_pronunciations_stop_a_flat_start(hybrid, tmp_pat
 )
 def test_settings_that_do_not_fit(hybrid, settings, message):
     assert message in hybrid.run(*settings, status=2).err
+
+
+def test_two_ranks_make_the_same_updates_from_chunks(hybrid):
+    settings = (*PLAIN, *FRAME_HEADS, "train.batching=chunks", "train.chunk_frames=20", "--stop-stage=4")
+    hybrid.run(*settings)
+    finish((two := hybrid.sibling("two")).start(*settings, "train.processes=2"))
+    np.testing.assert_allclose(two.weights(), hybrid.weights(), atol=1e-4)

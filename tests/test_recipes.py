@@ -13,7 +13,7 @@ from asrpipe.config.layers import SHIPPED_CONFIGS
 from asrpipe.config.load import load_config
 from asrpipe.kaldi.tables import read_table
 from asrpipe.models.losses import disagreement
-from asrpipe.pipeline.plan import plan_experiment
+from asrpipe.pipeline.stages import plan_experiment
 
 NAMES = sorted(str(path.relative_to(SHIPPED_CONFIGS).with_suffix("")) for path in SHIPPED_CONFIGS.rglob("*.yaml"))
 

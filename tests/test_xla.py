@@ -97,3 +97,17 @@ def test_two_devices_through_spmd(experiment, monkeypatch):
     output = process.communicate(timeout=600)[0]
     assert process.returncode == 0 and "2 CPU device(s)" in output, output
     torch.testing.assert_close(experiment.weights(), cpu.weights(), atol=1e-3, rtol=0)
+
+
+def test_a_hybrid_stays_on_the_device_and_matches_the_cpu(experiment, monkeypatch, xla):
+    options = (
+        *PLAIN,
+        "model.heads.ctc.loss={type: ce, label_smoothing: 0.1}",
+        "decoders.greedy=null",
+        "--stop-stage=4",
+    )
+    options += ("train.batching=chunks", "train.chunk_frames=30", "align.rounds=1")
+    experiment.run(*options, "device=xla")
+    cpu = on_cpu_with_the_same_batches(experiment.sibling("cpu"), monkeypatch, *options)
+    torch.testing.assert_close(experiment.weights(), cpu.weights(), atol=1e-4, rtol=0)
+    assert not [name for name in xla.debug.metrics.counter_names() if "aten::" in name]

@@ -19,7 +19,7 @@ from benchmarking import race
 
 from asrpipe.config.load import load_config
 from asrpipe.pipeline.experiment import run_plan
-from asrpipe.pipeline.plan import plan_experiment
+from asrpipe.pipeline.stages import plan_experiment
 from asrpipe.pipeline.task import STAGES
 from asrpipe.pipeline.train import Train, train_here
 from asrpipe.training.assembly import open_trainer

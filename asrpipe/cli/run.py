@@ -38,7 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from asrpipe.config.load import load_config
     from asrpipe.pipeline.experiment import run_plan
-    from asrpipe.pipeline.plan import plan_experiment
+    from asrpipe.pipeline.stages import plan_experiment
     from asrpipe.pipeline.torchrun import trainer_for_this_process
 
     if arguments.stage > arguments.stop_stage:

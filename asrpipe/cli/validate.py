@@ -22,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
+    from asrpipe.datadirs.repair import repair
     from asrpipe.datadirs.validate import Survey
     from asrpipe.workers import available_cores
 
@@ -34,7 +35,7 @@ def execute(arguments: Namespace) -> None:
         return survey
 
     survey = look()
-    if arguments.fix and (repaired := survey.repair()):
+    if arguments.fix and (repaired := repair(survey)):
         dropped, backup = repaired
         print(f"Repaired, dropping {len(dropped)} utterance(s){f': {some_of(dropped)}' if dropped else ''}.")
         print(f"The old tables are in {backup}. Now:")
@@ -42,7 +43,7 @@ def execute(arguments: Namespace) -> None:
         survey = look()
     print("\n".join(survey.summary()))
     if survey.problems:
-        fixable = 0 if arguments.fix else sum(bool(problem.drops or problem.harmless) for problem in survey.problems)
+        fixable = 0 if arguments.fix else sum(problem.is_repairable for problem in survey.problems)
         advice = f"--fix would repair {fixable}, by dropping lines." if fixable else "Correct the lines above."
         raise InputError(f"{arguments.data} has {len(survey.problems)} problem(s). {advice}")
     print("No problems.")

@@ -31,7 +31,7 @@ class ExtractionConfig(Section):
     type: Literal["fbank", "mfcc", "waveform"] = "fbank"
     """Log mel filterbank, or cepstra. A pretrained encoder sets `waveform`, and then only `speeds` applies."""
     sample_frequency: Annotated[int, Field(ge=1000)] = 16000
-    """Audio at another rate is resampled to this one."""
+    """Audio at another rate is resampled to this one. In an experiment, the default is at most the training files'."""
     frame_length: PositiveFloat = 25.0
     """In milliseconds."""
     frame_shift: PositiveFloat = 10.0

@@ -1,21 +1,21 @@
-"""`asrpipe validate`: every problem of a data directory in one pass, a summary, and the repair."""
+"""`asrpipe validate`: every problem of a data directory in one pass, and a summary."""
 
-import shutil
+import codecs
 from collections.abc import Iterator
-from itertools import count, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from asrpipe.datadirs.contents import Contents, check_contents
-from asrpipe.datadirs.tables import restricted, table_names, utterances_of
+from asrpipe.datadirs.tables import table_names
 from asrpipe.errors import InputError, some_of
-from asrpipe.files import atomic_folder, split_fields
-from asrpipe.kaldi.data_checks import check_tables, keyed_by, utterance_table, with_speakers
+from asrpipe.files import split_fields
+from asrpipe.kaldi.data_checks import check_tables, utterance_table, with_speakers
 from asrpipe.kaldi.datadir import frame_shift
-from asrpipe.kaldi.tables import Problem, Table, write_table
+from asrpipe.kaldi.tables import Problem, Table
 
-MOST_DROPPED = 0.5  # more than this is a wrong path or the wrong table, which dropping does not mend
+_WINDOWS_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class Survey:
@@ -46,9 +46,7 @@ class Survey:
             if any(before > after for before, after in pairwise(table.rows)):
                 yield Problem(table.path, None, "it is not sorted, as Kaldi needs it.", harmless=True)
             with open(table.path, "rb") as file:
-                if b"\r" in (start := file.read(1 << 16)) or start.startswith(
-                    (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
-                ):
+                if b"\r" in (start := file.read(1 << 16)) or start.startswith(_WINDOWS_MARKS):
                     yield Problem(table.path, None, "it has Windows line ends or a byte order mark.", harmless=True)
         speakers, by_speaker = self.tables.get("utt2spk"), self.tables.get("spk2utt")
         if speakers and speakers.path.name != "utt2spk":
@@ -80,46 +78,6 @@ class Survey:
                 f"{name}: {contents.columns.get(name, 0)} columns, {hours:.2f} hours; {_spread(frames, '.0f')} frames"
             )
         return lines
-
-    def repair(self) -> tuple[list[str], Path] | None:
-        """Returns the utterances that were dropped, and the backup; or None if there was nothing that it could do.
-
-        A table is left alone if it has a problem that only its owner can settle.
-        """
-        unsettled = {problem.path.name for problem in self.problems if not (problem.drops or problem.harmless)}
-        rows = {name: table.rows for name, table in self.tables.items()}
-        repairable = any(problem.drops or problem.harmless for problem in self.problems + self.remarks)
-        if not (repairable and self.is_joinable) or unsettled & {next(iter(rows)), "segments"}:
-            return None  # while it is unclear which utterances there are, no other table can be matched to them
-        known = {
-            key: None
-            for name, table in rows.items()
-            if keyed_by(name) == "utterance" and name not in unsettled
-            for key in table
-        }
-        known |= dict.fromkeys(utterances_of(rows))
-        kept = set(utterances_of(rows)) - self._dropped()
-        if len(lost := [key for key in known if key not in kept]) > MOST_DROPPED * len(known):
-            raise InputError(
-                f"--fix would drop {len(lost)} of {len(known)} utterances, so nothing was changed. "
-                "Check the paths and the ids; to keep only some on purpose, use 'asrpipe data subset' on a whole copy."
-            )
-        repaired = restricted(rows, kept)
-        if "utt2spk" in unsettled or "utt2spk" not in rows:
-            unsettled |= {"utt2spk", *(name for name in repaired if keyed_by(name) == "speaker")}
-        backup = next(path for n in count(1) if not (path := self.folder / ".backup" / str(n)).exists())
-        with atomic_folder(backup) as folder:
-            for name in table_names(self.folder):
-                shutil.copy2(self.folder / name, folder)
-        for name in repaired.keys() - unsettled:
-            write_table(self.folder / name, repaired[name])
-        return lost, backup
-
-    def _dropped(self) -> set[str]:
-        segments, dropped, recordings = self.tables.get("segments"), set[str](), set[str]()
-        for problem in self.problems:
-            (recordings if segments and keyed_by(problem.path.name) == "recording" else dropped).update(problem.drops)
-        return dropped | {key for _, key, value in segments or () if recordings.intersection(split_fields(value)[:1])}
 
 
 def _agree(speakers: Table, by_speaker: Table) -> bool:

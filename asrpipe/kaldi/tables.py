@@ -21,6 +21,10 @@ class Problem(NamedTuple):
     harmless: bool = False
     """Writing the table again repairs it."""
 
+    @property
+    def is_repairable(self) -> bool:
+        return bool(self.drops or self.harmless)
+
     def __str__(self) -> str:
         return f"{self.path}{f':{self.line}' if self.line else ''}: {self.message}"
 

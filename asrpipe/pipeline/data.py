@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from asrpipe.audio import check_header, source_stamp, stamp
+from asrpipe.config.experiment import Config
 from asrpipe.config.features import AUDIO
 from asrpipe.config.text import TextConfig
 from asrpipe.corpora.corpus import Corpus
@@ -34,20 +35,17 @@ class Data(Task):
     key: str  # in the config
     source: str
     corpus: Corpus | None  # if `source` names one of its subsets
-    channel: int | None
-    streams: list[str]
-    allow_pipes: bool
-    text: TextConfig
+    config: Config
 
     def check(self) -> None:
         if self.corpus:
             for subset in self._subsets:
                 self.corpus.check_subset(subset, self.key)
-            if self.streams != [AUDIO]:
+            if self.config.features.streams != [AUDIO]:
                 raise InputError(f"features.streams: a corpus has only audio. Give {self.key} as a data directory.")
             return
         try:
-            require_streams(Path(self.source), self.streams)
+            require_streams(Path(self.source), self.config.features.streams)
         except InputError as error:
             raise InputError(f"{self.key}: {error}") from None
 
@@ -83,17 +81,19 @@ class Data(Task):
             "audio": summarised(audio_identity(data.recordings)),
             "speakers": summarised(data.speakers),
             "text": summarised(data.text),
-            "data.channel": self.channel,
+            "data.channel": self.config.data.channel,
         }
 
     def _read(self) -> DataDir:
         if self.corpus:
             data = self.corpus.read(self._subsets)
         else:
-            data = read_data_dir(Path(self.source), streams=self.streams, allow_pipes=self.allow_pipes)
-        if data.text is None or self.text == TextConfig():
+            data = read_data_dir(
+                Path(self.source), streams=self.config.features.streams, allow_pipes=self.config.data.allow_pipes
+            )
+        if data.text is None or self.config.text == TextConfig():
             return data
-        normalise = Normaliser(self.text)
+        normalise = Normaliser(self.config.text)
         return replace(data, text={key: " ".join(normalise(split_fields(words))) for key, words in data.text.items()})
 
     def build(self, folder: Path, context: Context) -> None:
@@ -102,7 +102,7 @@ class Data(Task):
         seconds = 0.0
         with Progress("check audio", len(files), "file") as progress:
             for recording in files:
-                seconds += check_header(recording, self.channel)
+                seconds += check_header(recording, self.config.data.channel)
                 progress.advance()
         write_data_dir(folder, data)
         length = f", {seconds / 3600:.2f} h" if 0 < len(files) == len(data.recordings) else ""

@@ -112,7 +112,9 @@ class Transcriber:
         """A short file says little about its speaker's spectrum, but the training set says nothing about its gain."""
         noise = np.random.default_rng(0).normal(0, 1000, self._options.sample_frequency).astype(np.float32)
         louder = (self._extractor(2 * noise) - self._extractor(noise)).mean(axis=0)  # what gain does to the features
-        (own, _), (mean, scale) = (mean_and_scale(s, True).astype(float) for s in (stats, self._trained.card.feature_stats))
+        (own, _), (mean, scale) = (
+            mean_and_scale(s, True).astype(float) for s in (stats, self._trained.card.feature_stats)
+        )
         mean += louder * ((own - mean) @ louder) / (louder @ louder)
         frames = PRIOR_SECONDS * 1000 / self._options.frame_shift
         return stats + frames * np.array([[*mean, 1], [*(mean**2 + scale**-2), 0]])

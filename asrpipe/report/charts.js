@@ -47,11 +47,11 @@ function lineChart(title, xLabel, lines) {
   const xs = ticks(...range(0), xLabel === "epoch" ? 1 : 0), ys = ticks(...range(1));
   const x = (value) => 36 + (304 * (value - xs[0])) / (xs.at(-1) - xs[0]);
   const y = (value) => 128 - (120 * (value - ys[0])) / (ys.at(-1) - ys[0]);
-  const drawing = svg("svg", { viewBox: "0 0 350 160", role: "img", "aria-label": title },
+  const drawing = svg("svg", { viewBox: "0 0 350 166", role: "img", "aria-label": title },
     ys.map((tick) => svg("line", { x1: 36, x2: 340, y1: y(tick), y2: y(tick), stroke: "var(--line)" })),
     ys.map((tick) => svg("text", { x: 30, y: y(tick) + 4, "text-anchor": "end" }, tick)),
-    xs.map((tick) => svg("text", { x: x(tick), y: 143, "text-anchor": "middle" }, tick)),
-    svg("text", { x: 188, y: 157, "text-anchor": "middle" }, xLabel),
+    xs.map((tick) => svg("text", { x: x(tick), y: 145, "text-anchor": "middle" }, tick)),
+    svg("text", { x: 188, y: 162, "text-anchor": "middle" }, xLabel),
     lines.map((line) => svg("g", { fill: line.colour },
       svg("polyline", {
         points: line.points.map(([a, b]) => `${x(a)},${y(b)}`).join(" "),
