@@ -135,7 +135,7 @@ def test_an4_from_a_mirror(server, tmp_path):
     server.files[f"/{an4.COMMIT}.tar.gz"] = tar_of({f"an4-{an4.COMMIT}/{name}": files[name] for name in files})
     corpus = open_corpus(CorpusConfig(name="an4", url=server.url), tmp_path)
     corpus.fetch("test")
-    assert corpus.read(["test"]).text == {"fcaw-an406-b": "RUBOUT G"}
+    assert corpus.read("test").text == {"fcaw-an406-b": "RUBOUT G"}
 
 
 def test_an4_is_what_kaldis_recipe_makes_of_it(shared, tmp_path):
@@ -149,7 +149,7 @@ def test_an4_is_what_kaldis_recipe_makes_of_it(shared, tmp_path):
 
 def test_librispeech_on_disk(shared, tmp_path):
     corpus = open_corpus(CorpusConfig(name="librispeech", root=shared / "LibriSpeech"), tmp_path)
-    dev = corpus.read(["dev-mini"])
+    dev = corpus.read("dev-mini")
     assert (len(dev.text), len(set(dev.speakers.values()))) == (198, 20)
     with pytest.raises(InputError, match="It has dev-mini, test-mini, train-clean-5"):
         corpus.check_subset("dev-clean-2", "data.dev")

@@ -53,8 +53,8 @@ class DecoderConfig(Section):
     """For `prefix`: a class with a lower log-probability is not heard at all."""
     lexicon: FileName | None = None
     """For `prefix`: allow only the words that begin this file's lines."""
-    unknown_penalty: NonNegativeFloat | None = 10.0
-    """For `prefix`: the cost of a word outside the LM, on top of `<unk>`'s. `null` forbids such words."""
+    unknown_penalty: NonNegativeFloat | None = 15.0
+    """For `prefix`: the cost of spelling a word outside the LM, on top of `<unk>`'s. `null` forbids such words."""
 
     @model_validator(mode="after")
     def _keys_fit_the_type(self) -> Self:

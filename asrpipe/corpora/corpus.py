@@ -1,7 +1,7 @@
 """What the pipeline needs of a corpus."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,7 +74,7 @@ class Corpus(ABC):
             advice = nearest(name, known) if known else "Give a path."
             raise InputError(f"{key}: the corpus {self.config.name} has no file '{name}'. {advice}")
 
-    def read(self, subsets: Sequence[str]) -> DataDir:
+    def read(self, *subsets: str) -> DataDir:
         utterances: list[Utterance] = []
         for subset in subsets:
             if not (found := list(self.utterances(subset))):

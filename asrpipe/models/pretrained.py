@@ -10,10 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asrpipe.errors import InputError
+from asrpipe.errors import InputError, some_of
 from asrpipe.lang.units import BLANK, WORD_END
 from asrpipe.models.batch import frame_mask
 from asrpipe.models.encoder import Encoder, Lengths
+from asrpipe.progress import log
 
 FAMILY = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "unispeech", "unispeech-sat")
 BLUEPRINT = "encoder.blueprint"  # in the state dict, so that a checkpoint is rebuilt without the hub
@@ -42,6 +43,15 @@ def _describe(library: Any, name: str) -> dict[str, Any]:
         raise ValueError(f"it is a {config.model_type} model, and only plain {', '.join(FAMILY)} will do.")
     extractor = library.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
     return {"config": config.to_dict(), "normalise": extractor.do_normalize}
+
+
+def _published_body(library: Any, name: str, config: Any) -> Any:
+    body, report = library.AutoModel.from_pretrained(
+        name, config=config, trust_remote_code=False, output_loading_info=True
+    )
+    if missing := sorted(report["missing_keys"]):
+        log.warning("%s lacks some weights, which start at random: %s", name, some_of(missing))
+    return body.float()
 
 
 def stored_blueprint(weights: Mapping[str, Tensor]) -> str:
@@ -82,9 +92,7 @@ class PretrainedEncoder(Encoder):
             if blueprint:
                 self.body = library.AutoModel.from_config(config, trust_remote_code=False).float()
             else:
-                self.body = library.AutoModel.from_pretrained(
-                    pretrained, config=config, trust_remote_code=False
-                ).float()
+                self.body = _published_body(library, pretrained, config)
         self.register_buffer(
             "blueprint", torch.tensor(list((blueprint or json.dumps(about)).encode()), dtype=torch.uint8)
         )

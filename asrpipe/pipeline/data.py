@@ -86,7 +86,7 @@ class Data(Task):
 
     def _read(self) -> DataDir:
         if self.corpus:
-            data = self.corpus.read(self._subsets)
+            data = self.corpus.read(*self._subsets)
         else:
             data = read_data_dir(
                 Path(self.source), streams=self.config.features.streams, allow_pipes=self.config.data.allow_pipes
