@@ -74,3 +74,10 @@ def test_a_head_can_read_an_inner_layer(experiment):
         trainer.model(batch)["inner"].sum().backward()
         assert [block.expand.weight.grad is not None for block in trainer.model.encoder.blocks] == [True, False]
     assert "offers 1 layer" in experiment.sibling("deep").train("model.heads.inner={layer: 2}", status=2).err
+
+
+def test_the_kaldi_twins_decode_with_the_given_graph_alone():
+    for corpus in ("an4", "librispeech"):
+        twin, own = (load_config(f"{corpus}/{name}") for name in ("hybrid_kaldi", "hybrid"))
+        assert list(twin.decoders) == ["graph"] and twin.lang.graph and twin.align.kaldi_dir
+        assert (twin.model, twin.train) == (own.model, own.train)

@@ -1,5 +1,5 @@
 # A hybrid system on AN4 with the alignments and graph of Kaldi's own recipe. Point the two paths at yours.
-base: hybrid
+base: ../hybrid
 
 corpus: {name: an4}
 data: {train: train, dev: dev, test: [test]}

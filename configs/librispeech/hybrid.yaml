@@ -11,3 +11,4 @@ train:
   epochs: 10
   batch_frames: 8000
   average: 1
+  spec_augment: {freq_share: 0.2, time_masks_per_second: 1.5}
