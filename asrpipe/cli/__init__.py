@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -37,6 +38,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         _dispatch(list(sys.argv[1:] if argv is None else argv))
     except (InputError, RunError, OSError) as error:
+        if isinstance(error, BrokenPipeError) and not hasattr(
+            error, "__notes__"
+        ):  # as in `asrpipe validate DIR | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
         stage = "".join(f" in {note}" for note in getattr(error, "__notes__", ()) if note.startswith("stage"))
         message = str(error)
         if isinstance(error, OSError) and error.strerror:
