@@ -12,3 +12,6 @@ train:
   batch_frames: 8000
   average: 1
   spec_augment: {freq_share: 0.2, time_masks_per_second: 1.5}
+
+decoders:
+  graph: {beam: 15, lm_weights: [5, 6, 7, 8, 10], word_penalties: [0, 0.5, 1, 1.5, 2]}
