@@ -12,6 +12,7 @@ from asrpipe.config.align import AlignConfig, PriorsConfig
 from asrpipe.config.model import LabelKind
 from asrpipe.errors import InputError
 from asrpipe.files import read_json, write_json
+from asrpipe.kaldi.tables import write_symbols
 from asrpipe.kaldi.tokens import read_tokens
 from asrpipe.lang.hmms import Hmms, without_position
 from asrpipe.lang.units import BLANK, Units
@@ -49,6 +50,7 @@ class FrameClasses:
 
     def save(self, folder: Path) -> None:
         self.hmms.save(folder)
+        write_symbols(folder / "units.txt", self.symbols)
         write_json(folder / "frame_classes.json", {"phones": list((self.phone_names or {}).items())})
 
 

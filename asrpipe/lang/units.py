@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from asrpipe.files import read_json, write_json
+from asrpipe.kaldi.tables import write_symbols
 from asrpipe.lang.lexicon import UNKNOWN_WORDS, Lexicon, format_lexicon, parse_lexicon, phones_of
 from asrpipe.lang.subwords import WORD_START, split_word, train_subwords
 
@@ -98,6 +99,7 @@ class Units:
 
     def save(self, folder: Path) -> None:
         write_json(folder / "units.json", self.as_dict())
+        write_symbols(folder / "units.txt", self.symbols)
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -160,7 +160,6 @@ class PhoneStrings(Task):
             return " ".join([key, *(str(units.numbers[names[phone]]) for phone in phones if phone != hmms.silence)])
 
         units.save(folder)
-        write_symbols(folder / "units.txt", units.symbols)
         for name in SETS:
             lines = [line(*entry) for entry in read_int_vectors(self.alignments / f"ali.{name}.ark")]
             lines += [f"{key} {NO_LABEL}" for key in read_table(self.alignments / f"failed.{name}")]

@@ -9,7 +9,6 @@ from asrpipe.errors import InputError
 from asrpipe.features.store import stored_options
 from asrpipe.files import read_json, write_json
 from asrpipe.kaldi.ark import MatrixTable, scan_ark, write_matrix, write_scp
-from asrpipe.kaldi.tables import write_symbols
 from asrpipe.lang.units import Units
 from asrpipe.pipeline.record import Inputs, changes, content, inputs_of, summarised
 from asrpipe.pipeline.task import Context, Task
@@ -60,7 +59,6 @@ class Evaluate(Task):
         for ark in arks.values():
             write_scp(ark.with_suffix(".scp"), {key: location for key, location, _ in scan_ark(ark)})
         classes.save(folder)
-        write_symbols(folder / "units.txt", classes.symbols)
         kind = "log_probabilities" if isinstance(classes, Units) else "log_likelihoods"
         scps = {head: f"{stem}_{head}.scp" for head in arks}
         write_json(

@@ -10,7 +10,7 @@ from asrpipe.corpora.download import download
 from asrpipe.data.labels import NO_LABEL
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import split_fields, write_lines, write_text
-from asrpipe.kaldi.tables import read_rows, read_table, write_symbols
+from asrpipe.kaldi.tables import read_rows, read_table
 from asrpipe.lang.arpa import write_arpa
 from asrpipe.lang.kneser_ney import train_kneser_ney
 from asrpipe.lang.lexicon import UNKNOWN_WORDS, case_hint, read_lexicon
@@ -95,7 +95,6 @@ class UnitsAndLabels(Task):
             units = Units.subwords(counts, self.subwords) if self.subwords else Units.characters(counts)
         self._report_unknown_words(counts, units)
         units.save(folder)
-        write_symbols(folder / "units.txt", units.symbols)
         for name, text in (("train", self.train_text), ("dev", self.dev_text)):
             rows = ((key, units.spell(split_fields(line))) for key, line in read_table(text).items())
             lines = (" ".join([key, *(str(units.numbers.get(s, NO_LABEL)) for s in symbols)]) for key, symbols in rows)
