@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -191,6 +191,16 @@ def link_or_copy(source: Path, target: Path) -> None:
             shutil.copyfile(source, partial)
 
 
+def join_files(sources: Sequence[Path], target: Path) -> None:
+    if len(sources) == 1:
+        link_or_copy(sources[0], target)
+        return
+    with atomic_file(target) as joined:
+        for source in sources:
+            with open(source, "rb") as file:
+                shutil.copyfileobj(file, joined)
+
+
 def discard(path: Path) -> None:
     """Remove, so that a kill never leaves half a folder under its name."""
     doomed = path.with_name(f"{path.name}.old{PARTIAL}")
@@ -207,16 +217,17 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path, when_busy: Callable[[], None] = lambda: None) -> Iterator[None]:
+def locked(path: Path, when_busy: Callable[[], None] = lambda: None, shared: bool = False) -> Iterator[None]:
     """Hold a lock that the system frees when this process ends, however it ends.
 
     If another process holds it, `when_busy` is called; unless that raises, we wait.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "a") as file:
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    with open(path, "a+") as file:
         try:
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.lockf(file, kind | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             when_busy()
-            fcntl.lockf(file, fcntl.LOCK_EX)
+            fcntl.lockf(file, kind)
         yield

@@ -4,7 +4,7 @@ import ctypes
 import sys
 from contextlib import suppress
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
 
 
 def keep_freed_memory() -> None:
@@ -13,3 +13,4 @@ def keep_freed_memory() -> None:
             mallopt = ctypes.CDLL(None).mallopt
             mallopt(_TRIM_THRESHOLD, 1 << 30)
             mallopt(_MMAP_THRESHOLD, 1 << 25)
+            mallopt(_MMAP_MAX, 0)  # the threshold goes no higher, and a batch's logits are larger

@@ -21,6 +21,7 @@ from asrpipe.errors import RunError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)  # the last is Slurm's warning of a time limit
 ITEMS_PER_WORKER = 2  # one in hand and one waiting, so a worker never idles and memory stays bounded
 
 
@@ -154,8 +155,8 @@ class _Worker:
 
 def _serve(pipe: Connection) -> None:
     exit_with_parent()
-    # Ctrl-C and a scheduler's SIGTERM reach the whole group; the parent decides when we stop.
-    for stop_signal in (signal.SIGINT, signal.SIGTERM):
+    # Ctrl-C and a scheduler's signals reach the whole group; the parent decides when we stop.
+    for stop_signal in STOP_SIGNALS:
         signal.signal(stop_signal, lambda *_: None)  # not SIG_IGN, which a command in wav.scp would inherit
     with suppress(EOFError, ConnectionError):
         function = pipe.recv()

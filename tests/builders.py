@@ -114,7 +114,7 @@ class Experiment:
     @contextmanager
     def trainer(self, *overrides):
         self.run("--stop-stage=3", *overrides)
-        plan = plan_experiment(load_config(str(self.config), [f"exp_dir={self.folder}", *overrides]), None)
+        plan = plan_experiment(load_config(str(self.config), [f"exp_dir={self.folder}", *overrides]))
         job = next(task.job for task in plan.tasks() if isinstance(task, Train))
         with open_trainer(job, Ranks()) as trainer:
             yield trainer

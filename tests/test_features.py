@@ -8,6 +8,7 @@ from builders import asrpipe, make_data_dir
 from asrpipe.config.features import ExtractionConfig, FeaturesConfig
 from asrpipe.features.spectral import Extractor
 from asrpipe.features.store import FeatureStore, finish_store, global_stats
+from asrpipe.features.summary import summarise
 from asrpipe.features.transforms import add_deltas
 from asrpipe.kaldi.ark import MatrixTable
 from asrpipe.kaldi.tables import read_table
@@ -42,11 +43,15 @@ def test_features_and_deltas_equal_kaldis(fixtures, tmp_path, name):
     assert_match({key: add_deltas(matrix, 2) for key, matrix in ours.items()}, fixtures / f"{name}.deltas.ark")
 
 
+def summaries(folder, config):
+    return [summary for ark in folder.glob("*.ark") for summary in summarise(ark, config.dim, 2)]
+
+
 @pytest.mark.parametrize(("norm_vars", "answer"), [(False, "cmn"), (True, "cmvn")])
 def test_speaker_cmvn_equals_kaldis(fixtures, tmp_path, norm_vars, answer):
     config = FeaturesConfig(num_mel_bins=40, dither=0, norm_vars=norm_vars)
     asrpipe("features", fixtures, tmp_path, "dither=0", "num_mel_bins=40", "--nj=1")
-    finish_store(tmp_path, read_table(fixtures / "utt2spk"), config.stored)
+    finish_store(tmp_path, summaries(tmp_path, config), read_table(fixtures / "utt2spk"), config.stored)
     store = FeatureStore(tmp_path, config, global_stats(tmp_path))
     assert_match({key: store.load(index) for index, key in enumerate(store.keys)}, fixtures / f"fbank40.{answer}.ark")
 
@@ -55,7 +60,7 @@ def test_speaker_cmvn_equals_kaldis(fixtures, tmp_path, norm_vars, answer):
 def test_the_other_kinds_of_cmvn(tones, tmp_path, cmvn):
     config = FeaturesConfig(cmvn=cmvn)
     asrpipe("features", tones / "dev", tmp_path, "--nj=1")
-    finish_store(tmp_path, read_table(tones / "dev/utt2spk"), config.stored)
+    finish_store(tmp_path, summaries(tmp_path, config), read_table(tones / "dev/utt2spk"), config.stored)
     plain = list(MatrixTable(tmp_path / "feats.scp").values())
     pool = np.concatenate(plain) if cmvn == "global" else plain[1]
     ours = FeatureStore(tmp_path, config, global_stats(tmp_path)).load(1)

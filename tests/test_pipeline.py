@@ -171,10 +171,10 @@ def test_a_dry_run_writes_nothing(own, tmp_path):
 
 def test_a_replaced_recording_recomputes_its_own_shard(own, tmp_path):
     own.run("--stop-stage=1")
-    shards = set((tmp_path / "cache/feature_shards").iterdir())
+    shards = set(tmp_path.glob("cache/feature_shards/*/feats.ark"))
     soundfile.write(tmp_path / "dev/s0-dev00.wav", np.zeros(8000), 16000)
     assert tasks_run(own.run("--stop-stage=1")) == {"data/dev", "features/dev"}
-    assert len(set((tmp_path / "cache/feature_shards").iterdir()) - shards) == 1
+    assert len(set(tmp_path.glob("cache/feature_shards/*/feats.ark")) - shards) == 1
     assert read_text(own.folder / "features/dev/utt2num_frames")["s0-dev00"] == ["48"]
 
 

@@ -21,7 +21,7 @@ NAMES = sorted(str(path.relative_to(SHIPPED_CONFIGS).with_suffix("")) for path i
 @pytest.mark.parametrize("name", NAMES)
 def test_every_shipped_config_makes_a_plan(name):
     config = load_config(name, [] if "/" in name else ["data.train=./a", "data.dev=./b"])
-    assert plan_experiment(config, None).tasks()[-1].stage == "score"
+    assert plan_experiment(config).tasks()[-1].stage == "score"
 
 
 @pytest.mark.parametrize("hours", [100, 960])

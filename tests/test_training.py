@@ -9,6 +9,7 @@ import torch
 from builders import FAULTY, PLAIN, asrpipe, make_data_dir
 
 from asrpipe.config.optimizer import ScheduleConfig
+from asrpipe.data.labels import write_strings
 from asrpipe.errors import RunError
 from asrpipe.kaldi.tables import read_text
 from asrpipe.training.device import Device
@@ -139,7 +140,9 @@ def test_a_label_beyond_the_output_layer_is_refused(experiment, tmp_path):
     options = [f"cache_dir={tmp_path}/cache"]
     experiment.run("--stop-stage=2", *options)
     labels = experiment.folder / "lang/units/labels.train"
-    labels.write_text(labels.read_text().replace(" 5 ", " 6 ", 1))
+    write_strings(
+        labels, [(key, [int(label.replace("5", "6")) for label in row]) for key, row in read_text(labels).items()]
+    )
     assert "label 6, but the model has 6 classes" in experiment.train(*options, status=2).err
 
 

@@ -21,7 +21,7 @@ from asrpipe.config.load import load_config
 from asrpipe.pipeline.experiment import run_plan
 from asrpipe.pipeline.stages import plan_experiment
 from asrpipe.pipeline.task import STAGES
-from asrpipe.pipeline.train import Train, train_here
+from asrpipe.pipeline.train import Train
 from asrpipe.training.assembly import open_trainer
 from asrpipe.training.checkpoint import read_checkpoint
 from asrpipe.training.ranks import Ranks
@@ -32,7 +32,7 @@ EPOCH_ROUNDS, VALIDATION_ROUNDS = 15, 3
 
 @contextmanager
 def scratch_trainer(*overrides: str) -> Iterator[Trainer]:
-    plan = plan_experiment(load_config(sys.argv[2], [*sys.argv[3:], *overrides]), train_here)
+    plan = plan_experiment(load_config(sys.argv[2], [*sys.argv[3:], *overrides]))
     run_plan(plan, last_stage=STAGES.index("align"))
     job = next(task.job for task in plan.tasks() if isinstance(task, Train))
     with tempfile.TemporaryDirectory() as scratch:

@@ -10,6 +10,7 @@ import numpy as np
 from asrpipe.errors import some_of
 from asrpipe.files import write_lines
 from asrpipe.kaldi.ark import Location, write_scp
+from asrpipe.kaldi.index import index_of, write_index
 from asrpipe.kaldi.int_vectors import write_int_vector
 from asrpipe.kaldi.tables import write_table
 from asrpipe.progress import Progress
@@ -34,7 +35,7 @@ def describe_failures(failed: Mapping[str, list[str]]) -> str:
 def write_alignments(
     folder: Path, name: str, alignments: Iterable[tuple[str, np.ndarray | Exception]], total: int, transitions: int
 ) -> Written:
-    """Write ali.NAME.ark with its scp, the lengths in frames.NAME, and the rest in failed.NAME."""
+    """Write ali.NAME.ark with its scp and index, the lengths in frames.NAME, and the rest in failed.NAME."""
     ark, counts = folder / f"ali.{name}.ark", np.zeros(transitions, np.int64)
     locations, lengths, failed = {}, {}, defaultdict(list)
     with open(ark, "wb") as file, Progress(f"align {name}", total, "utt") as progress:
@@ -48,4 +49,7 @@ def write_alignments(
     write_scp(ark.with_suffix(".scp"), locations)
     write_table(folder / f"frames.{name}", lengths)
     write_lines(folder / f"failed.{name}", (f"{key} {reason}" for reason, keys in failed.items() for key in keys))
+    missing = [key for keys in failed.values() for key in keys]
+    offsets, blanks = [location.offset for location in locations.values()], [0] * len(missing)
+    write_index(index_of(ark), [*locations, *missing], offsets=offsets + blanks, lengths=[*lengths.values(), *blanks])
     return Written(counts, len(locations), failed)

@@ -4,7 +4,8 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from asrpipe.alignment.tying import tie_states
 from asrpipe.config.align import AlignConfig
 from asrpipe.errors import InputError
 from asrpipe.features.store import FeatureStore
+from asrpipe.files import split_fields
 from asrpipe.lang.classes import FrameClasses
 from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
@@ -26,7 +28,7 @@ MONOPHONE_FRAMES = 250_000  # of the shortest utterances, where an even spread i
 COMPONENTS = 8
 PDFS_PER_ROOT_FRAME = 0.9
 
-Text = Mapping[str, Sequence[str]]
+Text = Mapping[str, str]
 
 
 class _Utterance(NamedTuple):
@@ -40,13 +42,22 @@ class GaussianAligner:
         self.hmms, self._observe, self._gaussians = hmms, observe, gaussians
         self._aligner = Aligner(FrameClasses(hmms))
 
+    def save(self, folder: Path) -> None:
+        self.hmms.save(folder)
+        np.savez(folder / "gaussians.npz", transform=self._observe.transform, weights=self._gaussians.weights)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        with np.load(folder / "gaussians.npz") as arrays:
+            return cls(Hmms.load(folder), Observer(arrays["transform"]), Gaussians(arrays["weights"]))
+
     def align_set(
         self, store: FeatureStore, text: Text, threads: int
     ) -> Iterator[tuple[str, np.ndarray | Unalignable]]:
         def align(index: int) -> tuple[str, np.ndarray | Unalignable]:
             key = store.keys[index]
             try:
-                return key, self.align(self._aligner.compile(text[key]), self._observe(store.load(index)))
+                return key, self.align(self._aligner.compile(split_fields(text[key])), self._observe(store.load(index)))
             except Unalignable as reason:
                 return key, reason
 
@@ -79,14 +90,18 @@ def flat_start(units: Units, store: FeatureStore, text: Text, config: AlignConfi
         for components in MONOPHONE_PASSES:
             alignments, observations = _aligned(short)
             labels = hmms.model.pdfs[np.concatenate(alignments)]
-            aligner = GaussianAligner(hmms, observe, Gaussians(observations, labels, hmms.model.num_pdfs, components))
+            aligner = GaussianAligner(
+                hmms, observe, Gaussians.fit(observations, labels, hmms.model.num_pdfs, components)
+            )
             short = aligner.realigned(short, lambda words: graphs[tuple(words)], threads)
             progress.advance()
         for _ in range(config.rounds):
             alignments, observations = _aligned(aligner.realigned(utterances, None, threads))
             pdfs = config.pdfs or int(PDFS_PER_ROOT_FRAME * len(observations) ** 0.5)
             hmms, labels = tie_states(inventory, hmms.model, alignments, observations, pdfs)
-            aligner = GaussianAligner(hmms, observe, Gaussians(observations, labels, hmms.model.num_pdfs, COMPONENTS))
+            aligner = GaussianAligner(
+                hmms, observe, Gaussians.fit(observations, labels, hmms.model.num_pdfs, COMPONENTS)
+            )
             progress.advance()
     log.info("  %d phones, and %d tied states", len(inventory.base_names), hmms.model.num_pdfs)
     return aligner
@@ -102,9 +117,9 @@ def _sample(store: FeatureStore, text: Text, hours: float) -> tuple[Observer, li
     indices = np.array(sorted(_transcribed(store, text), key=lambda index: zlib.crc32(store.keys[index].encode())))
     ends = np.cumsum(store.frames[indices]) * store.config.frame_shift / 3.6e6
     indices = indices[: max(1, np.searchsorted(ends, hours))]
-    observe = Observer(np.concatenate([store.load(index) for index in indices[:50]]))
+    observe = Observer.fit(np.concatenate([store.load(index) for index in indices[:50]]))
     indices = indices[np.argsort(store.frames[indices], kind="stable")]
-    return observe, [_Utterance(text[store.keys[index]], observe(store.load(index))) for index in indices]
+    return observe, [_Utterance(split_fields(text[store.keys[index]]), observe(store.load(index))) for index in indices]
 
 
 def _evenly_aligned(aligner: Aligner, hmms: Hmms, utterances: list[_Utterance]) -> list[_Utterance]:

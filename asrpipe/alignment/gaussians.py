@@ -1,5 +1,8 @@
 """Mixtures of diagonal Gaussians. They are scaffolding for the first alignments, and are then thrown away."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 
 from asrpipe.features.spectral import cosine_transform
@@ -13,18 +16,22 @@ SPLIT_DISTANCE = 0.2  # deviations
 EM_STEPS = 2
 
 
+@dataclass(frozen=True)
 class Observer:
     """From features to what diagonal Gaussians can model: a few decorrelated columns, with their deltas."""
 
-    def __init__(self, sample: np.ndarray) -> None:
+    transform: np.ndarray
+
+    @classmethod
+    def fit(cls, sample: np.ndarray) -> Self:
         dim, centred = sample.shape[1], sample - sample.mean(axis=0)
         centred /= centred.std(axis=0) + 1e-10
         is_filterbank = dim > 1 and (centred[:, 1:] * centred[:, :-1]).mean() > 0.4  # neighbours move together
         transform = cosine_transform(dim, dim) if is_filterbank else np.eye(dim)
-        self._transform = transform[:, :CEPSTRA].astype(np.float32)
+        return cls(np.ascontiguousarray(transform[:, :CEPSTRA], np.float32))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        return add_deltas(features @ self._transform, 2)
+        return add_deltas(features @ self.transform, 2)
 
 
 def moments(observations: np.ndarray) -> np.ndarray:
@@ -41,22 +48,27 @@ def variance_floor(observations: np.ndarray) -> np.ndarray:
     return VARIANCE_FLOOR * observations[:: 1 + len(observations) // MOST_FRAMES].var(axis=0) + 1e-10
 
 
+@dataclass(frozen=True)
 class Gaussians:
-    def __init__(self, observations: np.ndarray, labels: np.ndarray, classes: int, components: int) -> None:
+    weights: np.ndarray  # [components, classes, moments]
+
+    @classmethod
+    def fit(cls, observations: np.ndarray, labels: np.ndarray, classes: int, components: int) -> Self:
         floor, order = variance_floor(observations), np.argsort(labels, kind="stable")
-        self._weights = np.zeros((components, classes, 1 + 2 * observations.shape[1]), np.float32)
-        self._weights[:, :, 0] = -1e30
+        weights = np.zeros((components, classes, 1 + 2 * observations.shape[1]), np.float32)
+        weights[:, :, 0] = -1e30
         for label, rows in enumerate(np.split(order, np.searchsorted(labels[order], np.arange(1, classes)))):
             wanted = min(components, max(1, len(rows) // FRAMES_PER_COMPONENT))
             rows = rows if len(rows) >= 5 else order  # an unseen class sounds like anything
             mixture = _fit(moments(observations[rows[:: 1 + len(rows) // MOST_FRAMES]]), wanted, floor)
-            self._weights[: len(mixture), label] = mixture
+            weights[: len(mixture), label] = mixture
+        return cls(weights)
 
     def log_likelihoods(self, observations: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """[frames, classes]. The best component stands for the mixture."""
         expanded = moments(observations)
-        best = expanded @ self._weights[0, classes].T
-        for component in self._weights[1:]:
+        best = expanded @ self.weights[0, classes].T
+        for component in self.weights[1:]:
             np.maximum(best, expanded @ component[classes].T, out=best)
         return best
 

@@ -24,6 +24,7 @@ COMMANDS = {
     "score": "count word, character or phone errors",
     "compare": "tell whether two systems really differ",
     "report": "write an HTML page about experiments and their errors",
+    "cache": "show what the cache holds, and prune it",
 }
 
 
@@ -38,9 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         _dispatch(list(sys.argv[1:] if argv is None else argv))
     except (InputError, RunError, OSError) as error:
-        if isinstance(error, BrokenPipeError) and not hasattr(
-            error, "__notes__"
-        ):  # as in `asrpipe validate DIR | head`
+        # As in `asrpipe validate DIR | head`.
+        if isinstance(error, BrokenPipeError) and not hasattr(error, "__notes__"):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 1
         stage = "".join(f" in {note}" for note in getattr(error, "__notes__", ()) if note.startswith("stage"))

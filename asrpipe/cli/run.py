@@ -48,6 +48,6 @@ def execute(arguments: Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides + from_flags)
     with trainer_for_this_process() as trainer:
         if trainer:
-            plan = plan_experiment(config, trainer)
-            if table := run_plan(plan, arguments.stage, arguments.stop_stage, arguments.force, arguments.dry_run):
+            selection = (arguments.stage, arguments.stop_stage, arguments.force, arguments.dry_run)
+            if table := run_plan(plan_experiment(config), *selection, trainer):
                 print(f"\n{table}\nThis table is in {config.exp_dir / 'RESULTS.md'}")

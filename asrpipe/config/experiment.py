@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, field_v
 from asrpipe.config.align import AlignConfig, PriorsConfig
 from asrpipe.config.data import CorpusConfig, DataConfig
 from asrpipe.config.decoders import HYBRID_DEFAULTS, DecoderConfig
+from asrpipe.config.executor import ExecutorConfig
 from asrpipe.config.features import WAVEFORM, FeaturesConfig
 from asrpipe.config.lang import LangConfig
 from asrpipe.config.model import ModelConfig
@@ -32,6 +33,7 @@ class Config(Section):
     """`cpu`, `cuda`, `cuda:N` or `xla`. `auto` is XLA if `PJRT_DEVICE` is set, else CUDA if present, else the CPU."""
     nj: PositiveInt | None = None
     """Parallel jobs for features and decoding, as `--nj`. By default, one per core."""
+    executor: ExecutorConfig = ExecutorConfig()
     corpus: CorpusConfig = CorpusConfig()
     data: DataConfig
     text: TextConfig = TextConfig()

@@ -1,7 +1,7 @@
 """Decoding a set into a Kaldi-style folder."""
 
 import gzip
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,15 +56,17 @@ class DecodeJob:
 
         return self._write(map_in_threads(whole, matrices, self.threads), weights, {})
 
-    def tuned(self, matrices: Matrices, weights: Weights, grid: Grid) -> Decoded:
-        """Search once with `weights`, and decode at the grid's best point for the references."""
-        assert self.references
-        with Spool(self._searches(matrices, weights), self.folder) as spool:
-            best, counts = sweep(self.decoder, spool, self.references, grid, self.threads, self.normalise)
-            described = map_in_threads(lambda search: self._describe(search, best), spool, self.threads)
-            return self._write(described, best, counts)
+    def written(self, searches: Searches, weights: Weights, swept: Mapping[Weights, ErrorCounts] = {}) -> Decoded:
+        described = map_in_threads(lambda search: self._describe(search, weights), searches, self.threads)
+        return self._write(described, weights, swept)
 
-    def _searches(self, matrices: Matrices, weights: Weights) -> Searches:
+    def tuned(self, searches: Searches, grid: Grid) -> Decoded:
+        """Written at the grid's best point for the references."""
+        assert self.references
+        with Spool(searches, self.folder) as spool:
+            return self.written(spool, *sweep(self.decoder, spool, self.references, grid, self.threads, self.normalise))
+
+    def searches(self, matrices: Matrices, weights: Weights) -> Searches:
         with Progress("search", self.size, "utt") as progress:
             for search in map_in_threads(lambda item: self._search(item, weights), matrices, self.threads):
                 progress.advance()
@@ -92,7 +94,9 @@ class DecodeJob:
         oracle = None if reference is None else decoder.oracle_errors(found, reference)
         return _Utterance(key, [word.word for word in timed], decoder.is_complete(found), oracle, entries)
 
-    def _write(self, utterances: Iterator[_Utterance], weights: Weights, swept: dict[Weights, ErrorCounts]) -> Decoded:
+    def _write(
+        self, utterances: Iterator[_Utterance], weights: Weights, swept: Mapping[Weights, ErrorCounts]
+    ) -> Decoded:
         hypotheses, partial, files = {}, [], {}
         oracle: dict[str, int] = {}
         with ExitStack() as stack, Progress("decode", self.size, "utt") as progress:
@@ -117,7 +121,7 @@ class DecodeJob:
         return Decoded(weights, len(hypotheses), len(partial), counts)
 
     def _write_scores(
-        self, hypotheses: Transcripts, weights: Weights, swept: dict[Weights, ErrorCounts], oracle: dict[str, int]
+        self, hypotheses: Transcripts, weights: Weights, swept: Mapping[Weights, ErrorCounts], oracle: dict[str, int]
     ) -> ErrorCounts:
         """As Kaldi's score_kaldi.sh leaves them. Where nothing was swept, `best_wer` is the one point decoded."""
         references, hypotheses = (

@@ -69,7 +69,7 @@ def decode_table(request: Request) -> Decoded:
         if not references:
             return job.at(read_matrices(request.scores), weights)
         around = Grid.of([float(f"{weights.lm_weight * 1.5**step:.2g}") for step in range(-3, 3)], range(-2, 3))
-        return job.tuned(read_matrices(request.scores), weights, KALDI_GRID if model else around)
+        return job.tuned(job.searches(read_matrices(request.scores), weights), KALDI_GRID if model else around)
 
 
 def _check_our_logits(graph: Graph, request: Request) -> float:

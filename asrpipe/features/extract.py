@@ -2,9 +2,8 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from asrpipe.config.features import ExtractionConfig
 from asrpipe.errors import some_of
 from asrpipe.features.spectral import Extractor
 from asrpipe.files import merged_folder
-from asrpipe.kaldi.ark import scan_ark, write_ark, write_scp
+from asrpipe.kaldi.ark import Location, scan_ark, write_ark, write_scp
 from asrpipe.kaldi.datadir import Recording, read_data_dir
 from asrpipe.kaldi.tables import write_table
 from asrpipe.memory import keep_freed_memory
@@ -56,9 +55,6 @@ class Shard:
                     yield key, extractor(heard, seed=zlib.crc32(key.encode()))
 
 
-ShardWriter = Callable[[Shard, Path], set[int]]
-
-
 def speed_prefix(speed: float) -> str:
     """What Kaldi puts before the ids of perturbed utterances and speakers."""
     return "" if speed == 1 else f"sp{speed:g}-"
@@ -78,35 +74,16 @@ def shard_arks(folder: Path, count: int) -> list[Path]:
     return [folder / f"feats.{number}.ark" for number in range(1, count + 1)]
 
 
-def write_shards(shards: Sequence[tuple[Shard, Path]], jobs: int, write: ShardWriter = Shard.write) -> None:
-    workers = min(jobs, len(shards))
-    rates: set[int] = set()
-    with (
-        WorkerPool(partial(_apply, write), workers if workers > 1 else 0, "feature") as pool,
-        Progress("features", sum(shard.size for shard, _ in shards), "utt") as progress,
-    ):
-        for (shard, _), shard_rates in zip(shards, pool.map(shards), strict=True):
-            rates |= shard_rates - {shard.options.sample_frequency}
-            progress.advance(shard.size)
-    if rates:
-        log.info("  audio at %s Hz was resampled to sample_frequency", ", ".join(map(str, sorted(rates))))
+def report_resampling(rates: set[int], options: ExtractionConfig) -> None:
+    if others := sorted(rates - {options.sample_frequency}):
+        log.info("  audio at %s Hz was resampled to sample_frequency", ", ".join(map(str, others)))
 
 
-def _apply(write: ShardWriter, job: tuple[Shard, Path]) -> set[int]:
-    return write(*job)
-
-
-def index_shards(arks: Sequence[Path], folder: Path) -> int:
-    """Write feats.scp and utt2num_frames. Returns the number of utterances."""
-    locations, frames = {}, {}
-    for ark in arks:
-        for key, location, header in scan_ark(ark):
-            locations[key], frames[key] = location, header.rows
+def write_tables(folder: Path, locations: dict[str, Location], frames: dict[str, int]) -> None:
     if empty := [key for key, count in frames.items() if not count]:
         log.warning("%d utterance(s) are shorter than one frame, and have no features: %s", len(empty), some_of(empty))
     write_table(folder / "utt2num_frames", frames)
     write_scp(folder / "feats.scp", locations)
-    return len(frames)
 
 
 def extract_data_dir(
@@ -119,8 +96,26 @@ def extract_data_dir(
     ]
     with merged_folder(out, [ark.name for ark in shard_arks(out, len(shards))], last="feats.scp") as folder:
         arks = shard_arks(folder, len(shards))
-        write_shards(list(zip(shards, arks, strict=True)), jobs)
-        return index_shards(arks, folder)
+        report_resampling(_write_shards(shards, arks, jobs), options)
+        entries = [entry for ark in arks for entry in scan_ark(ark)]
+        write_tables(folder, {key: place for key, place, _ in entries}, {key: size.rows for key, _, size in entries})
+        return len(entries)
+
+
+def _write_shards(shards: list[Shard], arks: list[Path], jobs: int) -> set[int]:
+    workers, rates = min(jobs, len(shards)), set()
+    with (
+        WorkerPool(_write_shard, workers if workers > 1 else 0, "feature") as pool,
+        Progress("features", sum(shard.size for shard in shards), "utt") as progress,
+    ):
+        for shard, shard_rates in zip(shards, pool.map(zip(shards, arks, strict=True)), strict=True):
+            rates |= shard_rates
+            progress.advance(shard.size)
+    return rates
+
+
+def _write_shard(order: tuple[Shard, Path]) -> set[int]:
+    return Shard.write(*order)
 
 
 def original_id(key: str, known: Container[str]) -> str:

@@ -132,8 +132,8 @@ def read_scp(path: Path) -> dict[str, Location]:
 class MatrixTable(Mapping[str, np.ndarray]):
     """The matrices of an scp file, each read when it is asked for."""
 
-    def __init__(self, scp: Path) -> None:
-        self._locations = read_scp(scp)
+    def __init__(self, scp: Path | Mapping[str, Location]) -> None:
+        self._locations = read_scp(scp) if isinstance(scp, Path) else scp
 
     def __getitem__(self, key: str) -> np.ndarray:
         return read_matrix(self._locations[key], key)

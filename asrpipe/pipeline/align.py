@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -9,20 +11,22 @@ from threadpoolctl import threadpool_limits
 
 from asrpipe.config.align import AlignConfig
 from asrpipe.config.features import FeaturesConfig
-from asrpipe.data.labels import NO_LABEL
+from asrpipe.data.labels import NO_LABEL, write_strings
 from asrpipe.errors import InputError
 from asrpipe.features.extract import original_id
 from asrpipe.features.store import FeatureStore, global_stats, stored_options
-from asrpipe.files import read_lines, write_lines, write_text
+from asrpipe.files import read_lines, write_text
 from asrpipe.kaldi.graph_dir import ALIGN_LEXICON
-from asrpipe.kaldi.int_vectors import read_int_vectors
-from asrpipe.kaldi.tables import read_table, read_text, write_symbols
+from asrpipe.kaldi.index import INDEX_VERSION
+from asrpipe.kaldi.int_vectors import read_int_vectors, write_int_vector
+from asrpipe.kaldi.tables import read_table, write_symbols, write_table
 from asrpipe.lang.classes import aligned_classes, folded_phones
 from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
+from asrpipe.pipeline.executor import Part
 from asrpipe.pipeline.record import Inputs, content, inputs_of, summarised
 from asrpipe.pipeline.task import Context, Task
-from asrpipe.progress import log
+from asrpipe.progress import Progress, log
 
 SETS = ("train", "dev")
 Outcomes = Iterable[tuple[str, np.ndarray | Exception]]
@@ -91,6 +95,7 @@ class KaldiAlignments(_Alignments):
             "frames": content(*(folder / "utt2num_frames" for folder in self.features.values())),
             "units and lexicon": content(self.units / "units.json"),
             "align": self.config.model_dump(include={"length_tolerance", "max_skipped"}),
+            "index": INDEX_VERSION,
         }
 
     def build(self, folder: Path, context: Context) -> None:
@@ -117,23 +122,55 @@ class FlatStart(_Alignments):
             "text": content(*self.texts.values()),
             "units and lexicon": content(self.units / "units.json"),
             "align": self.config.model_dump(include={"pdfs", "rounds", "hours", "max_skipped"}),
+            "index": INDEX_VERSION,
         }
 
     def build(self, folder: Path, context: Context) -> None:
-        from asrpipe.alignment.flat_start import flat_start
-
-        options = FeaturesConfig(**stored_options(self.features["train"]).model_dump())
-        stores = {name: FeatureStore(path, options, global_stats(path)) for name, path in self.features.items()}
-        texts = {name: read_text(path) for name, path in self.texts.items()}
-        with threadpool_limits(1):  # the same bits whatever --nj is
-            aligner = flat_start(Units.load(self.units), stores["train"], texts["train"], self.config, context.jobs)
-            hmms = aligner.hmms
-            self._write(
-                folder, hmms, {name: aligner.align_set(stores[name], texts[name], context.jobs) for name in SETS}
-            )
+        inputs = self.inputs()
+        [model] = self.in_shards(context, inputs, 1, self._estimate)
+        outcomes, hmms = dict[str, Outcomes](), Hmms.load(model)
+        for name in SETS:
+            count = context.executor.count_shards(self.stage, sum(1 for _ in read_lines(self.texts[name])))
+            shards = self.in_shards(context, inputs | {"set": name}, count, partial(self._align, model, name))
+            outcomes[name] = (outcome for shard in shards for outcome in _outcomes(shard))
+        self._write(folder, hmms, outcomes)
         write_text(folder / "final.mdl", hmms.model.as_text())
         write_text(folder / "tree", hmms.require_tree().as_text())
         write_symbols(folder / "phones.txt", list(hmms.phones.values()))
+
+    def _store(self, name: str) -> FeatureStore:
+        options = FeaturesConfig(**stored_options(self.features["train"]).model_dump())
+        return FeatureStore(self.features[name], options, global_stats(self.features[name]))
+
+    def _estimate(self, part: Part, folder: Path, threads: int) -> None:
+        from asrpipe.alignment.flat_start import flat_start
+
+        with threadpool_limits(1):  # the same bits whatever --nj is
+            text = read_table(self.texts["train"])
+            flat_start(Units.load(self.units), self._store("train"), text, self.config, threads).save(folder)
+
+    def _align(self, model: Path, name: str, part: Part, folder: Path, threads: int) -> None:
+        from asrpipe.alignment.flat_start import GaussianAligner
+
+        text, failed = read_table(self.texts[name]), {}
+        text = {key: text[key] for key in part.share(list(text))}
+        with (
+            threadpool_limits(1),
+            open(folder / "ali.ark", "wb") as file,
+            Progress(f"align {name}", len(text), "utt") as progress,
+        ):
+            for key, ids in GaussianAligner.load(model).align_set(self._store(name), text, threads):
+                if isinstance(ids, Exception):
+                    failed[key] = str(ids)
+                else:
+                    write_int_vector(file, key, ids)
+                progress.advance()
+        write_table(folder / "failed", failed)
+
+
+def _outcomes(shard: Path) -> Outcomes:
+    yield from read_int_vectors(shard / "ali.ark")
+    yield from ((key, ValueError(reason)) for key, reason in read_table(shard / "failed").items())
 
 
 @dataclass
@@ -155,12 +192,12 @@ class PhoneStrings(Task):
         units, names = aligned_classes("phone_string", hmms, self.config), folded_phones(hmms, self.config)
         assert isinstance(units, Units)
 
-        def line(key: str, ids: np.ndarray) -> str:
+        def string(ids: np.ndarray) -> list[int]:
             phones = hmms.model.phones[ids[hmms.model.phone_starts(ids)]].tolist()
-            return " ".join([key, *(str(units.numbers[names[phone]]) for phone in phones if phone != hmms.silence)])
+            return [units.numbers[names[phone]] for phone in phones if phone != hmms.silence]
 
         units.save(folder)
         for name in SETS:
-            lines = [line(*entry) for entry in read_int_vectors(self.alignments / f"ali.{name}.ark")]
-            lines += [f"{key} {NO_LABEL}" for key in read_table(self.alignments / f"failed.{name}")]
-            write_lines(folder / f"labels.{name}", sorted(lines))
+            aligned = ((key, string(ids)) for key, ids in read_int_vectors(self.alignments / f"ali.{name}.ark"))
+            failed = ((key, [NO_LABEL]) for key in read_table(self.alignments / f"failed.{name}"))
+            write_strings(folder / f"labels.{name}", chain(aligned, failed))

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from asrpipe.config.align import PriorsConfig
 from asrpipe.errors import InputError
-from asrpipe.features.store import stored_options
-from asrpipe.files import read_json, write_json
+from asrpipe.features.store import stored_keys, stored_options
+from asrpipe.files import join_files, link_or_copy, read_json, write_json
 from asrpipe.kaldi.ark import MatrixTable, scan_ark, write_matrix, write_scp
 from asrpipe.lang.units import Units
+from asrpipe.pipeline.executor import Part
 from asrpipe.pipeline.record import Inputs, changes, content, inputs_of, summarised
 from asrpipe.pipeline.task import Context, Task
 from asrpipe.progress import Progress
@@ -36,6 +37,17 @@ class Evaluate(Task):
         return inputs
 
     def build(self, folder: Path, context: Context) -> None:
+        count = context.executor.count_shards(self.stage, len(stored_keys(self.features)))
+        batching = {"batch_frames": self.batch_frames, "device": self.device}  # they decide what a shard holds
+        shards = self.in_shards(context, self.inputs() | batching, count, self._score)
+        for file in shards[0].glob("[!.]*"):
+            if file.suffix != ".ark":
+                link_or_copy(file, folder / file.name)
+                continue
+            join_files([shard / file.name for shard in shards], ark := folder / file.name)
+            write_scp(ark.with_suffix(".scp"), {key: location for key, location, _ in scan_ark(ark)})
+
+    def _score(self, part: Part, folder: Path, threads: int) -> None:
         from asrpipe.training.inference import TrainedModel
 
         trained = TrainedModel(self.checkpoint, self.device, self.priors)
@@ -46,18 +58,16 @@ class Evaluate(Task):
                 "Set the features back and run from --stage 1, or train again."
             )
         stem = f"logits_{self.path.name}_ep{trained.epoch:03d}"
-        arks, store = (
-            {head: folder / f"{stem}_{head}.ark" for head in config.model.heads},
-            trained.open_store(self.features),
-        )
-        with ExitStack() as stack, Progress("evaluate", len(store.keys), "utt") as progress:
+        arks = {head: folder / f"{stem}_{head}.ark" for head in config.model.heads}
+        store = trained.open_store(self.features)
+        groups = part.share(trained.groups(store, self.batch_frames))
+        size = sum(len(group.utterances) for group in groups)
+        with ExitStack() as stack, Progress("evaluate", size, "utt") as progress:
             files = {head: stack.enter_context(open(path, "wb")) for head, path in arks.items()}
-            for key, scores in trained.scores(store, self.batch_frames):
+            for key, scores in trained.scores(store, groups):
                 for head, matrix in scores.items():
                     write_matrix(files[head], key, matrix)
                 progress.advance()
-        for ark in arks.values():
-            write_scp(ark.with_suffix(".scp"), {key: location for key, location, _ in scan_ark(ark)})
         classes.save(folder)
         kind = "log_probabilities" if isinstance(classes, Units) else "log_likelihoods"
         scps = {head: f"{stem}_{head}.scp" for head in arks}

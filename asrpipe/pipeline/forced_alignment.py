@@ -19,6 +19,7 @@ from asrpipe.errors import InputError, some_of
 from asrpipe.features.store import FeatureStore
 from asrpipe.files import digest, merged_folder, write_lines
 from asrpipe.kaldi.tables import read_text
+from asrpipe.pipeline.executor import Executor
 from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.task import Context
 from asrpipe.progress import Progress, log
@@ -62,7 +63,7 @@ def _prepare(
     features = plan.features(source, "DATA_DIR")
     for task in plan.tasks():
         task.check()
-        task.make(task.inputs(), Context(plan.config.cache_dir, jobs))
+        task.make(task.inputs(), Context(plan.config.cache_dir, scratch, Executor(jobs)))
     return trained.open_store(features), read_text(plan.data(source, "DATA_DIR") / "text")
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from asrpipe.audio import source_stamp
 from asrpipe.corpora.corpus import Corpus
 from asrpipe.corpora.download import download
-from asrpipe.data.labels import NO_LABEL
+from asrpipe.data.labels import NO_LABEL, write_strings
 from asrpipe.errors import InputError, some_of
-from asrpipe.files import split_fields, write_lines, write_text
+from asrpipe.files import split_fields, write_text
+from asrpipe.kaldi.index import INDEX_VERSION
 from asrpipe.kaldi.tables import read_rows, read_table
 from asrpipe.lang.arpa import write_arpa
 from asrpipe.lang.kneser_ney import train_kneser_ney
@@ -84,7 +85,7 @@ class UnitsAndLabels(Task):
             require_file(self.lexicon, "lang.lexicon", self.path.parent)
 
     def inputs(self) -> Inputs:
-        texts = {"training text": content(self.train_text), "dev text": content(self.dev_text)}
+        texts = {"training text": content(self.train_text), "dev text": content(self.dev_text), "index": INDEX_VERSION}
         return texts | {"lang.lexicon": self.lexicon and content(self.lexicon), "lang.subwords": self.subwords}
 
     def build(self, folder: Path, context: Context) -> None:
@@ -97,8 +98,8 @@ class UnitsAndLabels(Task):
         units.save(folder)
         for name, text in (("train", self.train_text), ("dev", self.dev_text)):
             rows = ((key, units.spell(split_fields(line))) for key, line in read_table(text).items())
-            lines = (" ".join([key, *(str(units.numbers.get(s, NO_LABEL)) for s in symbols)]) for key, symbols in rows)
-            write_lines(folder / f"labels.{name}", lines)
+            numbered = ((key, [units.numbers.get(symbol, NO_LABEL) for symbol in symbols]) for key, symbols in rows)
+            write_strings(folder / f"labels.{name}", numbered)
         log.info("  %d %s units, with the blank", len(units.symbols), units.kind)
 
     def _report_unknown_words(self, counts: Counter[str], units: Units) -> None:

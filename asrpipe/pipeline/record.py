@@ -17,7 +17,8 @@ HASH = "sha256:"
 Inputs = dict[str, Any]
 
 
-def write_record(folder: Path, inputs: Inputs, files: list[Path]) -> None:
+def write_record(folder: Path, inputs: Inputs, pattern: str = "**/*") -> None:
+    files = filter(Path.is_file, folder.glob(pattern))
     sizes = {str(path.relative_to(folder)): path.stat().st_size for path in sorted(files)}
     write_json(folder / RECORD, {"version": RECORD_VERSION, "inputs": inputs, "sizes": sizes})
 

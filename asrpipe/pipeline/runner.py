@@ -14,7 +14,6 @@ from asrpipe.progress import log
 
 @dataclass
 class Runner:
-    root: Path
     context: Context
     first_stage: int = 0
     dry_run: bool = False
@@ -55,7 +54,7 @@ class Runner:
         self._say(task, "found in the cache" if in_cache else f"running ({reason})")
         if STAGES.index(task.stage) >= STAGES.index("train"):
             for name in RESULT_FILES:  # if this run fails, the last one's results must not pass for its own
-                remove(self.root / name)
+                remove(self.context.exp_dir / name)
         started = time.monotonic()
         task.make(inputs, context)
         if (seconds := time.monotonic() - started) >= 1:
@@ -89,7 +88,7 @@ class Runner:
         return STAGES.index(task.stage) >= self.first_stage
 
     def _name(self, path: Path) -> str:
-        return str(path.relative_to(self.root))
+        return str(path.relative_to(self.context.exp_dir))
 
     def _say(self, task: Task, verdict: str) -> None:
         line = f"[{STAGES.index(task.stage)} {task.stage}] {self._name(task.path)}: {verdict}"

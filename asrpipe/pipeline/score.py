@@ -83,7 +83,7 @@ class Score(Task):
         config, root = self.config, self.path.parent
         report |= {
             "version": gather.REPORT_VERSION,
-            "config": flatten(config.model_dump(mode="json", exclude={"exp_dir", "cache_dir", "nj"})),
+            "config": flatten(config.model_dump(mode="json", exclude={"exp_dir", "cache_dir", "nj", "executor"})),
             "curves": gather.curves(root / "log/metrics.jsonl"),
             "audio": {data.name: gather.clips(data, keys, config.data.channel) for data, keys in worst.items()},
         }

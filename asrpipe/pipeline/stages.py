@@ -1,6 +1,5 @@
 """From a config to the tasks of all its stages."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from asrpipe.config.experiment import Config
@@ -15,7 +14,7 @@ from asrpipe.progress import log
 from asrpipe.training.job import TrainJob
 
 
-def plan_experiment(config: Config, trainer: Callable[[TrainJob], None]) -> Plan:
+def plan_experiment(config: Config) -> Plan:
     config = suited_to_the_data(config)
     plan, data, lang = Plan(config), config.data, config.lang
     train_text, dev_text = plan.data(data.train, "data.train") / "text", plan.data(data.dev, "data.dev") / "text"
@@ -30,7 +29,7 @@ def plan_experiment(config: Config, trainer: Callable[[TrainJob], None]) -> Plan
     plan.inventory = Inventory(next(iter(labels.values())), config.model.main_head.is_framewise)
     graphs = {name: plan.graph(name, decoder) for name, decoder in config.decoders.items()}
     job = TrainJob(config, plan.units, alignments, labels, *features, train_text, dev_text, graphs)
-    checkpoints = plan.add(Train(plan.root / "checkpoints", job, trainer))
+    checkpoints = plan.add(Train(plan.root / "checkpoints", job))
     plan.results(checkpoints / "final.pt", graphs, data.dev, data.test)
     return plan
 

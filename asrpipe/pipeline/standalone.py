@@ -21,7 +21,7 @@ from asrpipe.progress import log
 from asrpipe.training.checkpoint import ModelCard, read_checkpoint
 
 # What may have changed in an experiment since its checkpoint was written.
-_LATER_SECTIONS = ("cache_dir", "corpus", "data", "text", "lang", "decoders", "valid", "priors")
+_LATER_SECTIONS = ("cache_dir", "executor", "corpus", "data", "text", "lang", "decoders", "valid", "priors")
 _GRAPH_KEYS = ("type", "lm", "lm_order", "graph", "rescore_lm", "lexicon")
 _FIXED_BY_TRAINING = ("features.", "model.", "align.", "lang.units", "lang.lexicon", "lang.subwords")
 
@@ -103,7 +103,7 @@ def _config(card: ModelCard, experiment: Path | None, out: Path, changed: Layer)
     if only_greedy and "lang.lm" in flatten(changed.tree):  # else the LM would go unused
         kind = "prefix" if card.config.spells_words else "graph"
         tree["decoders"][kind] = {"type": kind}
-    tree |= {"exp_dir": str(out), "device": "auto", "nj": None}
+    tree |= {"exp_dir": str(out), "device": "auto", "nj": None, "executor": tree["executor"] | {"type": "local"}}
     return validate(Config, [Layer("the checkpoint", tree), changed])
 
 

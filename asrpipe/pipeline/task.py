@@ -1,13 +1,17 @@
 """A task is a function from inputs to a folder."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
+from asrpipe import __version__
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import atomic_folder, digest, discard, locked
+from asrpipe.pipeline.executor import Executor, Job, Part
 from asrpipe.pipeline.record import RECORD, RECORD_VERSION, Inputs, changes, recorded_inputs, write_record
 from asrpipe.progress import log
 
@@ -20,7 +24,8 @@ class Context:
     """How tasks run. None of it changes what they make."""
 
     cache_dir: Path
-    jobs: int
+    exp_dir: Path
+    executor: Executor
     force: bool = False
 
     def cache_lock(self, name: str) -> AbstractContextManager[None]:
@@ -87,6 +92,26 @@ class Task(ABC):
         return context.cache_dir / type(self).__name__.lower() / digest([type(self).__name__, RECORD_VERSION, inputs])
 
     def _build_aside(self, target: Path, inputs: Inputs, context: Context) -> None:
+        if context.force:
+            discard(self._shards(context))
         with atomic_folder(target) as folder:
             self.build(folder, context)
-            write_record(folder, inputs, [path for path in folder.rglob("*") if path.is_file()])
+            write_record(folder, inputs)
+        discard(self._shards(context))
+
+    def in_shards(
+        self, context: Context, inputs: Inputs, count: int, build: Callable[[Part, Path, int], None]
+    ) -> list[Path]:
+        """Has each part built, in a folder that stays until the task is done. `inputs` tell this work from other."""
+        work, jobs = digest([__version__, inputs]), []
+        for part in (Part(number, count) for number in range(count)):
+            own = {"work": work, "part": part}
+            jobs.append(Job(self._shards(context) / digest(own), own, partial(build, part)))
+        context.executor.run(self.stage, self.name_in(context), jobs)
+        return [job.folder for job in jobs]
+
+    def name_in(self, context: Context) -> str:
+        return ".".join(self.path.relative_to(context.exp_dir).parts)
+
+    def _shards(self, context: Context) -> Path:
+        return context.exp_dir / ".shards" / self.name_in(context)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from asrpipe.pipeline.train import train_here
+from asrpipe.pipeline.executor import train_here
 from asrpipe.progress import log
 from asrpipe.training.job import TrainJob
 

@@ -1,6 +1,5 @@
 """Stage 4. Training alone works in place, since it must resume; its record is written last."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -34,18 +33,6 @@ class SettingsChanged(InputError):
     pass
 
 
-def train_here(job: TrainJob) -> None:
-    from asrpipe.training.assembly import train
-    from asrpipe.training.launch import train_in_processes
-    from asrpipe.training.ranks import Ranks
-
-    processes = job.config.train.processes
-    if processes > 1:
-        train_in_processes(job, processes)
-    else:
-        train(job, Ranks())
-
-
 def _label_files(job: TrainJob, name: str) -> list[Path]:
     return [
         folder / (f"ali.{name}.ark" if kind in FRAME_LABELS else f"labels.{name}")
@@ -76,7 +63,6 @@ class Train(Task):
     stage = "train"
 
     job: TrainJob
-    trainer: Callable[[TrainJob], None]
 
     def needs(self) -> list[Path]:
         return [self.job.lang, *self.job.labels.values(), self.job.train_features, self.job.dev_features]
@@ -115,7 +101,8 @@ class Train(Task):
         from asrpipe.training.devices import check_device
 
         check_plugins(self.job.config.model)
-        check_device(self.job.config.device, self.job.config.train.processes)
+        if self.job.config.executor.type == "local":  # a login node need not have the cluster's devices
+            check_device(self.job.config.device, self.job.config.train.processes)
 
     def inputs(self) -> Inputs:
         job = self._with_stored_features()
@@ -187,10 +174,10 @@ class Train(Task):
         (self.path / RECORD).unlink(missing_ok=True)
         write_json(self.path / STARTED_WITH, {"version": RECORD_VERSION, "inputs": inputs})
         self.build(self.path, context)
-        write_record(self.path, inputs, [self.path / "final.pt"])
+        write_record(self.path, inputs, "final.pt")
 
     def build(self, folder: Path, context: Context) -> None:
-        self.trainer(self._with_stored_features())
+        context.executor.train(self._with_stored_features())
 
     def _move_aside(self) -> None:
         exp_dir = self.path.parent

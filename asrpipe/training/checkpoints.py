@@ -55,9 +55,11 @@ class Checkpoints:
 
     def save_final(self, model: nn.Module, state: TrainState) -> None:
         best = sorted(state.best_epochs(self.config.average))
-        epochs = [epoch for epoch in best if self._epoch_file(epoch).exists()]
+        epochs = [epoch for epoch in best if _is_whole(self._epoch_file(epoch))]
         if epochs != best:
-            log.warning("the weights of epoch(s) %s were deleted", some_of([str(e) for e in best if e not in epochs]))
+            log.warning(
+                "the weights of epoch(s) %s are deleted or damaged", some_of([str(e) for e in best if e not in epochs])
+            )
         weights = _average([self._epoch_file(epoch) for epoch in epochs]) if epochs else model.state_dict()
         epochs = epochs or [state.epochs_done]
         checkpoint = self.card.checkpoint(weights, state.step, state.epochs_done)
@@ -67,6 +69,13 @@ class Checkpoints:
 
     def _epoch_file(self, epoch: int) -> Path:
         return self.folder / f"epoch{epoch:03d}.pt"
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        return path.exists() and bool(read_checkpoint(path))
+    except DamagedCheckpoint:
+        return False
 
 
 def _average(paths: list[Path]) -> dict[str, Tensor]:

@@ -1,6 +1,6 @@
 """Forward passes without gradients: for validation, and with a finished checkpoint."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -68,11 +68,12 @@ class TrainedModel:
     def open_store(self, folder: Path) -> FeatureStore:
         return FeatureStore(folder, self.card.config.features, self.card.feature_stats)
 
-    def scores(self, store: FeatureStore, batch_frames: int) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
-        """For each utterance, by head. Longest first."""
-        dataset = Dataset(store)
-        groups = ordered_groups(dataset, np.arange(len(store.keys)), batch_frames, self.device)
-        for index, scores in self.batch_scores(map(BatchMaker(dataset).make, groups)):
+    def groups(self, store: FeatureStore, batch_frames: int) -> list[Group]:
+        return ordered_groups(Dataset(store), np.arange(len(store.keys)), batch_frames, self.device)
+
+    def scores(self, store: FeatureStore, groups: Iterable[Group]) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+        """For each utterance, by head."""
+        for index, scores in self.batch_scores(map(BatchMaker(Dataset(store)).make, groups)):
             yield store.keys[index], scores
 
     def main_scores(self, store: FeatureStore) -> Iterator[tuple[str, np.ndarray]]:

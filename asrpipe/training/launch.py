@@ -14,7 +14,7 @@ from traceback import format_exc
 from asrpipe.errors import InputError, RunError
 from asrpipe.progress import log_to_console, log_to_file
 from asrpipe.training.job import TrainJob
-from asrpipe.workers import describe_exit, exit_with_parent
+from asrpipe.workers import STOP_SIGNALS, describe_exit, exit_with_parent
 
 
 def train_in_processes(job: TrainJob, size: int) -> None:
@@ -25,7 +25,7 @@ def train_in_processes(job: TrainJob, size: int) -> None:
         for process in ranks.values():
             process.terminate()  # SIGTERM: save and stop
 
-    old_handlers = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
+    old_handlers = {number: signal.signal(number, pass_on) for number in STOP_SIGNALS}
     try:
         with tempfile.TemporaryDirectory() as scratch:
             for rank in range(size):

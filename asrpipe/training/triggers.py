@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from asrpipe.config.train import TrainConfig, seconds
 from asrpipe.training.ranks import Ranks
+from asrpipe.workers import STOP_SIGNALS
 
 STEPS_BETWEEN_VOTES = 4
 
@@ -33,36 +34,38 @@ class _Timer:
 
 
 class Triggers:
-    """While it is entered, SIGTERM and the first Ctrl-C only ask for a stop."""
+    """While it is entered, SIGTERM, SIGUSR2 and the first Ctrl-C only ask for a stop."""
 
     def __init__(self, config: TrainConfig, ranks: Ranks) -> None:
         self.log_timer, self.save_timer = _Timer(config.log_every), _Timer(config.checkpoint_every)
         self._ranks = ranks
-        self._signalled = False
+        self._signals: set[int] = set()
         self._old_handlers: dict[signal.Signals, Any] = {}
 
     def after_step(self, step: int) -> Due:
         log_now = save_now = stop = False
         if self._ranks.size == 1 or step % STEPS_BETWEEN_VOTES == 0:  # clocks and signals differ between ranks
             log_now, save_now, stop = self._ranks.any(
-                self.log_timer.time_is_up(), self.save_timer.time_is_up(), self._signalled
+                self.log_timer.time_is_up(), self.save_timer.time_is_up(), bool(self._signals)
             )
         return Due(log_now or self.log_timer.step_is_due(step), save_now or self.save_timer.step_is_due(step), stop)
 
     def stop_requested(self) -> bool:
-        return self._ranks.any(self._signalled)[0]
+        return self._ranks.any(bool(self._signals))[0]
 
     def _on_signal(self, number: int, frame: object) -> None:
-        self._signalled = True
+        self._signals.add(number)
         if number == signal.SIGINT:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in STOP_SIGNALS:
                 self._old_handlers[number] = signal.signal(number, self._on_signal)
         return self
 
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._old_handlers.items():
             signal.signal(number, handler)
+        if signal.SIGUSR2 in self._signals and callable(self._old_handlers[signal.SIGUSR2]):
+            signal.raise_signal(signal.SIGUSR2)  # now that the state is saved, submitit may requeue the job

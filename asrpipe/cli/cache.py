@@ -1,0 +1,47 @@
+"""Show what a cache holds and which experiments use it, or remove what none of them uses.
+
+example: asrpipe cache exp/cache --prune --older-than 30
+"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from asrpipe.cli.arguments import number_from
+from asrpipe.errors import InputError
+from asrpipe.markdown import table
+from asrpipe.pipeline.cache import Entry, list_cache, prune_cache
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("cache", nargs="?", type=Path, default="exp/cache", metavar="DIR", help="default: exp/cache")
+    parser.add_argument("--prune", action="store_true", help="remove what no experiment links to; downloads stay")
+    parser.add_argument("--older-than", type=number_from(0, 1e5), metavar="DAYS", help="prune only what is this old")
+
+
+def execute(arguments: Namespace) -> None:
+    if arguments.prune:
+        removed = prune_cache(arguments.cache, arguments.older_than or 0)
+        print(f"Removed {len(removed)} entries, {_megabytes(removed)} MB.\n")
+    elif arguments.older_than is not None:
+        raise InputError("--older-than limits what is pruned. Add --prune.")
+    entries = list_cache(arguments.cache)
+    kinds = {kind: [entry for entry in entries if entry.kind == kind] for kind in sorted({e.kind for e in entries})}
+    rows = [
+        [kind, len(group), _megabytes(group), _megabytes([entry for entry in group if entry.is_unused])]
+        for kind, group in (kinds | {"all": entries}).items()
+    ]
+    print(table(["kind", "entries", "MB", "MB unused"], rows))
+    if experiments := sorted({user for entry in entries for user in entry.users}):
+        rows = [
+            [
+                user,
+                _megabytes([e for e in entries if user in e.users]),
+                _megabytes([e for e in entries if e.users == {user}]),
+            ]
+            for user in experiments
+        ]
+        print("\n" + table(["experiment", "MB", "MB of its own"], rows))
+
+
+def _megabytes(entries: list[Entry]) -> str:
+    return f"{sum(entry.size for entry in entries) / 1e6:,.1f}"

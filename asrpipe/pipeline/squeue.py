@@ -1,0 +1,51 @@
+"""Which of an experiment's jobs are in Slurm's queue."""
+
+import getpass
+import subprocess
+import time
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from shutil import which
+
+from asrpipe.errors import RunError, some_of
+from asrpipe.files import digest
+from asrpipe.progress import log
+
+JOB_LOGS = "log/jobs"
+LONGEST_PAUSE = 30.0
+SECONDS_WITHOUT_ANSWER = 900  # a controller may be restarting
+
+
+def job_name(stage: str, exp_dir: Path) -> str:
+    return f"{stage}.{digest(str(exp_dir.resolve()))[:8]}"
+
+
+def pauses() -> Iterator[float]:
+    """Between looks at the queue: a tenth of the time waited so far, to spare the controller."""
+    return (min(0.2 * 1.1 ** min(number, 100), LONGEST_PAUSE) for number in count())
+
+
+def queued_jobs() -> dict[str, str]:
+    """The names of this user's jobs that wait or run, by id."""
+    command = ["squeue", "--noheader", "--array", "--all", f"--user={getpass.getuser()}", "--format=%i %j"]
+    deadline = time.monotonic() + SECONDS_WITHOUT_ANSWER
+    while (done := subprocess.run(command, capture_output=True, text=True, errors="replace")).returncode:
+        if time.monotonic() > deadline:
+            raise RunError(f"squeue fails: {' '.join(done.stderr.split())}. Run again when it answers.")
+        log.warning("squeue fails, and is asked again: %s", " ".join(done.stderr.split()))
+        time.sleep(LONGEST_PAUSE)
+    return dict(line.partition(" ")[::2] for line in done.stdout.splitlines())
+
+
+def wait_for_earlier_jobs(exp_dir: Path) -> None:
+    """Jobs outlive a command that is killed. Their work counts, and nothing else may write beside them."""
+
+    def ours() -> list[str]:
+        return [number for number, name in queued_jobs().items() if name.endswith(job_name("", exp_dir))]
+
+    if any((exp_dir / JOB_LOGS).glob("*/*_submission.sh")) and which("squeue") and (jobs := ours()):
+        log.info("waiting for the jobs of an earlier command, which scancel would stop: %s", some_of(jobs))
+        waits = pauses()
+        while ours():
+            time.sleep(next(waits))
