@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import stat
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,25 +26,29 @@ _BLOCK = 1 << 20
 
 def stamp(recording: Recording) -> list[object]:
     """What tells a recording from a changed one, without reading it."""
-    found = source_stamp(recording.source if recording.is_pipe else _entry(recording).name)
-    if len(found) == 1 and not recording.is_pipe:
+    if recording.is_pipe:
+        return source_stamp(recording.source)
+    if not (found := _file_stamp(_entry(recording).name)):
         raise _unreadable(recording, "No such file or directory")
-    return [recording.source, *found[1:]]
+    return [recording.source, found]
 
 
 def source_stamp(source: str) -> list[object]:
     """A file's name or a command, with the size and mtime of each file that it names."""
     names = [name for match in _SHELL_WORD.findall(source) for name in match if name] if source[-1] == "|" else [source]
-    return [source, *(_file_stamp(name) for name in names if os.path.isfile(name))]
+    return [source, *filter(None, map(_file_stamp, names))]
 
 
 def _entry(recording: Recording) -> Entry:
     return Entry.parse(recording.source) if recording.source[-1].isdigit() else Entry(recording.source)
 
 
-def _file_stamp(path: str) -> list[int]:
-    status = os.stat(path)
-    return [status.st_size, status.st_mtime_ns]
+def _file_stamp(path: str) -> list[int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return [status.st_size, status.st_mtime_ns] if stat.S_ISREG(status.st_mode) else None
 
 
 class Extent(NamedTuple):

@@ -84,6 +84,11 @@ def split_fields(line: str) -> list[str]:
     return [field for field in fields if field] if "" in fields else fields
 
 
+def single_spaced(line: str) -> str:
+    """Of a trimmed line."""
+    return " ".join(split_fields(line)) if "  " in line or "\t" in line else line
+
+
 def read_json(path: Path) -> Any:
     with open_input(path) as file:
         try:

@@ -1,13 +1,28 @@
-"""Keeping glibc's allocator from handing large blocks back, only to fault them in again for the next batch."""
+"""Settings of the allocator and the garbage collector that large inputs need."""
 
 import ctypes
+import gc
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """While tables are read: millions of small objects without cycles would be searched again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def keep_freed_memory() -> None:
+    """Else glibc hands large blocks back, only to fault them in again for the next batch."""
     if sys.platform == "linux":
         with suppress(AttributeError):  # another C library
             mallopt = ctypes.CDLL(None).mallopt

@@ -58,6 +58,19 @@ def speak(words, chance, rate=16000):
     return signal + chance.normal(0, 0.01, len(signal))
 
 
+def as_hybrid(config):
+    return config.replace("base: ctc", "base: hybrid\nalign: {rounds: 1}")
+
+
+def own_experiment(folder, kind="ctc"):
+    """With data and a cache of its own, which a test may change."""
+    for name in ("train", "dev", "test"):
+        make_data_dir(folder / name, 12, seed=0)
+    config = TINY.format(root=folder)
+    (folder / "own.yaml").write_text(as_hybrid(config) if kind == "hybrid" else config)
+    return Experiment(folder / "own.yaml", folder / "exp")
+
+
 def make_data_dir(folder, count, seed):
     chance = np.random.default_rng(seed)
     folder.mkdir(parents=True)
@@ -149,6 +162,13 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
+
+
+def finish(process, status=0):
+    output = process.communicate(timeout=300)[0]
+    assert process.returncode == status, output
+    wait_until(lambda: not living_members(process.pid))
+    return output
 
 
 def living_members(session):

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from builders import TINY, Experiment, make_tone_corpus
+from builders import TINY, Experiment, make_tone_corpus, own_experiment
 
 from asrpipe.progress import log
 
@@ -67,6 +67,11 @@ def tones(tmp_path_factory):
 @pytest.fixture
 def experiment(tones, tmp_path):
     return Experiment(tones / "tiny.yaml", tmp_path / "exp")
+
+
+@pytest.fixture
+def own(tmp_path):
+    return own_experiment(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -5,17 +5,10 @@ import socket
 
 import pytest
 import torch
-from builders import FAULTY, PLAIN, living_members, wait_until
+from builders import FAULTY, PLAIN, finish, wait_until
 
 # Batches of one or two utterances: some ranks have nothing to do in a step, and dev's five fall unevenly.
 UNEVEN = ("train.batch_frames=150", FAULTY, "--stop-stage=4")
-
-
-def finish(process, status=0):
-    output = process.communicate(timeout=300)[0]
-    assert process.returncode == status, output
-    wait_until(lambda: not living_members(process.pid))
-    return output
 
 
 def assert_close_runs(many, one):

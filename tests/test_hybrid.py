@@ -6,8 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import soundfile
-from builders import PLAIN, Experiment, asrpipe, tasks_run
-from test_distributed import finish
+from builders import PLAIN, Experiment, as_hybrid, asrpipe, finish, tasks_run
 from test_encoders import ENCODERS
 
 from asrpipe.kaldi.ark import MatrixTable
@@ -23,7 +22,7 @@ TONE = 0.09  # seconds
 @pytest.fixture(scope="module")
 def config(tones, tmp_path_factory):
     path = tmp_path_factory.mktemp("hybrid") / "tiny_hybrid.yaml"
-    path.write_text((tones / "tiny.yaml").read_text().replace("base: ctc", "base: hybrid\nalign: {rounds: 1}"))
+    path.write_text(as_hybrid((tones / "tiny.yaml").read_text()))
     return path
 
 

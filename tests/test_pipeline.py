@@ -27,15 +27,6 @@ def copy(finished, tmp_path):
     return finished.copy_to(tmp_path / "exp")
 
 
-@pytest.fixture
-def own(tones, tmp_path):
-    """An experiment with data and a cache of its own, which a test may change."""
-    for name in ("train", "dev", "test"):
-        make_data_dir(tmp_path / name, 12, seed=0)
-    (tmp_path / "own.yaml").write_text((tones / "tiny.yaml").read_text().replace(str(tones), str(tmp_path)))
-    return Experiment(tmp_path / "own.yaml", tmp_path / "exp")
-
-
 def test_audio_in_wer_out(finished, tones):
     results = finished.results()
     assert set(results) == {(name, decoder) for name in ("dev", "test") for decoder in ("graph", "greedy")}

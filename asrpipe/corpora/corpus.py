@@ -1,5 +1,6 @@
 """What the pipeline needs of a corpus."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,7 +16,7 @@ AUDIO_SUFFIXES = (".flac", ".wav", ".opus")
 class Utterance(NamedTuple):
     id: str
     speaker: str
-    audio: Path
+    audio: str
     text: str
 
 
@@ -81,12 +82,12 @@ class Corpus(ABC):
                 raise InputError(f"{self.folder(subset)}: the subset '{subset}' has no utterances. Check corpus.root.")
             utterances += found
         utterances.sort()
-        recordings = [Recording(u.id, str(u.audio), [Segment(u.id)]) for u in utterances]
+        recordings = [Recording(u.id, u.audio, [Segment(u.id)]) for u in utterances]
         return DataDir(recordings, {u.id: u.speaker for u in utterances}, {u.id: u.text for u in utterances})
 
 
-def find_audio(stem: Path, place: str) -> Path:
+def find_audio(stem: Path | str, place: str) -> str:
     for suffix in AUDIO_SUFFIXES:
-        if (path := stem.with_name(stem.name + suffix)).exists():
+        if os.path.exists(path := f"{stem}{suffix}"):
             return path
     raise InputError(f"{place}: there is no {stem}.flac, .wav or .opus. Restore the audio, or remove this line.")

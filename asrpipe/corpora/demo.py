@@ -59,4 +59,4 @@ class Demo(Corpus):
     def utterances(self, subset: str) -> Iterator[Utterance]:
         folder = self.folder(subset)
         for utterance, text in read_table(folder / "text").items():
-            yield Utterance(utterance, utterance.partition("-")[0], folder / f"{utterance}.wav", text)
+            yield Utterance(utterance, utterance.partition("-")[0], f"{folder}/{utterance}.wav", text)

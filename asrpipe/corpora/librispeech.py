@@ -5,7 +5,7 @@ from pathlib import Path
 
 from asrpipe.corpora.corpus import Corpus, Utterance, find_audio
 from asrpipe.corpora.download import fetch_archive
-from asrpipe.files import split_fields
+from asrpipe.files import single_spaced
 from asrpipe.kaldi.tables import read_rows
 
 URL = "https://www.openslr.org/resources"
@@ -55,6 +55,7 @@ class LibriSpeech(Corpus):
 
     def utterances(self, subset: str) -> Iterator[Utterance]:
         for transcript in self.folder(subset).glob(_TRANSCRIPTS):
+            chapter = str(transcript.parent)  # a Path for each utterance would take longer than all the rest
             for number, utterance, text in read_rows(transcript):
-                audio = find_audio(transcript.parent / utterance, f"{transcript}:{number}")
-                yield Utterance(utterance, utterance.partition("-")[0], audio, " ".join(split_fields(text)))
+                audio = find_audio(f"{chapter}/{utterance}", f"{transcript}:{number}")
+                yield Utterance(utterance, utterance.partition("-")[0], audio, single_spaced(text))

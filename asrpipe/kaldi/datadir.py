@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from asrpipe.config.features import AUDIO
 from asrpipe.errors import InputError
-from asrpipe.files import read_lines, split_fields
+from asrpipe.files import read_lines, single_spaced
 from asrpipe.kaldi.data_checks import check_tables, parse_segment, utterance_table, with_speakers
 from asrpipe.kaldi.scp import Entry, locate_entry
 from asrpipe.kaldi.tables import Problem, Table, write_table, write_text_table
+from asrpipe.memory import collector_paused
 
 
 class Segment(NamedTuple):
@@ -44,6 +45,7 @@ class DataDir:
     """The scp files of features that were asked for, and cmvn.scp with feats.scp."""
 
 
+@collector_paused()
 def read_data_dir(
     folder: Path,
     tables: Sequence[str] = ("utt2spk", "text"),
@@ -62,9 +64,7 @@ def read_data_dir(
     for problem in check_tables(found, allow_pipes):
         refuse(problem)
     speakers = found["utt2spk"].rows if "utt2spk" in found else {key: key for key in utterance_table(found).rows}
-    text = (
-        {key: " ".join(split_fields(words)) for key, words in found["text"].rows.items()} if "text" in found else None
-    )
+    text = {key: single_spaced(words) for key, words in found["text"].rows.items()} if "text" in found else None
     matrices = {
         name: {key: locate_entry(value, folder, moved=True) for key, value in table.rows.items()}
         for name, table in found.items()
@@ -91,10 +91,10 @@ def refuse(problem: Problem) -> None:
 
 def recordings_of(tables: Mapping[str, Table]) -> list[Recording]:
     """From tables without problems."""
-    sources = tables["wav.scp"]
+    scp, folder = str(tables["wav.scp"].path), tables["wav.scp"].path.parent
     recordings = {
-        key: Recording(key, str(locate_entry(source, sources.path.parent)), [], f"{sources.path}:{line}")
-        for line, key, source in sources
+        key: Recording(key, source if source[0] == "/" else str(locate_entry(source, folder)), [], f"{scp}:{line}")
+        for line, key, source in tables["wav.scp"]
     }
     if "segments" in tables:
         for line, key, value in tables["segments"]:

@@ -13,6 +13,7 @@ from asrpipe.files import split_fields
 from asrpipe.kaldi.datadir import DataDir, Recording, read_data_dir, require_streams, write_data_dir
 from asrpipe.kaldi.scp import Entry
 from asrpipe.lang.normalise import Normaliser
+from asrpipe.memory import collector_paused
 from asrpipe.pipeline.record import Inputs, summarised
 from asrpipe.pipeline.task import Context, Task
 from asrpipe.progress import Progress, log
@@ -72,6 +73,7 @@ class Data(Task):
                     log.info("[0 data] fetching %s, for the set %s", self.corpus.config.name, subset)
                     self.corpus.fetch(subset)
 
+    @collector_paused()
     def inputs(self) -> Inputs:
         data = self._read()
         if self.key in ("data.train", "data.dev") and not any((data.text or {}).values()):

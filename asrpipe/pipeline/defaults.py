@@ -8,9 +8,10 @@ from asrpipe.audio import read_extent
 from asrpipe.config.experiment import Config
 from asrpipe.config.features import AUDIO, FeaturesConfig
 from asrpipe.errors import InputError
+from asrpipe.files import read_lines
 from asrpipe.kaldi.datadir import Recording, frame_shift
 from asrpipe.kaldi.scp import locate_entry
-from asrpipe.kaldi.tables import read_table
+from asrpipe.kaldi.tables import split_key
 from asrpipe.progress import log
 
 FILES_SAMPLED = 20
@@ -38,8 +39,8 @@ def suited_to_the_data(config: Config) -> Config:
 def _highest_rate(folder: Path) -> int:
     """Of a few files, or 0 if that takes running a command. What cannot be read is for stage 0 to report."""
     with suppress(InputError):
-        sources = list(read_table(folder / "wav.scp").values())
-        sample = sources[:: 1 + len(sources) // FILES_SAMPLED]
+        lines = [line for _, line in read_lines(folder / "wav.scp")]
+        sample = [split_key(line)[1] for line in lines[:: 1 + len(lines) // FILES_SAMPLED]]
         if sample and all(source and "|" not in source for source in sample):
             return max(read_extent(Recording("", str(locate_entry(source, folder)), [])).rate for source in sample)
     return 0

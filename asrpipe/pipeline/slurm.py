@@ -82,28 +82,30 @@ class Slurm(Executor):
         if failures := [failure for rank in range(sent.num_tasks) if (failure := _outcome(sent.task(rank)))]:
             raise min(failures, key=lambda failure: isinstance(failure, _Lost))  # the others miss the one that failed
 
-    def _submitter(self, stage: str, logs: Path, requeues: int, nodes: int, ranks: int) -> submitit.AutoExecutor:
-        resources, cluster = self._config.resources_for(stage), "slurm" if self._is_real else "local"
-        warning, minutes = int(seconds(self._config.time_to_save)), seconds(resources["time"]) / 60
-        submitter = submitit.AutoExecutor(logs, cluster, **{f"{cluster}_max_num_timeout": requeues})
-        parameters = {
-            "name": job_name(stage, self._exp_dir),
-            "timeout_min": math.ceil(minutes) if self._is_real else minutes,
-            "nodes": nodes,
-            "tasks_per_node": ranks,
-            "cpus_per_task": resources["cpus"],
-            "gpus_per_node": resources["gpus"] or None,
-            "mem_gb": resources["memory_gb"],
-            f"{cluster}_setup": resources["setup"],
-            "slurm_partition": resources["partition"],
-            "slurm_array_parallelism": resources["jobs"],
-            "slurm_signal_delay_s": warning,
-            "slurm_additional_parameters": {"requeue": True} | {k: v or True for k, v in resources["options"].items()},
-            "slurm_srun_args": ["--kill-on-bad-exit", f"--cpus-per-task={resources['cpus']}"],
-        }
-        submitter.update_parameters(**{key: value for key, value in parameters.items() if value is not None})
-        submitter._executor.parameters["signal_delay_s"] = warning  # the local one has no public way to set it
-        return submitter
+    def _submitter(self, stage: str, logs: Path, requeues: int, nodes: int, ranks: int) -> submitit.Executor:
+        resources = self._config.resources_for(stage)
+        minutes, gpus = math.ceil(seconds(resources["time"]) / 60), resources["gpus"]
+        common = {"setup": resources["setup"], "signal_delay_s": int(seconds(self._config.time_to_save))}
+        if not self._is_real:
+            local = submitit.LocalExecutor(logs, requeues)
+            local.update_parameters(timeout_min=minutes, tasks_per_node=ranks, gpus_per_node=gpus or 0, **common)
+            return local
+        slurm = submitit.SlurmExecutor(logs, requeues)
+        slurm.update_parameters(
+            job_name=job_name(stage, self._exp_dir),
+            partition=resources["partition"],
+            time=minutes,
+            nodes=nodes,
+            ntasks_per_node=ranks,
+            cpus_per_task=resources["cpus"],
+            gpus_per_node=gpus or None,
+            mem=resources["memory_gb"] and f"{math.ceil(1024 * resources['memory_gb'])}M",
+            array_parallelism=resources["jobs"],
+            additional_parameters={"requeue": True} | {key: text or True for key, text in resources["options"].items()},
+            srun_args=["--kill-on-bad-exit", f"--cpus-per-task={resources['cpus']}"],  # srun does not inherit the cores
+            **common,
+        )
+        return slurm
 
     def _watch(self, submitted: Submitted) -> Iterator[int]:
         """How many are in the queue, until none is. submitit would ask sacct, which not every cluster has."""
@@ -136,7 +138,7 @@ def _repeat_log(path: Path, start: int) -> int:
     return start
 
 
-def _submit(submitter: submitit.AutoExecutor, works: list[OnNode], stage: str) -> Submitted:
+def _submit(submitter: submitit.Executor, works: list[OnNode], stage: str) -> Submitted:
     try:
         return submitter.submit_array(works)
     except submitit.core.utils.FailedJobError as error:

@@ -1,0 +1,143 @@
+"""Whatever breaks, a rerun gives the unbroken run's results. ASRPIPE_KILLS sets how often the pipeline is killed."""
+
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+
+import pytest
+from builders import Experiment, finish, own_experiment, tasks_run
+
+from asrpipe.files import PARTIAL
+from asrpipe.pipeline import executor
+from asrpipe.pipeline.decode import Decode
+from asrpipe.pipeline.task import STAGES
+
+KILLS = int(os.environ.get("ASRPIPE_KILLS", 8))
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    experiment = own_experiment(tmp_path_factory.mktemp("unbroken"), "hybrid")
+    experiment.run()
+    return experiment
+
+
+@pytest.fixture
+def fresh(unbroken, tmp_path):
+    """The same experiment, not yet begun."""
+    config = unbroken.config.read_text().replace(f"{unbroken.folder.parent}/cache", f"{tmp_path}/cache")
+    (tmp_path / "fresh.yaml").write_text(config)
+    return Experiment(tmp_path / "fresh.yaml", tmp_path / "exp")
+
+
+def assert_same_results(experiment, unbroken):
+    assert experiment.weights("final").equal(unbroken.weights("final"))
+    for name in ("results.json", "decode_graph_test/hyp.ctm", "decode_graph_test/lat.1.gz"):
+        assert (experiment.folder / name).read_bytes() == (unbroken.folder / name).read_bytes()
+
+
+def kill_in(stage, experiment, chance):
+    """At a random moment after the stage has begun. Returns the stage that was last heard of."""
+    process = experiment.start("--nj=2", "train.checkpoint_every=1")
+    begins = "M weights" if stage == "train" else f" {stage}] "  # before that, torch is only being imported
+    lines = []
+    while (line := process.stdout.readline()) and begins not in line:
+        lines.append(line)
+    time.sleep(chance.uniform(0, {"data": 0.01, "lang": 0.01, "score": 0.02, "evaluate": 0.05, "train": 0.1}.get(stage, 0.3)))
+    process.kill()
+    output = "".join([*lines, line, process.stdout.read()])
+    assert process.wait() in (0, -signal.SIGKILL), output
+    finish(process, process.returncode)
+    heard = [line.split()[1].rstrip("]") for line in output.splitlines() if line.startswith("[")]
+    return heard[-1] if process.returncode else "too late"
+
+
+def test_kill_9_at_random_moments_in_every_stage(fresh, unbroken, tmp_path):
+    chance, struck = random.Random(0), Counter()
+    while struck.total() - struck["too late"] < KILLS:
+        struck.update(kill_in(stage, fresh, chance) for stage in STAGES)
+        fresh.run()
+        assert_same_results(fresh, unbroken)
+        for folder in (fresh.folder, tmp_path / "cache"):
+            shutil.rmtree(folder)
+    print(struck)
+    assert len(struck) >= 5
+
+
+def test_a_disk_that_fills_up_in_any_stage(fresh, unbroken):
+    """A limit on the size of files fails writes as a full disk does. Each run gets a little further."""
+    failed_in = set()
+    for limit in (300, 2_500, 6_000, 20_000, 45_000):
+        done = subprocess.run(
+            [sys.executable, "-B", "-m", "asrpipe", *fresh.arguments()],
+            preexec_fn=lambda limit=limit: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
+        assert "File too large" in done.stderr.splitlines()[-1]
+        assert not list(fresh.folder.parent.rglob(f"*{PARTIAL}"))
+        failed_in.add(done.stderr.splitlines()[-1].split(":")[1])
+    fresh.run()
+    assert_same_results(fresh, unbroken)
+    assert len(failed_in) >= 3
+
+
+def test_any_truncated_file_is_made_again(fresh, unbroken, tmp_path):
+    fresh.run()
+    patterns = ["cache/*/*/*.npz", "cache/*/*/*.ark", "cache/*/*/*.json", "cache/*/*/.done.json", "cache/*/*/*.fst"]
+    patterns += ["exp/checkpoints/final.pt", "exp/logits/*/*.ark", "exp/decode_*/hyp.txt", "exp/results.json"]
+    for pattern in patterns:
+        paths = list(tmp_path.glob(pattern))
+        assert paths
+        for path in paths:
+            os.truncate(path, path.stat().st_size // 2)
+        fresh.run()
+        assert_same_results(fresh, unbroken)
+
+
+def test_a_truncated_epoch_is_left_out_of_the_average(own):
+    own.train("train.average=2")
+    for name in ("epoch001.pt", "final.pt"):
+        os.truncate(own.folder / "checkpoints" / name, 100)
+    assert "epoch(s) 1 are deleted or damaged" in own.train("train.average=2").err
+    assert own.checkpoint()["averaged_epochs"] == [2]
+
+
+def test_two_experiments_fill_one_cache_at_once(fresh, unbroken):
+    other = fresh.sibling("other")
+    outputs = list(map(finish, [fresh.start(), other.start()]))
+    assert_same_results(fresh, unbroken)
+    assert_same_results(other, unbroken)
+    assert "".join(outputs).count("tied states") == 1
+
+
+def test_a_failed_decode_keeps_its_finished_shards(fresh, unbroken, monkeypatch):
+    monkeypatch.setattr(executor, "UTTERANCES_PER_SHARD", 5)
+    search = Decode._search
+
+    def interrupted(self, part, *rest):
+        if part.number == 2:
+            raise KeyboardInterrupt
+        search(self, part, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Decode, "_search", interrupted)
+        fresh.run(status=1)
+    assert "2 of 3 shards are done already" in fresh.run().err
+    assert_same_results(fresh, unbroken)
+
+
+def test_an_experiment_moves_with_its_cache(fresh, unbroken, tmp_path):
+    fresh.train()
+    (tmp_path / "moved").mkdir()
+    moved = Experiment(fresh.config, fresh.folder.rename(tmp_path / "moved/exp"))
+    outcome = moved.run(f"cache_dir={(tmp_path / 'cache').rename(tmp_path / 'moved/cache')}")
+    assert not {"checkpoints", "align/hmms", "features/train"} & tasks_run(outcome)
+    assert_same_results(moved, unbroken)
