@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -65,6 +65,14 @@ class _Console(logging.Handler):
                 print(prefix + record.getMessage(), file=sys.stderr)
 
 
+class _File(logging.FileHandler):
+    """On a full disk, the next write of the run itself tells of it, once."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+
 def log_to_console(level: int = logging.INFO) -> None:
     log.setLevel(level)
     log.propagate = False  # torch-xla gives the root logger a handler, which would repeat every line
@@ -76,7 +84,7 @@ def log_to_console(level: int = logging.INFO) -> None:
 def log_to_file(path: Path) -> Iterator[None]:
     """Copy the log to a file, and end it with the cause if the block fails."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    handler = logging.FileHandler(path, encoding="utf-8")
+    handler = _File(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     log.addHandler(handler)
     try:
@@ -86,4 +94,5 @@ def log_to_file(path: Path) -> Iterator[None]:
         raise
     finally:
         log.removeHandler(handler)
-        handler.close()
+        with suppress(OSError):
+            handler.close()
