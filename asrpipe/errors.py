@@ -13,6 +13,10 @@ class RunError(Exception):
     """The input was right, but the run could not finish. Exit status 1."""
 
 
+class Stopped(RunError):
+    """Training was asked to stop, and has saved."""
+
+
 def some_of(items: Collection[str], shown: int = 5) -> str:
     """'a, b, c and 40 more'."""
     listed = ", ".join(islice(items, shown))

@@ -155,6 +155,9 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         yield partial
         discard(path)
         partial.rename(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
     finally:
         remove(partial)
 

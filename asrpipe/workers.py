@@ -6,7 +6,7 @@ import queue
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -55,6 +55,14 @@ def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], th
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def map_in_processes(
+    function: Callable[[Item], Result], items: Sequence[Item], jobs: int, role: str
+) -> Iterator[Result]:
+    workers = min(jobs, len(items))
+    with WorkerPool(function, workers if workers > 1 else 0, role) as pool:
+        yield from pool.map(items)
 
 
 class WorkerPool(Generic[Item, Result]):

@@ -2,6 +2,9 @@ import shutil
 
 from builders import asrpipe, finish, tasks_run, wait_until
 
+from asrpipe.pipeline.cache import KINDS, SHARDS
+from asrpipe.pipeline.task import Task
+
 
 def shards(cache):
     return set(cache.glob("feature_shards/*/feats.ark"))
@@ -9,20 +12,35 @@ def shards(cache):
 
 def test_pruning_removes_only_what_no_experiment_uses(own, tmp_path):
     cache, other, options = tmp_path / "cache", own.sibling("other"), ("--stop-stage=2", "features.num_mel_bins=8")
+    for folder in (cache, tmp_path / "other disk"):
+        folder.mkdir()
+    (cache / "features").symlink_to(tmp_path / "other disk")
     own.run("--stop-stage=2")
     kept = shards(cache)
     other.run(*options)
     (cache / "corpora/an4").mkdir(parents=True)
-    (cache / "features/notes.txt").write_text("a user's")
+    (cache / "features/0123456789abcdef.txt").write_text("a user's")
     listing = asrpipe("cache", cache).out
     assert str(own.folder) in listing and str(other.folder) in listing
     assert "Removed 0 entries" in asrpipe("cache", cache, "--prune").out
     shutil.rmtree(other.folder)
     assert "Removed 0 entries" in asrpipe("cache", cache, "--prune", "--older-than=1").out
     assert f"Removed {len(kept) + 3} entries" in asrpipe("cache", cache, "--prune").out
-    assert shards(cache) == kept and (cache / "corpora/an4").exists() and (cache / "features/notes.txt").exists()
+    assert (
+        shards(cache) == kept
+        and (cache / "corpora/an4").exists()
+        and (cache / "features/0123456789abcdef.txt").exists()
+    )
     assert not tasks_run(own.run("--stop-stage=2"))
     assert "features/train" in tasks_run(other.run(*options))
+
+
+def test_every_kind_of_shared_task_is_listed():
+    def kinds(base):
+        return {kind for task in base.__subclasses__() for kind in (task, *kinds(task))}
+
+    names = {task.__name__.lower() for task in kinds(Task) if task.shared and task.__name__[0] != "_"}
+    assert names == set(KINDS) - {SHARDS}
 
 
 def test_linked_files_count_once(own, tmp_path):

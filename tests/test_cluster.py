@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from builders import FAULTY, finish, own_experiment, wait_until
+from builders import FAULTY, asrpipe, finish, own_experiment, wait_until
 
 from asrpipe.config.load import load_config
 
@@ -22,6 +22,8 @@ ENDLESS = ("--stop-stage=4", "train.epochs=9999", "train.log_every=1")
 @pytest.fixture(params=["submitit_local", pytest.param("slurm", marks=real)])
 def cluster(request, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), os.pathsep)
+    for name in ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"):  # as if the command were a job itself
+        monkeypatch.setenv(name, "7")
     return f"executor={{type: {request.param}, resources: {{default: {{jobs: 2}}}}}}"
 
 
@@ -62,6 +64,7 @@ def test_a_rerun_does_only_the_shard_that_failed(tmp_path, cluster):
     options = (f"data={{train: {folder}, dev: {folder}, test: []}}", "--stop-stage=1")
     told = experiment.run(*options, cluster, status=2).err
     assert "1 of 3 shards failed" in told and "recording c" in told and "exit code 1" in told
+    assert "Removed 0 entries" in asrpipe("cache", tmp_path / "cache", "--prune").out
     gate.mkdir()
     assert "2 of 3 shards are done already" in experiment.run(*options, cluster).err
     assert len(job_logs(experiment, "features.few")) == 4
@@ -79,6 +82,14 @@ def test_a_job_that_is_warned_saves_requeues_and_resumes(experiment, cluster, mo
     assert torch.equal(experiment.weights("final"), unbroken.weights("final"))
 
 
+def test_too_many_time_limits_end_the_run(experiment, cluster, monkeypatch):
+    experiment.run("--stop-stage=3")
+    monkeypatch.setenv("FAULT", "SIGUSR2 2 2 0")
+    options = (FAULTY, cluster, "executor.max_requeues=0", "executor.resources.train.time=6m")
+    assert "raise executor.max_requeues" in experiment.train(*options, status=1).err
+    assert experiment.checkpoint("last")["step"] == 2
+
+
 def test_a_lost_rank_ends_the_job_and_is_named(experiment, cluster, monkeypatch):
     experiment.run("--stop-stage=3")
     monkeypatch.setenv("FAULT", "SIGKILL 4 4 1")
@@ -94,7 +105,7 @@ def test_ctrl_c_cancels_the_jobs(experiment, cluster):
     process = experiment.start(*ENDLESS, cluster)
     wait_until(lambda: experiment.logged("train"))
     process.send_signal(signal.SIGINT)
-    assert "cancelling" in finish(process, status=1)
+    assert "cancelled" in finish(process, status=1)
     wait_until(lambda: "slurm" not in cluster or not queue())
 
 
@@ -146,6 +157,7 @@ def test_a_stage_takes_what_it_leaves_unset_from_the_default():
         ("executor.resources.trian.cpus=2", "Did you mean 'train'"),
         ("executor.resources.train.time=04:00:00", "such as 90s"),
         ("executor.resources.decode.time=1m", "decode has 1m"),
+        ("executor.resources.decode.nodes=2", "decode takes no 'nodes'"),
         ("executor.resources.train.nodes=2", "has one node"),
     ],
 )

@@ -49,7 +49,9 @@ def kill_in(stage, experiment, chance):
     lines = []
     while (line := process.stdout.readline()) and begins not in line:
         lines.append(line)
-    time.sleep(chance.uniform(0, {"data": 0.01, "lang": 0.01, "score": 0.02, "evaluate": 0.05, "train": 0.1}.get(stage, 0.3)))
+    time.sleep(
+        chance.uniform(0, {"data": 0.01, "lang": 0.01, "score": 0.02, "evaluate": 0.05, "train": 0.1}.get(stage, 0.3))
+    )
     process.kill()
     output = "".join([*lines, line, process.stdout.read()])
     assert process.wait() in (0, -signal.SIGKILL), output
@@ -81,7 +83,7 @@ def test_a_disk_that_fills_up_in_any_stage(fresh, unbroken):
             text=True,
         )
         assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
-        assert "File too large" in done.stderr.splitlines()[-1]
+        assert f"{fresh.folder.parent}/" in done.stderr.splitlines()[-1] and "File too large" in done.stderr
         assert not list(fresh.folder.parent.rglob(f"*{PARTIAL}"))
         failed_in.add(done.stderr.splitlines()[-1].split(":")[1])
     fresh.run()
@@ -119,7 +121,7 @@ def test_two_experiments_fill_one_cache_at_once(fresh, unbroken):
 
 
 def test_a_failed_decode_keeps_its_finished_shards(fresh, unbroken, monkeypatch):
-    monkeypatch.setattr(executor, "UTTERANCES_PER_SHARD", 5)
+    monkeypatch.setattr(executor, "LARGEST_SHARD", 5)
     search = Decode._search
 
     def interrupted(self, part, *rest):
@@ -132,6 +134,14 @@ def test_a_failed_decode_keeps_its_finished_shards(fresh, unbroken, monkeypatch)
         fresh.run(status=1)
     assert "2 of 3 shards are done already" in fresh.run().err
     assert_same_results(fresh, unbroken)
+
+
+def test_allowing_more_unaligned_utterances_keeps_the_alignments(tmp_path):
+    experiment = own_experiment(tmp_path, "hybrid")
+    text = tmp_path / "train/text"
+    text.write_text(text.read_text().replace("s0-train00 ", "s0-train00 " + "bad " * 50))
+    assert "raise align.max_skipped" in experiment.run("--stop-stage=3", status=2).err
+    assert experiment.run("--stop-stage=3", "align.max_skipped=0.5").err.count("1 of 1 shards are done already") == 3
 
 
 def test_an_experiment_moves_with_its_cache(fresh, unbroken, tmp_path):

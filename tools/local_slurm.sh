@@ -35,7 +35,7 @@ SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 NodeName=$(hostname -s) NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
-PartitionName=main Nodes=ALL Default=YES PriorityTier=1
+PartitionName=main Nodes=ALL Default=YES PriorityTier=1 GraceTime=20
 PartitionName=urgent Nodes=ALL PriorityTier=2
 END
 

@@ -45,8 +45,10 @@ class ExecutorConfig(Section):
     """Where the work is done. `submitit_local` runs Slurm's jobs on this machine, to try a config without a cluster."""
     resources: Annotated[dict[str, Resources], NullRemoves] = {}
     """What the jobs ask for: under `default`, `features`, `align`, `train`, `evaluate` or `decode`."""
-    time_to_save: Time = "2m"
-    """This long before its time limit, a job is told to save and requeue. Slurm may tell it a minute earlier."""
+    time_to_save: Time = "5m"
+    """This long before its time limit, a job is told to save and requeue. It must outlast a validation."""
+    max_array: PositiveInt = 1000
+    """The most jobs that are submitted at once. Lower it if your cluster refuses so many."""
     max_requeues: NonNegativeInt = 50
     """How often training may reach its time limit and go on."""
 
@@ -55,7 +57,14 @@ class ExecutorConfig(Section):
     def _named_by_stage(cls, resources: dict[str, Resources]) -> dict[str, Resources]:
         for name in resources.keys() - {"default", *CLUSTER_STAGES}:
             raise ValueError(f"no jobs are called '{name}'. {nearest(name, ['default', *CLUSTER_STAGES])}")
+        for name in resources.keys() - {"default"}:
+            if getattr(resources[name], key := "jobs" if name == "train" else "nodes"):
+                raise ValueError(f"{name} takes no '{key}'. Leave it out")
         return resources
+
+    @property
+    def training_nodes(self) -> int:
+        return 1 if self.type == "local" else self.resources_for("train")["nodes"]
 
     def resources_for(self, stage: str) -> dict[str, Any]:
         merged = Resources(time="4h", cpus=1, nodes=1, jobs=16).model_dump()

@@ -62,7 +62,7 @@ class TrainConfig(Section):
     micro_batches: PositiveInt = 1
     """Gradient accumulation: each process works through its share of an update in this many parts."""
     processes: PositiveInt = 1
-    """Data-parallel processes to start on this machine, one per GPU."""
+    """Data-parallel processes to start on this machine, or on each of a cluster's nodes; one per GPU."""
     threads: PositiveInt | None = None
     """CPU threads per process. By default the resumed run's, or else the cores shared among the processes."""
     workers: NonNegativeInt | None = None

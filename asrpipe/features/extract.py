@@ -19,7 +19,7 @@ from asrpipe.kaldi.datadir import Recording, read_data_dir
 from asrpipe.kaldi.tables import write_table
 from asrpipe.memory import keep_freed_memory
 from asrpipe.progress import Progress, log
-from asrpipe.workers import WorkerPool
+from asrpipe.workers import map_in_processes
 
 MIN_SHARDS = 16
 UTTERANCES_PER_SHARD = 1000
@@ -103,12 +103,9 @@ def extract_data_dir(
 
 
 def _write_shards(shards: list[Shard], arks: list[Path], jobs: int) -> set[int]:
-    workers, rates = min(jobs, len(shards)), set()
-    with (
-        WorkerPool(_write_shard, workers if workers > 1 else 0, "feature") as pool,
-        Progress("features", sum(shard.size for shard in shards), "utt") as progress,
-    ):
-        for shard, shard_rates in zip(shards, pool.map(zip(shards, arks, strict=True)), strict=True):
+    rates, orders = set(), list(zip(shards, arks, strict=True))
+    with Progress("features", sum(shard.size for shard in shards), "utt") as progress:
+        for shard, shard_rates in zip(shards, map_in_processes(_write_shard, orders, jobs, "feature"), strict=True):
             rates |= shard_rates
             progress.advance(shard.size)
     return rates

@@ -127,11 +127,17 @@ class FlatStart(_Alignments):
 
     def build(self, folder: Path, context: Context) -> None:
         inputs = self.inputs()
+        del inputs["align"]["max_skipped"]  # raising it must not cost the finished shards
         [model] = self.in_shards(context, inputs, 1, self._estimate)
         outcomes, hmms = dict[str, Outcomes](), Hmms.load(model)
         for name in SETS:
             count = context.executor.count_shards(self.stage, sum(1 for _ in read_lines(self.texts[name])))
-            shards = self.in_shards(context, inputs | {"set": name}, count, partial(self._align, model, name))
+            shards = self.in_shards(
+                context,
+                inputs | {"set": name, "model": content(*sorted(model.iterdir()))},
+                count,
+                partial(self._align, model, name),
+            )
             outcomes[name] = (outcome for shard in shards for outcome in _outcomes(shard))
         self._write(folder, hmms, outcomes)
         write_text(folder / "final.mdl", hmms.model.as_text())

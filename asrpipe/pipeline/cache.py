@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from asrpipe.errors import InputError
-from asrpipe.files import digest, discard, locked, read_lines, remove, write_text
+from asrpipe.files import PARTIAL, digest, discard, locked, read_lines, remove, write_text
 from asrpipe.progress import log
 
 SHARDS, SHARDS_USED = "feature_shards", "shards"
-_ENTRY = re.compile(r"[0-9a-f]{16}(\.|$)")
+UNFINISHED = ".shards"  # in exp_dir
+KINDS: tuple[str, ...] = (SHARDS, "data", "features", "unitsandlabels", "trainedlm", "builtgraph", "prefixwords")
+KINDS += ("flatstart", "kaldialignments", "phonestrings")
+_ENTRY = re.compile(rf"[0-9a-f]{{16}}((\.old)?{re.escape(PARTIAL)})?")
 _USERS, _IN_USE, _CORPORA = "experiments", "locks/in-use", "corpora"
 
 
@@ -46,10 +49,8 @@ def list_cache(cache: Path) -> list[Entry]:
     """A file with several names counts once, for the shard that it is."""
     _require_cache(cache)
     users, seen = _users(cache := cache.resolve()), set[int]()
-    paths = [path for path in cache.glob("*/*") if path.parent.name == _CORPORA or _ENTRY.match(path.name)]
-    paths = [path for path in paths if path.parent.name not in (_USERS, "locks") and path.suffix != ".lock"]
-    paths.sort(key=lambda path: (path.parent.name != SHARDS, path))
-    return [Entry(path, _size(path, seen), users[path]) for path in paths]
+    paths = [path for kind in KINDS for path in sorted(cache.glob(f"{kind}/*")) if _ENTRY.fullmatch(path.name)]
+    return [Entry(path, _size(path, seen), users[path.resolve()]) for path in [*paths, *cache.glob(f"{_CORPORA}/*")]]
 
 
 def prune_cache(cache: Path, older_than_days: float = 0) -> list[Entry]:
@@ -77,10 +78,13 @@ def _require_cache(cache: Path) -> None:
 def _users(cache: Path) -> dict[Path, set[Path]]:
     users = defaultdict(set)
     for note in (cache / _USERS).iterdir():
-        for link in _links(exp_dir := Path(note.read_text("utf-8"))):
-            users[entry := link.resolve()].add(exp_dir)
-            for _, shard in read_lines(entry / SHARDS_USED) if (entry / SHARDS_USED).is_file() else ():
-                users[cache / SHARDS / shard].add(exp_dir)
+        exp_dir = Path(note.read_text("utf-8"))
+        entries = [link.resolve() for link in _links(exp_dir)]
+        lists = [folder / SHARDS_USED for folder in (*entries, *exp_dir.glob(f"{UNFINISHED}/*"))]
+        names = [name for path in filter(Path.is_file, lists) for _, name in read_lines(path)]
+        shards = (cache / SHARDS).resolve()
+        for entry in (*entries, *(shards / (name + ending) for name in names for ending in ("", PARTIAL))):
+            users[entry].add(exp_dir)
     return users
 
 

@@ -9,11 +9,11 @@ from asrpipe.files import atomic_folder, locked
 from asrpipe.pipeline.record import Inputs, changes, recorded_inputs, write_record
 from asrpipe.progress import Progress, log
 from asrpipe.training.job import TrainJob
-from asrpipe.workers import WorkerPool
+from asrpipe.workers import map_in_processes
 
 T = TypeVar("T")
 
-UTTERANCES_PER_SHARD = 5000  # at most, after stage 1: this much is lost in a crash
+LARGEST_SHARD = 5000  # utterances, after stage 1: this much is lost in a crash
 
 
 class Part(NamedTuple):
@@ -63,7 +63,7 @@ class Executor:
         self.threads, self._trainer = threads, trainer
 
     def count_shards(self, stage: str, utterances: int) -> int:
-        return max(1, -(-utterances // UTTERANCES_PER_SHARD))
+        return max(1, -(-utterances // LARGEST_SHARD))
 
     def run(self, stage: str, name: str, jobs: Sequence[Job]) -> None:
         """Those that are not done. `name` says what they make."""
@@ -78,12 +78,8 @@ class Executor:
             for job in jobs:
                 job.run(self.threads)
             return
-        workers = min(self.threads, len(jobs))
-        with (
-            WorkerPool(Job.run, workers if workers > 1 else 0, "feature") as pool,
-            Progress("features", len(jobs), "shard") as progress,
-        ):
-            for _ in pool.map(jobs):
+        with Progress("features", len(jobs), "shard") as progress:
+            for _ in map_in_processes(Job.run, jobs, self.threads, "feature"):
                 progress.advance()
 
     def train(self, job: TrainJob) -> None:

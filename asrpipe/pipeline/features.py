@@ -82,6 +82,7 @@ class Features(Task):
             jobs.append(Job(context.cache_dir / SHARDS / digest([RECORD_VERSION, inputs]), inputs, build))
         for job in jobs if context.force else ():
             (job.folder / RECORD).unlink(missing_ok=True)
+        write_lines(self.unfinished(context) / SHARDS_USED, (job.folder.name for job in jobs))  # against pruning
         context.executor.run(self.stage, self.name_in(context), jobs)
         report_resampling({rate for job in jobs for rate in read_json(job.folder / RATES)}, options)
         return [job.folder for job in jobs]

@@ -4,13 +4,18 @@ import logging
 import os
 import signal
 import socket
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NoReturn
 
 import submitit
+from submitit.core.utils import JobPaths
 from threadpoolctl import threadpool_limits
 
-from asrpipe.errors import InputError, RunError
+from asrpipe.errors import InputError, RunError, Stopped
+from asrpipe.files import read_json, write_json
 from asrpipe.pipeline.executor import Job
 from asrpipe.progress import log, log_to_console
 from asrpipe.training.job import TrainJob
@@ -21,22 +26,44 @@ class OnNode:
     work: Callable[[int], None]
     threads: int
 
-    def __call__(self) -> Exception | None:
-        """An error of ours goes back as it is, to be told once."""
-        log_to_console(logging.ERROR if submitit.JobEnvironment().global_rank else logging.INFO)
+    def __call__(self) -> None:
+        job = submitit.JobEnvironment()
+        for of_an_earlier_try in (job.paths.result_pickle, _error_file(job.paths)):
+            of_an_earlier_try.unlink(missing_ok=True)
+        log_to_console(logging.ERROR if job.global_rank else logging.INFO)
         os.environ["OMP_NUM_THREADS"] = str(self.threads)  # not every cluster confines a job to its cores
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, which would hold up a scancel
         try:
             with threadpool_limits(self.threads):
                 self.work(self.threads)
+        except submitit.core.utils.UncompletedJobError:
+            advice = "Run again, or raise executor.max_requeues or the time in executor.resources."
+            _fail(RunError(f"job {job.job_id} reached its time limit too often. {advice}"), job.paths)
         except (InputError, RunError, OSError) as error:
-            print(f"asrpipe: error: {error}")
-            return error
-        return None
+            _fail(error, job.paths)
 
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:
         """submitit requeues what this returns. Training has saved by then, and goes on from there by itself."""
         return submitit.helpers.DelayedSubmission(self)
+
+
+def _error_file(paths: JobPaths) -> Path:
+    return paths.stderr.with_suffix(".json")
+
+
+def _fail(error: Exception, paths: JobPaths) -> NoReturn:
+    """A bad exit ends the other ranks, which could wait for ever. After a stop, the first may still have to requeue."""
+    print(f"asrpipe: error: {error}")
+    write_json(_error_file(paths), {"message": str(error), "is_input": isinstance(error, InputError)})
+    sys.exit(0 if isinstance(error, Stopped) else 1)
+
+
+def error_of(paths: JobPaths) -> Exception | None:
+    """One of ours, to be told once by the command."""
+    if not _error_file(paths).exists():
+        return None
+    error = read_json(_error_file(paths))
+    return (InputError if error["is_input"] else RunError)(error["message"])
 
 
 def run_shard(job: Job, threads: int) -> None:
@@ -51,10 +78,9 @@ def train_as_rank(job: TrainJob, threads: int) -> None:
 
     world = submitit.helpers.TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
     if world.world_size == 1:
-        train(job, Ranks())
+        train(job, Ranks(given_cores=threads))
         return
     if world.world_size == world.local_world_size:
         os.environ["MASTER_ADDR"] = "127.0.0.1"
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
     with joined() as ranks:
-        train(job, ranks)
+        train(job, replace(ranks, given_cores=threads))

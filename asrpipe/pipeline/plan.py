@@ -108,7 +108,8 @@ class Plan:
     ) -> Score:
         """Evaluate, decode and score. Without a dev set, `tuned` has decode folders whose weights to use."""
         config, tuned, decodes = self.config, dict(tuned), []
-        batch_frames = config.train.batch_frames // (config.train.micro_batches * config.train.processes)
+        ranks = config.train.processes * config.executor.training_nodes
+        batch_frames = config.train.batch_frames // (config.train.micro_batches * ranks)
         priors = config.priors if any(head.is_framewise for head in config.model.heads.values()) else None
         for source in dict.fromkeys([dev, *tests] if dev else tests):
             name, key = set_name(source), "data.dev" if source == dev else "data.test"

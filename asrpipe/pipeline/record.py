@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,13 @@ def recorded_inputs(folder: Path) -> Inputs | None:
     """None unless the folder was finished, and its files still have their sizes."""
     try:
         record = json.loads((folder / RECORD).read_bytes())
-        whole = all(os.path.getsize(folder / name) == size for name, size in record["sizes"].items())
     except (OSError, ValueError):
         return None
     check_version(record["version"], RECORD_VERSION, folder / RECORD)
-    return record["inputs"] if whole else None
+    with suppress(OSError):
+        if all(os.path.getsize(folder / name) == size for name, size in record["sizes"].items()):
+            return record["inputs"]
+    return None
 
 
 def inputs_of(folder: Path) -> Inputs:

@@ -1,16 +1,19 @@
 """Which of an experiment's jobs are in Slurm's queue."""
 
 import getpass
+import os
 import subprocess
 import time
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from shutil import which
+from typing import NamedTuple
 
 from asrpipe.errors import RunError, some_of
-from asrpipe.files import digest
+from asrpipe.files import digest, locked
 from asrpipe.progress import log
+from asrpipe.training.job import TRAINING_LOCK
 
 JOB_LOGS = "log/jobs"
 LONGEST_PAUSE = 30.0
@@ -26,26 +29,37 @@ def pauses() -> Iterator[float]:
     return (min(0.2 * 1.1 ** min(number, 100), LONGEST_PAUSE) for number in count())
 
 
-def queued_jobs() -> dict[str, str]:
-    """The names of this user's jobs that wait or run, by id."""
-    command = ["squeue", "--noheader", "--array", "--all", f"--user={getpass.getuser()}", "--format=%i %j"]
+class Queued(NamedTuple):
+    name: str
+    reason: str  # why it waits
+
+
+def queued_jobs() -> dict[str, Queued]:
+    """This user's jobs that wait or run, by id."""
+    command = ["squeue", "--noheader", "--array", "--all", f"--user={getpass.getuser()}", "--format=%i|%r|%j"]
+    without_filters = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     deadline = time.monotonic() + SECONDS_WITHOUT_ANSWER
-    while (done := subprocess.run(command, capture_output=True, text=True, errors="replace")).returncode:
+    while (
+        done := subprocess.run(command, capture_output=True, text=True, errors="replace", env=without_filters)
+    ).returncode:
         if time.monotonic() > deadline:
             raise RunError(f"squeue fails: {' '.join(done.stderr.split())}. Run again when it answers.")
         log.warning("squeue fails, and is asked again: %s", " ".join(done.stderr.split()))
         time.sleep(LONGEST_PAUSE)
-    return dict(line.partition(" ")[::2] for line in done.stdout.splitlines())
+    rows = (line.split("|", 2) for line in done.stdout.splitlines() if line.count("|") >= 2)
+    return {number: Queued(name, reason) for number, reason, name in rows}
 
 
 def wait_for_earlier_jobs(exp_dir: Path) -> None:
     """Jobs outlive a command that is killed. Their work counts, and nothing else may write beside them."""
 
     def ours() -> list[str]:
-        return [number for number, name in queued_jobs().items() if name.endswith(job_name("", exp_dir))]
+        return [number for number, job in queued_jobs().items() if job.name.endswith(job_name("", exp_dir))]
 
     if any((exp_dir / JOB_LOGS).glob("*/*_submission.sh")) and which("squeue") and (jobs := ours()):
         log.info("waiting for the jobs of an earlier command, which scancel would stop: %s", some_of(jobs))
         waits = pauses()
         while ours():
             time.sleep(next(waits))
+    with locked(exp_dir / TRAINING_LOCK, lambda: log.info("waiting for the training job of an earlier command")):
+        pass

@@ -103,7 +103,9 @@ def _config(card: ModelCard, experiment: Path | None, out: Path, changed: Layer)
     if only_greedy and "lang.lm" in flatten(changed.tree):  # else the LM would go unused
         kind = "prefix" if card.config.spells_words else "graph"
         tree["decoders"][kind] = {"type": kind}
-    tree |= {"exp_dir": str(out), "device": "auto", "nj": None, "executor": tree["executor"] | {"type": "local"}}
+    tree |= {"exp_dir": str(out), "device": "auto", "nj": None}
+    # A checkpoint alone may be a stranger's, whose shell lines must not be run.
+    tree["executor"] = tree["executor"] | {"type": "local"} if experiment else {}
     return validate(Config, [Layer("the checkpoint", tree), changed])
 
 

@@ -11,6 +11,7 @@ from typing import ClassVar
 from asrpipe import __version__
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import atomic_folder, digest, discard, locked
+from asrpipe.pipeline.cache import UNFINISHED
 from asrpipe.pipeline.executor import Executor, Job, Part
 from asrpipe.pipeline.record import RECORD, RECORD_VERSION, Inputs, changes, recorded_inputs, write_record
 from asrpipe.progress import log
@@ -93,11 +94,11 @@ class Task(ABC):
 
     def _build_aside(self, target: Path, inputs: Inputs, context: Context) -> None:
         if context.force:
-            discard(self._shards(context))
+            discard(self.unfinished(context))
         with atomic_folder(target) as folder:
             self.build(folder, context)
             write_record(folder, inputs)
-        discard(self._shards(context))
+        discard(self.unfinished(context))
 
     def in_shards(
         self, context: Context, inputs: Inputs, count: int, build: Callable[[Part, Path, int], None]
@@ -106,12 +107,13 @@ class Task(ABC):
         work, jobs = digest([__version__, inputs]), []
         for part in (Part(number, count) for number in range(count)):
             own = {"work": work, "part": part}
-            jobs.append(Job(self._shards(context) / digest(own), own, partial(build, part)))
+            jobs.append(Job(self.unfinished(context) / digest(own), own, partial(build, part)))
         context.executor.run(self.stage, self.name_in(context), jobs)
         return [job.folder for job in jobs]
 
     def name_in(self, context: Context) -> str:
         return ".".join(self.path.relative_to(context.exp_dir).parts)
 
-    def _shards(self, context: Context) -> Path:
-        return context.exp_dir / ".shards" / self.name_in(context)
+    def unfinished(self, context: Context) -> Path:
+        """What is kept only until the task is done."""
+        return context.exp_dir / UNFINISHED / self.name_in(context)

@@ -1,7 +1,7 @@
 """From a job to a trainer that is ready to run, afresh or from the last checkpoint."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from asrpipe.data.dataset import Dataset, usable_for_training
 from asrpipe.data.labels import open_labels
 from asrpipe.errors import InputError
 from asrpipe.features.store import FeatureStore, global_stats
-from asrpipe.files import digest
+from asrpipe.files import digest, locked
 from asrpipe.kaldi.tables import read_text
 from asrpipe.lang.classes import FrameClasses
 from asrpipe.lang.hmms import Hmms
@@ -30,7 +30,7 @@ from asrpipe.training.dashboard import Dashboard, Silence
 from asrpipe.training.device import Device
 from asrpipe.training.devices import open_device
 from asrpipe.training.diagnose import Diagnosis, Probe
-from asrpipe.training.job import TrainJob
+from asrpipe.training.job import TRAINING_LOCK, TrainJob
 from asrpipe.training.ranks import Ranks
 from asrpipe.training.state import TrainState
 from asrpipe.training.step import Stepper
@@ -38,11 +38,11 @@ from asrpipe.training.trainer import Trainer
 from asrpipe.training.triggers import Triggers
 from asrpipe.training.updates import Updates
 from asrpipe.training.validation import DERIVED, ValidationSet, Validator
-from asrpipe.workers import available_cores
 
 
 def train(job: TrainJob, ranks: Ranks) -> None:
-    with open_trainer(job, ranks) as trainer:
+    alone = locked(job.config.exp_dir / TRAINING_LOCK) if ranks.is_first else nullcontext()
+    with alone, open_trainer(job, ranks) as trainer:
         trainer.run()
 
 
@@ -97,10 +97,9 @@ def _dataset(card: ModelCard, job: TrainJob, name: str) -> Dataset:
 def _settle_setup(state: TrainState, job: TrainJob, device: Device) -> int:
     """Record what the exact bits depend on. Returns the thread count: a resumed run keeps its own if it can."""
     config, ranks, before = job.config.train, device.ranks, state.setup
-    cores = max(1, available_cores() // ranks.local_size)
-    usual = min(cores, torch.get_num_threads())
+    usual = min(ranks.cores, torch.get_num_threads())
     earlier = int(before.get("threads", usual)) if before.get("ranks") == ranks.size else usual
-    threads = config.threads or (earlier if earlier <= cores else usual)
+    threads = config.threads or (earlier if earlier <= ranks.cores else usual)
     state.setup = {"device": device.torch.type, "threads": threads, "ranks": ranks.size}
     state.setup["micro_batches"] = config.micro_batches
     if _with_usable_metric(job).best_metric == "wer":  # then the decoder ranks the epochs

@@ -3,6 +3,8 @@ from pathlib import Path
 
 from asrpipe.config.experiment import Config
 
+TRAINING_LOCK = ".training.lock"  # in exp_dir; a cluster's job may outlive the command that holds the other lock
+
 
 @dataclass(frozen=True)
 class TrainJob:

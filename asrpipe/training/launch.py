@@ -4,7 +4,6 @@ import logging
 import multiprocessing
 import os
 import signal
-import socket
 import tempfile
 import threading
 from multiprocessing.connection import Connection, wait
@@ -61,8 +60,7 @@ def _wait_for(ranks: dict[Connection, BaseProcess]) -> None:
 
 def _rank(job: TrainJob, rank: int, size: int, rendezvous: str, parent: Connection) -> None:
     exit_with_parent()
-    os.environ.update(RANK=str(rank), WORLD_SIZE=str(size))
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # loopback: all ranks are on this machine
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
     log_to_console(logging.INFO if rank == 0 else logging.ERROR)
     from asrpipe.training.assembly import train
     from asrpipe.training.ranks import joined

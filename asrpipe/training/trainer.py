@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 
 from asrpipe.config.train import TrainConfig
-from asrpipe.errors import InputError, RunError, nearest
+from asrpipe.errors import InputError, RunError, Stopped, nearest
 from asrpipe.progress import Progress, log
 from asrpipe.training.checkpoints import Checkpoints
 from asrpipe.training.dashboard import Silence, summary
@@ -132,8 +132,8 @@ class Trainer:
             self.checkpoints.prune(state)
         self.triggers.save_timer.restart()
 
-    def _stopped(self) -> RunError:
+    def _stopped(self) -> Stopped:
         self.device.ranks.any(True)  # no rank leaves before the first has saved
-        return RunError(
+        return Stopped(
             f"stopped by a signal at step {self.state.step}. To go on from there, run again (without --force)."
         )

@@ -18,7 +18,7 @@ from asrpipe.metrics.stats import Mean, Rate, Stat
 from asrpipe.models.encoder import Encoder
 from asrpipe.progress import log
 from asrpipe.training.device import Device, Loaded
-from asrpipe.workers import WorkerPool, available_cores
+from asrpipe.workers import WorkerPool
 
 OVERFIT_UTTERANCES = 4
 OVERFIT_UPDATES = 50
@@ -63,8 +63,7 @@ class Updates:
         self.sampler = make_sampler(dataset, usable, config.batch_frames, device)
         augment = None if config.overfit_small_batch else config.spec_augment
         self.maker = BatchMaker(dataset, augment, seed, config.buffer_frames, config.consistency > 0)
-        spare_cores = available_cores() // device.ranks.local_size - 1
-        workers = min(device.default_workers, max(spare_cores, 0)) if config.workers is None else config.workers
+        workers = min(device.default_workers, device.ranks.cores - 1) if config.workers is None else config.workers
         self._pool = WorkerPool(self.maker, workers, "loader")
         self._burst = 1 if workers else max(1, BURST_FRAMES // config.batch_frames)
 

@@ -1,0 +1,81 @@
+"""What later releases must keep. Never make the files in stored/ again: add a folder for each new format version."""
+
+import importlib
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from builders import Experiment, asrpipe
+
+from asrpipe import Transcriber
+from asrpipe.kaldi.ark import read_ark
+
+STORED = Path(__file__).parent / "stored/version1"
+
+
+@pytest.mark.parametrize("kind", ["ctc", "hybrid"])
+def test_a_stored_checkpoint_gives_its_stored_scores_and_words(kind, tmp_path):
+    data = tmp_path / "data"
+    data.mkdir()
+    (data / "wav.scp").write_text(f"one {STORED}/bad_ca.flac\n")
+    (data / "text").write_text("one bad ca\n")
+    lm = f"lang.lm={STORED}/lm.arpa"
+    asrpipe("evaluate", STORED / f"{kind}.pt", "--data", data, "--out", tmp_path / "out", lm, "device=cpu")
+    [(_, scores)] = read_ark(next(tmp_path.glob("out/logits/data/*.ark")))
+    np.testing.assert_allclose(scores, np.load(STORED / f"{kind}_scores.npy"), atol=1e-3)
+    assert (tmp_path / "out/decode_graph_data/hyp.txt").read_text() == "one bad ca\n"
+    transcriber = Transcriber(STORED / f"{kind}.pt", graph=tmp_path / "out/graph_graph", device="cpu")
+    assert transcriber.transcribe(STORED / "bad_ca.flac").text == "bad ca"
+
+
+def test_a_stored_run_goes_on(tones, tmp_path):
+    experiment = Experiment(STORED / "ctc.yaml", tmp_path / "exp")
+    (experiment.folder / "checkpoints").mkdir(parents=True)
+    shutil.copy(STORED / "ctc.pt", experiment.folder / "checkpoints/last.pt")
+    shutil.copy(STORED / "started.json", experiment.folder / "checkpoints/.started.json")
+    places = (f"cache_dir={tones}/cache", f"data={{train: {tones}/train, dev: {tones}/dev, test: []}}")
+    assert "after 8 epoch(s)" in experiment.train(*places, "train.epochs=9").err
+    assert experiment.logged("valid")[0]["ter"] < 10
+
+
+def test_the_public_names_are_those_that_the_docs_list():
+    section = (Path(__file__).parents[1] / "docs/architecture.md").read_text().split("## The public Python API")[1]
+    rows = re.findall(r"^\| `(asrpipe[\w.]*)` \| (.*?) \|", section, re.MULTILINE)
+    assert len(rows) == 4
+    for module, names in rows:
+        assert sorted(re.findall(r"`(\w+)`", names)) == sorted(importlib.import_module(module).__all__)
+
+
+def later_json(path):
+    path.write_text(
+        json.dumps(json.loads(path.read_text()) | {"version": 99}, separators=(",", ":")).ljust(path.stat().st_size)
+    )
+
+
+def later_index(path):
+    np.savez(path, **dict(np.load(path)) | {"version": 99})
+
+
+def later_checkpoint(path):
+    torch.save(torch.load(path, weights_only=True) | {"format_version": 99}, path)
+
+
+@pytest.mark.parametrize(
+    ("name", "make_later"),
+    [
+        ("data/dev/.done.json", later_json),
+        ("checkpoints/.started.json", later_json),
+        ("features/train/index.npz", later_index),
+        ("lang/units/labels.train.npz", later_index),
+        ("checkpoints/last.pt", later_checkpoint),
+    ],
+)
+def test_a_file_from_a_later_version_is_refused_by_name(own, name, make_later):
+    own.train("train.epochs=1")
+    make_later(own.folder / name)
+    told = own.train("train.epochs=2", status=2).err
+    assert Path(name).name in told and "its format version is 99" in told
