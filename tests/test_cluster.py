@@ -4,6 +4,8 @@ import os
 import re
 import signal
 import subprocess
+import threading
+from collections import deque
 from pathlib import Path
 
 import pytest
@@ -111,17 +113,19 @@ def test_ctrl_c_cancels_the_jobs(experiment, cluster):
 
 def test_a_real_time_limit_and_a_real_preemption(experiment, slurm):
     experiment.run("--stop-stage=3")
-    limits = ("executor.resources.train={time: 2m, cpus: 2}", "executor.time_to_save=50s", "train.checkpoint_every=1h")
-    process = experiment.start(*ENDLESS, slurm, *limits, "train.batch_frames=100")
+    limits = ("executor.resources.train={time: 2m, cpus: 2}", "executor.time_to_save=100s", "train.checkpoint_every=1h")
+    process = experiment.start(*ENDLESS, slurm, *limits)
+    threading.Thread(target=deque, args=(process.stdout, 0), daemon=True).start()  # or it would fill its pipe
 
     def resumes():
         return sum(path.read_text().count("resuming at step") for path in job_logs(experiment, "train"))
 
-    wait_until(lambda: resumes() == 1, seconds=400)
+    wait_until(lambda: resumes() == 1, seconds=150)
+    subprocess.run(["scontrol", "update", f"JobId={queue()[0]}", "TimeLimit=60"], check=True)
     subprocess.run(["srun", "--partition=urgent", "--cpus-per-task=2", "true"], check=True)
-    wait_until(lambda: resumes() == 2, seconds=400)
+    wait_until(lambda: resumes() == 2, seconds=150)
     process.send_signal(signal.SIGINT)
-    finish(process, status=1)
+    assert process.wait(60) == 1
     wait_until(lambda: not queue())
     steps = [record["step"] for record in experiment.logged("train")]
     assert steps == list(range(1, experiment.checkpoint("last")["step"] + 1))

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from asrpipe.errors import InputError, RunError, Stopped
 from asrpipe.files import read_json, write_json
 from asrpipe.pipeline.executor import Job
+from asrpipe.pipeline.squeue import requeue_if_preempted
 from asrpipe.progress import log, log_to_console
 from asrpipe.training.job import TrainJob
 
@@ -32,7 +32,6 @@ class OnNode:
             of_an_earlier_try.unlink(missing_ok=True)
         log_to_console(logging.ERROR if job.global_rank else logging.INFO)
         os.environ["OMP_NUM_THREADS"] = str(self.threads)  # not every cluster confines a job to its cores
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, which would hold up a scancel
         try:
             with threadpool_limits(self.threads):
                 self.work(self.threads)
@@ -40,6 +39,8 @@ class OnNode:
             advice = "Run again, or raise executor.max_requeues or the time in executor.resources."
             _fail(RunError(f"job {job.job_id} reached its time limit too often. {advice}"), job.paths)
         except (InputError, RunError, OSError) as error:
+            if isinstance(error, Stopped) and job.cluster == "slurm" and not job.global_rank:
+                requeue_if_preempted(job.job_id)
             _fail(error, job.paths)
 
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:

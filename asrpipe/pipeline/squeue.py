@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import subprocess
 import time
 from collections.abc import Iterator
@@ -48,6 +49,13 @@ def queued_jobs() -> dict[str, Queued]:
         time.sleep(LONGEST_PAUSE)
     rows = (line.split("|", 2) for line in done.stdout.splitlines() if line.count("|") >= 2)
     return {number: Queued(name, reason) for number, reason, name in rows}
+
+
+def requeue_if_preempted(job: str) -> None:
+    """Slurm takes a job that ends within its grace time for finished."""
+    about = subprocess.run(["scontrol", "show", "job", job], capture_output=True, text=True, errors="replace").stdout
+    if "JobState=RUNNING" in about and re.search(r"PreemptTime=\d", about):
+        subprocess.run(["scontrol", "requeue", job], check=False)
 
 
 def wait_for_earlier_jobs(exp_dir: Path) -> None:
