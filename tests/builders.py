@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -122,7 +123,12 @@ class Experiment:
     def start(self, *extra, launcher=("-m", "asrpipe")):
         command = [sys.executable, *launcher, *self.arguments(*extra)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        return subprocess.Popen(command, text=True, start_new_session=True, cwd=Path(__file__).parent, **pipes)
+        # Tests that run in the background would pass on a SIGINT that is ignored; a handler is not passed on.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            return subprocess.Popen(command, text=True, start_new_session=True, cwd=Path(__file__).parent, **pipes)
+        finally:
+            signal.signal(signal.SIGINT, before)
 
     @contextmanager
     def trainer(self, *overrides):

@@ -60,7 +60,7 @@ def tied():
 def test_the_tree_finds_the_context_that_matters(tied):
     hmms, labels, means, observations = tied
     assert hmms.model.num_pdfs == 15 == len(np.unique(np.column_stack([labels, means]), axis=0))
-    scores = Gaussians(observations, labels, 15, 2).log_likelihoods(observations, np.arange(15))
+    scores = Gaussians.fit(observations, labels, 15, 2).log_likelihoods(observations, np.arange(15))
     assert np.mean(scores.argmax(axis=1) == labels) > 0.95
 
 

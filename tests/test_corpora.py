@@ -4,6 +4,7 @@ import os
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -159,7 +160,7 @@ def test_the_demo_is_repeatable_and_its_test_voices_are_its_own(tmp_path):
     corpora = [open_corpus(CorpusConfig(name="demo"), tmp_path / name) for name in "ab"]
     for corpus in corpora:
         corpus.fetch("dev")
-    first, second = ([u.audio.read_bytes() for u in corpus.utterances("dev")] for corpus in corpora)
+    first, second = ([Path(u.audio).read_bytes() for u in corpus.utterances("dev")] for corpus in corpora)
     assert first == second and len(set(first)) == len(first) == 80
     from asrpipe.corpora.demo import VOICES
 
