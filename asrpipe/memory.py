@@ -29,3 +29,10 @@ def keep_freed_memory() -> None:
             mallopt(_TRIM_THRESHOLD, 1 << 30)
             mallopt(_MMAP_THRESHOLD, 1 << 25)
             mallopt(_MMAP_MAX, 0)  # the threshold goes no higher, and a batch's logits are larger
+
+
+def release_freed_memory() -> None:
+    """Now and then: batches of ever new shapes leave holes in the memory that is kept."""
+    if sys.platform == "linux":
+        with suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)

@@ -5,6 +5,7 @@ from functools import partial
 
 from asrpipe.config.train import TrainConfig
 from asrpipe.errors import InputError, RunError, Stopped, nearest
+from asrpipe.memory import release_freed_memory
 from asrpipe.progress import Progress, log
 from asrpipe.training.checkpoints import Checkpoints
 from asrpipe.training.dashboard import Silence, summary
@@ -130,6 +131,7 @@ class Trainer:
             weights = self.checkpoints.card.checkpoint(self.model.state_dict(), state.step, state.epochs_done)
             self.checkpoints.save_last(weights | {"training": training})
             self.checkpoints.prune(state)
+        release_freed_memory()
         self.triggers.save_timer.restart()
 
     def _stopped(self) -> Stopped:
