@@ -1,4 +1,4 @@
-"""What later releases must keep. Never make the files in stored/ again: add a folder for each new format version."""
+"""What later releases must keep. stored/ was made from builders.py's tones. Never make it again: add to it."""
 
 import importlib
 import json
