@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 import torch.nn.functional as F
-from builders import FAULTY, PLAIN
+from builders import FAULTY, PLAIN, own_experiment
 
 from asrpipe.metrics import Accumulator, Mean
 from asrpipe.models.ctc import ctc_losses
@@ -61,6 +61,14 @@ def test_an_epoch_never_syncs(experiment, monkeypatch, reads_only_at_log_points,
         epoch = trainer.train_epoch()
     assert epoch["skipped"] >= 1 and epoch["loss"] < 5
     assert all(parameter.isfinite().all() for parameter in trainer.model.parameters())
+
+
+def test_sequence_training_never_syncs(tmp_path, reads_only_at_log_points):
+    with own_experiment(tmp_path, "hybrid").trainer("device=cuda", "train.epochs=1", "train.mmi={}") as trainer:
+        trainer.train_epoch()  # copies the bigram to the device
+        trainer.state.position = 0
+        with syncs("error"):
+            assert trainer.train_epoch()["mmi_loss"] > 0
 
 
 def test_an_item_would_be_caught(experiment, monkeypatch, reads_only_at_log_points):

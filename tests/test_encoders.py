@@ -10,7 +10,7 @@ from asrpipe.models.batch import ModelBatch
 from asrpipe.models.model import Model
 
 ENCODERS = {
-    "conv": {"layers": 2, "kernel": 3},
+    "conv": {"layers": 2, "kernel": 3, "front_blocks": 1},
     "mlp": {"layers": 2, "context": (4, 2)},
     "tdnn": {"dilations": [1, 2]},
     "gated": {"dilations": [1, 2]},

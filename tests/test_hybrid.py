@@ -169,6 +169,22 @@ def test_shuffled_frames_train_and_resume_exactly(hybrid):
     assert hybrid.weights().equal(broken.weights())
 
 
+def test_sequence_training_takes_the_last_epochs_gives_the_model_and_resumes_exactly(hybrid):
+    settings = ("train.epochs=4", "train.average=1", "train.mmi={epochs: 2}", "train.best_mode=max")
+    hybrid.run(*settings)
+    [*before, first, second] = [epoch.get("mmi_loss") for epoch in hybrid.logged("train_epoch")]
+    assert before == [None, None] and first > second > 0
+    assert hybrid.checkpoint()["averaged_epochs"] == [4], "the first epoch has the best metric, as it is reversed"
+    broken = hybrid.sibling("broken")
+    with broken.trainer(*settings) as trainer, pytest.raises(Exception, match="stopped by a signal"):
+        after_step = trainer.triggers.after_step
+        trainer.triggers.after_step = lambda step: after_step(step)._replace(stop=trainer.state.epoch == 3)
+        trainer.run()
+    with broken.trainer(*settings) as trainer:
+        trainer.run()
+    assert hybrid.weights().equal(broken.weights())
+
+
 def test_a_kaldi_system_with_speeds_and_an_unaligned_dev_set(hybrid, kaldi_dir):
     outcome = hybrid.run(*kaldi_dir(), "train.epochs=5", "features.speeds=[0.9, 1.0]")
     assert "validated by decoding" in outcome.err and "96 utterances" in outcome.err
@@ -253,6 +269,9 @@ def test_too_many_words_without_pronunciations_stop_a_flat_start(hybrid, tmp_pat
     [
         (["model.heads.ctc={}", "train.batching=chunks"], "needs whole utterances"),
         (["decoders.g.type=greedy"], "frame-level"),
+        (["train.mmi={}", "model.heads={pdf: null, ctc: {}}"], "Set train.mmi=null"),
+        (["train.mmi={}", "train.batching=frames"], "needs utterances or chunks"),
+        (["train.mmi={}", "train.patience=2"], "early stop"),
         (["model.heads.pdf.labels=units"], "cannot use the labels units"),
         (["lang.graph=/some/graph"], "Name them in align.kaldi_dir"),
         (["model.encoder.type=tdn"], "Did you mean 'tdnn'"),
@@ -265,6 +284,7 @@ def test_settings_that_do_not_fit(hybrid, settings, message):
 
 def test_two_ranks_make_the_same_updates_from_chunks(hybrid):
     settings = (*PLAIN, *FRAME_HEADS, "train.batching=chunks", "train.chunk_frames=20", "--stop-stage=4")
+    settings += ("train.mmi.epochs=1",)
     hybrid.run(*settings)
     finish((two := hybrid.sibling("two")).start(*settings, "train.processes=2"))
     np.testing.assert_allclose(two.weights(), hybrid.weights(), atol=1e-4)

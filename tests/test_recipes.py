@@ -5,14 +5,12 @@ import math
 
 import pytest
 import soundfile
-import torch
 from builders import Experiment
 from test_corpora import server  # noqa: F401
 
 from asrpipe.config.layers import SHIPPED_CONFIGS
 from asrpipe.config.load import load_config
 from asrpipe.kaldi.tables import read_table
-from asrpipe.models.losses import disagreement
 from asrpipe.pipeline.stages import plan_experiment
 
 NAMES = sorted(str(path.relative_to(SHIPPED_CONFIGS).with_suffix("")) for path in SHIPPED_CONFIGS.rglob("*.yaml"))
@@ -50,22 +48,6 @@ def test_the_conformer_configs_run_with_the_official_files(tones, finished, serv
     experiment.run("--corpus", tmp_path, f"corpus.url={server.url}", f"cache_dir={tmp_path}/cache", *small)
     assert experiment.logged("train_epoch")[0]["bsz"] == (3 if hours == 100 else 9)
     assert math.isfinite(experiment.logged("valid")[-1]["middle_loss"]) and len(experiment.results()) == 12
-
-
-def test_disagreement_is_a_symmetric_kl_whose_targets_get_no_gradient():
-    first, second = torch.randn(2, 2, 4, 3, generator=torch.manual_seed(0)).unbind()
-    first.requires_grad_()
-    ours, (p, q) = disagreement(first, second, torch.tensor([4, 0])), (x[0].softmax(1) for x in (first, second))
-    torch.testing.assert_close(ours, ((p - q) * (p / q).log()).sum() / 2)
-    torch.testing.assert_close(torch.autograd.grad(ours, first)[0], torch.stack([(p - q) / 2, 0 * p]))
-
-
-def test_two_views_differ_only_in_their_masks(experiment):
-    with experiment.trainer("train.consistency=0.2", "train.error_rate=true") as trainer:
-        [(host, _)] = next(trainer.updates.load(trainer.updates.plan(1), 1)).micro_batches
-        unmasked = (host.features != 0) & (host.second_view != 0)
-        assert (host.features != host.second_view).any() and (host.features == host.second_view)[unmasked].all()
-        assert trainer.train_epoch()["consistency_loss"] > 0
 
 
 def test_a_head_can_read_an_inner_layer(experiment):

@@ -106,7 +106,7 @@ def test_a_hybrid_stays_on_the_device_and_matches_the_cpu(experiment, monkeypatc
         "decoders.greedy=null",
         "--stop-stage=4",
     )
-    options += ("train.batching=chunks", "train.chunk_frames=30", "align.rounds=1")
+    options += ("train.batching=chunks", "train.chunk_frames=12", "align.rounds=1", "train.mmi.epochs=1")
     experiment.run(*options, "device=xla")
     cpu = on_cpu_with_the_same_batches(experiment.sibling("cpu"), monkeypatch, *options)
     torch.testing.assert_close(experiment.weights(), cpu.weights(), atol=1e-4, rtol=0)

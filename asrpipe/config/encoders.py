@@ -35,7 +35,9 @@ class ConvEncoderConfig(_EncoderConfig):
     expansion: PositiveInt = 2
     """The width of a block's feed-forward layer, as a multiple of `dim`."""
     channels: PositiveInt = 16
-    """The channels of the time-frequency convolutions in front of the blocks."""
+    """The channels of the time-frequency convolutions in front of the blocks. They double halfway."""
+    front_blocks: NonNegativeInt = 0
+    """More such convolutions, with residual connections: this many at each of the two widths."""
 
 
 class MlpEncoderConfig(_EncoderConfig):

@@ -88,8 +88,8 @@ class Config(Section):
                 f"Set model.heads.{strings[0]}=null"
             )
         inner = any(head.layer for head in self.model.heads.values())
-        if (self.train.consistency or inner) and self.train.batching != "utterances":
-            raise ValueError("train.batching: train.consistency and a head's layer need whole utterances")
+        if inner and self.train.batching != "utterances":
+            raise ValueError("train.batching: a head's layer needs whole utterances")
         for name, decoder in self.decoders.items():
             for_ctc = decoder.type != "graph" or decoder.skip_blanks or decoder.blank_penalty
             if for_ctc and self.model.main_head.is_framewise:
@@ -102,6 +102,16 @@ class Config(Section):
             raise ValueError("model.heads: to make words of a phone_string, the first head needs lang.lexicon")
         if self.align.kaldi_dev_dir and not self.align.kaldi_dir:
             raise ValueError("align.kaldi_dev_dir is set, but align.kaldi_dir is not. Name both")
+        return self
+
+    @model_validator(mode="after")
+    def _check_mmi(self) -> Self:
+        if self.train.mmi and not self.model.main_head.is_framewise:
+            raise ValueError("train.mmi: the first head has no label for each frame. Set train.mmi=null")
+        if self.train.mmi and self.train.batching == "frames":
+            raise ValueError("train.batching: sequence training needs utterances or chunks. Or set train.mmi=null")
+        if self.train.mmi and self.train.patience:
+            raise ValueError("train.patience: an early stop would leave out train.mmi's epochs. Set one to null")
         return self
 
     @model_validator(mode="after")

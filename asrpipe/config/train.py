@@ -46,6 +46,15 @@ class CurriculumConfig(Section):
     """The limit grows no further than this."""
 
 
+class MmiConfig(Section):
+    epochs: PositiveInt = 2
+    """How many of `train.epochs` it takes: the last ones."""
+    acoustic_scale: Annotated[float, Field(gt=0, le=1)] = 0.2
+    """The weight of the scores against the bigram of the labels."""
+    heads_weight: NonNegativeFloat = 0.2
+    """The weight that the heads' own losses keep in those epochs."""
+
+
 class TrainConfig(Section):
     epochs: PositiveInt = 30
     """Raise it to continue a run, on the stretched schedule."""
@@ -79,9 +88,8 @@ class TrainConfig(Section):
     """The share of utterances that may be left out, as too short or for words without a pronunciation."""
     spec_augment: SpecAugmentConfig | None = SpecAugmentConfig()
     """`null` turns it off."""
-    consistency: NonNegativeFloat = 0.0
-    """Show each utterance twice, with different masks, and pull the two outputs together with this weight (0.2, say).
-    An epoch then takes twice as long."""
+    mmi: MmiConfig | None = None
+    """For a hybrid: end with sequence training."""
     curriculum: CurriculumConfig | None = None
     """Start with the short utterances."""
     best_metric: Text = "ter"
@@ -108,6 +116,9 @@ class TrainConfig(Section):
     """Steps, or a time."""
     checkpoint_every: Interval = "5m"
     """Steps, or a time. Checkpoints are also written after each epoch, and on SIGTERM or Ctrl-C."""
+
+    def uses_mmi(self, epoch: int) -> bool:
+        return self.mmi is not None and epoch > self.epochs - self.mmi.epochs
 
 
 # These say how training runs or is watched, not what it computes, so they may change between runs.

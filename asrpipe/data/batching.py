@@ -4,7 +4,6 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +23,6 @@ class HostBatch(NamedTuple):
     labels: dict[str, tuple[np.ndarray, np.ndarray]]  # by kind: [rows, labels], and how many each row has
     utterances: np.ndarray
     window: Window | None = None
-    second_view: np.ndarray | None = None  # the features again, with other masks
 
 
 class _Held(NamedTuple):
@@ -38,7 +36,6 @@ class BatchMaker:
     augment: SpecAugmentConfig | None = None
     seed: int = 0
     buffer_frames: int = 0
-    two_views: bool = False
     held_frames: int = 0
     _held: OrderedDict[tuple[int, int], _Held] = field(default_factory=OrderedDict)
 
@@ -49,11 +46,11 @@ class BatchMaker:
     def make(self, group: Group, epoch: int = 0) -> HostBatch:
         return self._chunks(group, epoch) if group.window else self._utterances(group, epoch)
 
-    def _features(self, index: int, epoch: int, view: int = 0) -> np.ndarray:
+    def _features(self, index: int, epoch: int) -> np.ndarray:
         store = self.dataset.store
         features = store.load(index)
         if self.augment:  # seeded by the utterance, so that neither batching nor workers nor a resume changes its masks
-            seed = (self.seed, epoch, zlib.crc32(store.keys[index].encode()), *[view] * view)
+            seed = (self.seed, epoch, zlib.crc32(store.keys[index].encode()))
             spec_augment(features, self.augment, store.dim, store.config, seed)
         return features
 
@@ -61,9 +58,9 @@ class BatchMaker:
         store, utterances = self.dataset.store, group.utterances
         frames = store.frames[utterances]
         rows, width, longest = group.shape or Shape(max(len(utterances), 1), frames.max(initial=1), 0)
-        features = np.zeros((1 + self.two_views, rows, width, store.input_dim), np.float32)
-        for view, (row, index) in product(range(len(features)), enumerate(utterances.tolist())):
-            features[view, row, : frames[row]] = self._features(index, epoch, view)
+        features = np.zeros((rows, width, store.input_dim), np.float32)
+        for row, index in enumerate(utterances.tolist()):
+            features[row, : frames[row]] = self._features(index, epoch)
         labels = {}
         for kind, source in self.dataset.labels.items():
             counts = source.counts[utterances]
@@ -74,7 +71,7 @@ class BatchMaker:
             for row, index in enumerate(utterances.tolist()):
                 padded[row, : counts[row]] = source[index]
             labels[kind] = padded, _in_rows(counts, rows)
-        return HostBatch(features[0], _in_rows(frames, rows), labels, utterances, None, *features[1:])
+        return HostBatch(features, _in_rows(frames, rows), labels, utterances)
 
     def _chunks(self, group: Group, epoch: int) -> HostBatch:
         """Beyond an utterance's ends, features are zero and frames have no label."""

@@ -26,12 +26,10 @@ class ModelBatch(NamedTuple):
     lengths: Tensor
     labels: dict[str, tuple[Tensor, Tensor]]
     window: Window | None = None
-    second_view: Tensor | None = None
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "ModelBatch":
         labels = {kind: (change(values), change(counts)) for kind, (values, counts) in self.labels.items()}
-        second_view = None if self.second_view is None else change(self.second_view)
-        return ModelBatch(change(self.features), change(self.lengths), labels, self.window, second_view)
+        return ModelBatch(change(self.features), change(self.lengths), labels, self.window)
 
     def for_loss(self, kind: str) -> Batch:
         return Batch(self.features, self.lengths, *self.labels[kind])

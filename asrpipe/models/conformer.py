@@ -21,12 +21,13 @@ class ConformerEncoder(Encoder):
         kernel: int,
         expansion: int,
         channels: int,
+        front_blocks: int,
         subsampling: int,
         dropout: float,
     ) -> None:
         super().__init__()
         self.output_dim, self.subsampling, self.head_dim = dim, subsampling, dim // attention_heads
-        self.front = TimeFrequencyFront(input_dim, channels, subsampling, dim)
+        self.front = TimeFrequencyFront(input_dim, channels, subsampling, dim, front_blocks)
         self.blocks = nn.ModuleList(_Block(dim, attention_heads, kernel, expansion, dropout) for _ in range(layers))
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:

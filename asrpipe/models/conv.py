@@ -17,14 +17,15 @@ class ConvEncoder(Encoder):
         kernel: int,
         expansion: int,
         channels: int,
+        front_blocks: int,
         subsampling: int,
         dropout: float,
     ) -> None:
         super().__init__()
         self.output_dim, self.subsampling = dim, subsampling
-        reach = subsampling * (2 + layers * (kernel // 2))
+        reach = subsampling * (2 + 2 * front_blocks + layers * (kernel // 2))
         self.context = (reach, reach - subsampling + 1)
-        self.front = TimeFrequencyFront(input_dim, channels, subsampling, dim)
+        self.front = TimeFrequencyFront(input_dim, channels, subsampling, dim, front_blocks)
         self.blocks = nn.ModuleList(_Block(dim, kernel, expansion, dropout) for _ in range(layers))
         self.norm = nn.LayerNorm(dim)
 
@@ -41,20 +42,34 @@ class ConvEncoder(Encoder):
 
 
 class TimeFrequencyFront(nn.Module):
-    """Two convolutions that share weights along frequency, which is what carries over to new speakers."""
+    """Convolutions that share weights along frequency, which is what carries over to new speakers.
 
-    def __init__(self, bins: int, channels: int, subsampling: int, dim: int) -> None:
+    Two of them halve the bins, and each of those is followed by `blocks` residual ones.
+    """
+
+    def __init__(self, bins: int, channels: int, subsampling: int, dim: int, blocks: int) -> None:
         super().__init__()
         self.first = nn.Conv2d(1, channels, (2 * subsampling + 1, 5), (subsampling, 2), (subsampling, 2))
         self.second = nn.Conv2d(channels, 2 * channels, 3, (1, 2), 1)
+        self.after_first, self.after_second = (
+            nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(blocks))
+            for width in (channels, 2 * channels)
+        )
         self.project = nn.Linear(2 * channels * -(-bins // 4), dim)
         self.norm = nn.LayerNorm(dim)
 
     def forward(self, features: Tensor, mask: Tensor) -> Tensor:
         image = features[:, :, :, None].permute(0, 3, 1, 2)  # [rows, 1, frames, bins]
-        image = self.first(image).permute(0, 2, 3, 1) * mask[:, :, :, None]
-        image = self.second(image.relu_().permute(0, 3, 1, 2)).relu_()
+        for halve, blocks in ((self.first, self.after_first), (self.second, self.after_second)):
+            image = _rectified(halve(image), mask)
+            for block in blocks:
+                image = image + _rectified(block(image), mask)
         return self.norm(self.project(image.permute(0, 2, 3, 1).flatten(2)))
+
+
+def _rectified(image: Tensor, mask: Tensor) -> Tensor:
+    """And zero in the padding, which the next convolution would carry into real frames."""
+    return (image.permute(0, 2, 3, 1) * mask[:, :, :, None]).relu_().permute(0, 3, 1, 2)
 
 
 def time_convolution(dim: int, kernel: int) -> nn.Conv2d:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from asrpipe.data.labels import NO_LABEL
 from asrpipe.metrics.stats import Mean, Stat
-from asrpipe.models.batch import Batch, frame_mask
+from asrpipe.models.batch import Batch
 from asrpipe.models.ctc import ctc_losses
 
 
@@ -45,11 +45,3 @@ class CrossEntropy(Loss):
             loss = (1 - self.label_smoothing) * nll - self.label_smoothing * (log_probs.mean(dim=2) * counts).sum()
         correct = (counts & (right >= log_probs.detach().amax(dim=2))).sum()  # on a CPU, far cheaper than argmax
         return loss, {"nll_loss": Mean(nll, frames), "accuracy": Mean(100 * correct, frames)}
-
-
-def disagreement(first: Tensor, second: Tensor, lengths: Tensor) -> Tensor:
-    """Of two views' logits: the mean of each one's KL divergence from the other, held fixed (Yao et al., 2024)."""
-    a, b = first.log_softmax(dim=2), second.log_softmax(dim=2)
-    fixed_a, fixed_b = a.detach(), b.detach()
-    divergences = (fixed_b.exp() * (fixed_b - a) + fixed_a.exp() * (fixed_a - b)).sum(dim=2)
-    return (divergences * frame_mask(lengths, first.shape[1])).sum() / 2

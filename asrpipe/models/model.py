@@ -13,7 +13,7 @@ from asrpipe.models.conformer import ConformerEncoder
 from asrpipe.models.conv import ConvEncoder
 from asrpipe.models.encoder import Encoder, Lengths
 from asrpipe.models.gated import GatedEncoder
-from asrpipe.models.losses import CrossEntropy, CtcLoss, Loss, disagreement
+from asrpipe.models.losses import CrossEntropy, CtcLoss, Loss
 from asrpipe.models.plugins import find_class, instantiate
 from asrpipe.models.pretrained import PretrainedEncoder
 from asrpipe.models.recurrent import GruEncoder, LstmEncoder
@@ -96,19 +96,14 @@ class Model(nn.Module):
         return (lengths + (step - 1)) // step if self.head[head].is_framewise else self.encoder.output_lengths(lengths)
 
     def forward(self, batch: ModelBatch) -> dict[str, Tensor]:
-        """Each head's logits, [rows, output frames, classes]. A second view's rows follow the first's."""
-        features, lengths = batch.features, batch.lengths
-        if batch.second_view is not None:
-            features, lengths = torch.cat([features, batch.second_view]), lengths.repeat(2)
+        """Each head's logits, [rows, output frames, classes]."""
         if batch.window:
-            layers = [self.encoder.forward_window(features, lengths, batch.window)]
+            layers = [self.encoder.forward_window(batch.features, batch.lengths, batch.window)]
         else:
-            layers = self.encoder.layer_outputs(features, lengths)
+            layers = self.encoder.layer_outputs(batch.features, batch.lengths)
         return {name: head(layers) for name, head in self.head.items()}
 
-    def criterion(
-        self, logits: dict[str, Tensor], batch: ModelBatch, consistency: float = 0.0
-    ) -> tuple[Tensor, dict[str, Stat]]:
+    def criterion(self, logits: dict[str, Tensor], batch: ModelBatch) -> tuple[Tensor, dict[str, Stat]]:
         """The weighted loss, summed over the batch, and what to report. Later heads' keys begin with their names."""
         frames = batch.lengths.clamp(max=batch.window.frames) if batch.window else batch.lengths
         parts, counts = [], []
@@ -116,13 +111,7 @@ class Model(nn.Module):
         for name, head in self.head.items():
             seen, lengths = batch.for_loss(head.kind), self.output_lengths(name, frames)
             counts.append(seen.label_lengths.sum())
-            if batch.second_view is None:
-                loss, reported = head.loss(logits[name].float(), lengths, seen)
-            else:
-                first, second = logits[name].float().chunk(2)
-                (loss, reported), apart = head.loss(first, lengths, seen), disagreement(first, second, lengths)
-                loss = (loss + head.loss(second, lengths, seen)[0]) / 2 + consistency * apart
-                reported["consistency_loss"] = Mean(apart, counts[-1])
+            loss, reported = head.loss(logits[name].float(), lengths, seen)
             parts.append(head.share * self._scales[head.kind] * loss)
             prefix = "" if name == self.main_head else f"{name}_"
             stats |= {f"{name}_loss": Mean(loss, counts[-1])} | {prefix + key: stat for key, stat in reported.items()}

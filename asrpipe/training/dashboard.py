@@ -19,6 +19,7 @@ from asrpipe.training.validation import Validated
 
 _SHORT_FORMS = {
     "loss": "loss {:.3f}",
+    "mmi_loss": "mmi {:.3f}",
     "accuracy": "accuracy {:.1f}%",
     "ter": "ter {:.2f}%",
     "wer": "wer {:.2f}%",

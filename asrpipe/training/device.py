@@ -51,9 +51,7 @@ class Device:
 
     def put(self, batch: HostBatch) -> ModelBatch:
         arrays: Any = batch
-        return ModelBatch(arrays.features, arrays.lengths, arrays.labels, batch.window, arrays.second_view).map(
-            torch.as_tensor
-        )
+        return ModelBatch(arrays.features, arrays.lengths, arrays.labels, batch.window).map(torch.as_tensor)
 
     def feed(self, steps: Iterable[list[HostBatch]]) -> Iterator[Loaded]:
         """Each step's micro-batches, on the host and on the device."""

@@ -13,6 +13,7 @@ from asrpipe.training.device import Device, Loaded
 from asrpipe.training.diagnose import Probe
 from asrpipe.training.hypotheses import Hypotheses
 from asrpipe.training.optimizers import Optimizers
+from asrpipe.training.sequence import Criterion
 from asrpipe.training.updates import Update
 
 
@@ -22,6 +23,7 @@ class Stepper:
         self.optimizers = Optimizers(model, config, device)
         self._parallel = device.parallel(model)
         self.hypotheses = Hypotheses(model)
+        self.criterion: Criterion = model.criterion
 
     def __call__(self, update: Update, remake: Callable[[Group], HostBatch]) -> None:
         """If memory runs out, the same update is made again from smaller parts, which `remake` loads."""
@@ -57,7 +59,7 @@ class Stepper:
                 with self.probe.phase("forward"):
                     with device.autocast():
                         logits = self._parallel(batch)
-                    loss, stats = self.model.criterion(logits, batch, self.config.consistency)
+                    loss, stats = self.criterion(logits, batch)
                     if self.config.error_rate:
                         self.hypotheses.keep(host, logits[self.model.main_head])
                 with self.probe.phase("backward"):

@@ -1,7 +1,7 @@
 """The training loop."""
 
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from asrpipe.config.train import TrainConfig
 from asrpipe.errors import InputError, RunError, Stopped, nearest
@@ -9,6 +9,7 @@ from asrpipe.memory import release_freed_memory
 from asrpipe.progress import Progress, log
 from asrpipe.training.checkpoints import Checkpoints
 from asrpipe.training.dashboard import Silence, summary
+from asrpipe.training.sequence import SequenceCriterion
 from asrpipe.training.state import Stopwatch, TrainState
 from asrpipe.training.step import Stepper
 from asrpipe.training.triggers import Triggers
@@ -54,6 +55,8 @@ class Trainer:
         plan = self.updates.plan(state.epoch)
         updates = self.updates.load(plan, state.epoch, state.position)
         remake = partial(self.updates.maker.make, epoch=state.epoch)
+        if self.config.uses_mmi(state.epoch):
+            self.step.criterion = self._sequence_criterion
         self.model.train()
         self.stopwatch.lap(training=False)
         title = f"epoch {state.epoch}/{self.config.epochs}"
@@ -75,6 +78,10 @@ class Trainer:
                 if due.stop:
                     raise self._stopped()
         return self._flush("epoch")
+
+    @cached_property
+    def _sequence_criterion(self) -> SequenceCriterion:
+        return SequenceCriterion(self.model, self.checkpoints.card, self.updates)
 
     def _set_rates(self, epoch_length: int) -> None:
         state = self.state
@@ -116,7 +123,10 @@ class Trainer:
         )
         if report := self.probe.report():
             log.info("%s", report)
-        state.finish_epoch(validated.values[config.best_metric] * (1 if config.best_mode == "min" else -1))
+        score = validated.values[config.best_metric] * (1 if config.best_mode == "min" else -1)
+        if config.uses_mmi(state.epoch) and config.best_metric != "wer":
+            score = min([score, *state.scores])  # it gives up frames for words, so it outranks the earlier epochs
+        state.finish_epoch(score)
         if self.device.ranks.is_first:
             self.checkpoints.save_epoch(self.model, state)
         self.stopwatch.lap(training=False)

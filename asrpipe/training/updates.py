@@ -62,7 +62,7 @@ class Updates:
         self.utterances = usable
         self.sampler = make_sampler(dataset, usable, config.batch_frames, device)
         augment = None if config.overfit_small_batch else config.spec_augment
-        self.maker = BatchMaker(dataset, augment, seed, config.buffer_frames, config.consistency > 0)
+        self.maker = BatchMaker(dataset, augment, seed, config.buffer_frames)
         workers = min(device.default_workers, device.ranks.cores - 1) if config.workers is None else config.workers
         self._pool = WorkerPool(self.maker, workers, "loader")
         self._burst = 1 if workers else max(1, BURST_FRAMES // config.batch_frames)

@@ -1,0 +1,66 @@
+from itertools import groupby, pairwise, product
+
+import numpy as np
+import pytest
+import torch
+
+from asrpipe.models import mmi
+from asrpipe.models.mmi import Mmi, label_bigram
+
+CLASSES, SCALE = 3, 0.4
+BIGRAM = label_bigram([np.array([0, 0, 1, 2, 2, 0, 2, 1, 1, 0, 1, 0])], CLASSES)
+LOG_PRIORS = np.log([0.5, 0.3, 0.2], dtype=np.float32)
+
+
+def make_mmi():
+    return Mmi(BIGRAM, LOG_PRIORS, SCALE, torch.device("cpu"))
+
+
+def runs_so_far(path):
+    return np.cumsum([0, *(a != b for a, b in pairwise(path))])
+
+
+def by_every_path(logits, labels):
+    scores = SCALE * (logits - torch.tensor(LOG_PRIORS)).double()
+    paths = list(product(range(CLASSES), repeat=len(labels)))
+    steps = torch.tensor([sum(np.log(BIGRAM[a, b]) for a, b in pairwise(path) if a != b) for path in paths])
+    totals = scores[torch.arange(len(labels)), torch.tensor(paths)].sum(dim=1) + steps
+    is_right = [
+        [c for c, _ in groupby(path)] == [c for c, _ in groupby(labels)]
+        and abs(runs_so_far(path) - runs_so_far(labels)).max() <= mmi.SLACK
+        for path in paths
+    ]
+    return (totals.logsumexp(0) - totals[is_right].logsumexp(0)).float() / SCALE
+
+
+def test_the_bigram_counts_changes_only():
+    np.testing.assert_allclose(BIGRAM, [[0, 2 / 3, 1 / 3], [2 / 3, 0, 1 / 3], [1 / 2, 1 / 2, 0]])
+
+
+@pytest.mark.parametrize("slack", [1, 4])
+@pytest.mark.parametrize("seed", range(3))
+def test_loss_and_gradient_are_those_of_brute_force(seed, slack, monkeypatch):
+    monkeypatch.setattr(mmi, "SLACK", slack)
+    torch.manual_seed(seed)
+    logits, labels, lengths = (3 * torch.randn(4, 8, CLASSES)).requires_grad_(), torch.randint(3, (4, 7)), [7, 5, 1, 0]
+    labels[0] = torch.tensor([0, 0, 0, 0, 1, 2, 0])  # a path could be three classes ahead
+    labels[torch.arange(7) >= torch.tensor(lengths)[:, None]] = -1
+    ours = make_mmi()(logits, labels)
+    slow = sum(by_every_path(logits[row, :n], labels[row, :n].tolist()) for row, n in enumerate(lengths) if n)
+    torch.testing.assert_close(ours, slow, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits)[0] for loss in (ours, slow)), atol=1e-5, rtol=1e-4)
+
+
+def test_the_frames_before_a_chunks_utterance_do_not_count():
+    torch.manual_seed(0)
+    logits, labels = torch.randn(1, 6, CLASSES, requires_grad=True), torch.tensor([[-1, -1, 0, 1, 1, 2]])
+    [gradient] = torch.autograd.grad(loss := make_mmi()(logits, labels), logits)
+    assert loss > 0 and not gradient[0, :2].any() and gradient[0, 2:].all()
+    torch.testing.assert_close(gradient.sum(dim=2), torch.zeros(1, 6), atol=1e-6, rtol=0)
+
+
+def test_a_long_and_sure_mistake_has_a_finite_loss_and_is_corrected():
+    logits = torch.tensor([-300.0, 0, 300]).repeat(1, 2000, 1).requires_grad_()
+    labels = torch.tensor([[0] * 1000 + [2] + [1] * 999])
+    [gradient] = torch.autograd.grad(loss := make_mmi()(logits, labels), logits)
+    assert loss.isfinite() and gradient.isfinite().all() and gradient[0, 0, 0] < -0.9 and gradient[0, -1, 1] < -0.9
