@@ -170,11 +170,11 @@ def test_shuffled_frames_train_and_resume_exactly(hybrid):
 
 
 def test_sequence_training_takes_the_last_epochs_gives_the_model_and_resumes_exactly(hybrid):
-    settings = ("train.epochs=4", "train.average=1", "train.mmi={epochs: 2}", "train.best_mode=max")
+    settings = ("train.epochs=4", "train.average=3", "train.mmi={epochs: 2}", "train.best_mode=max")
     hybrid.run(*settings)
     [*before, first, second] = [epoch.get("mmi_loss") for epoch in hybrid.logged("train_epoch")]
     assert before == [None, None] and first > second > 0
-    assert hybrid.checkpoint()["averaged_epochs"] == [4], "the first epoch has the best metric, as it is reversed"
+    assert hybrid.checkpoint()["averaged_epochs"] == [3, 4], "though the metric is reversed, and so favours the first"
     broken = hybrid.sibling("broken")
     with broken.trainer(*settings) as trainer, pytest.raises(Exception, match="stopped by a signal"):
         after_step = trainer.triggers.after_step
@@ -186,7 +186,7 @@ def test_sequence_training_takes_the_last_epochs_gives_the_model_and_resumes_exa
 
 
 def test_a_kaldi_system_with_speeds_and_an_unaligned_dev_set(hybrid, kaldi_dir):
-    outcome = hybrid.run(*kaldi_dir(), "train.epochs=5", "features.speeds=[0.9, 1.0]")
+    outcome = hybrid.run(*kaldi_dir(), "train.epochs=5", "features.speeds=[0.9, 1.0]", "train.mmi.epochs=2")
     assert "validated by decoding" in outcome.err and "96 utterances" in outcome.err
     assert hybrid.logged("valid")[-1]["wer"] <= 20 and hybrid.results()["test", "graph"]["wer"] <= 10
 

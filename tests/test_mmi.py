@@ -33,8 +33,8 @@ def by_every_path(logits, labels):
     return (totals.logsumexp(0) - totals[is_right].logsumexp(0)).float() / SCALE
 
 
-def test_the_bigram_counts_changes_only():
-    np.testing.assert_allclose(BIGRAM, [[0, 2 / 3, 1 / 3], [2 / 3, 0, 1 / 3], [1 / 2, 1 / 2, 0]])
+def test_the_bigram_is_of_changes_and_staying_is_free():
+    np.testing.assert_allclose(BIGRAM, [[1, 2 / 3, 1 / 3], [2 / 3, 1, 1 / 3], [1 / 2, 1 / 2, 1]])
 
 
 @pytest.mark.parametrize("slack", [1, 4])
@@ -51,12 +51,13 @@ def test_loss_and_gradient_are_those_of_brute_force(seed, slack, monkeypatch):
     torch.testing.assert_close(*(torch.autograd.grad(loss, logits)[0] for loss in (ours, slow)), atol=1e-5, rtol=1e-4)
 
 
-def test_the_frames_before_a_chunks_utterance_do_not_count():
+def test_padding_on_either_side_changes_nothing():
     torch.manual_seed(0)
-    logits, labels = torch.randn(1, 6, CLASSES, requires_grad=True), torch.tensor([[-1, -1, 0, 1, 1, 2]])
-    [gradient] = torch.autograd.grad(loss := make_mmi()(logits, labels), logits)
-    assert loss > 0 and not gradient[0, :2].any() and gradient[0, 2:].all()
-    torch.testing.assert_close(gradient.sum(dim=2), torch.zeros(1, 6), atol=1e-6, rtol=0)
+    logits, labels = torch.randn(1, 9, CLASSES, requires_grad=True), torch.tensor([[-1, -1, 0, 1, 1, 2, -1, -1, -1]])
+    with_a_dead_end = Mmi(label_bigram([np.array([1, 0, 1, 2])], CLASSES), LOG_PRIORS, SCALE, torch.device("cpu"))
+    losses = with_a_dead_end(logits, labels), with_a_dead_end(logits[:, 2:6], labels[:, 2:6])
+    torch.testing.assert_close(*losses)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits)[0] for loss in losses))
 
 
 def test_a_long_and_sure_mistake_has_a_finite_loss_and_is_corrected():

@@ -91,7 +91,7 @@ class ConformerEncoderConfig(ConvEncoderConfig):
     expansion: PositiveInt = 4
     """The width of a block's two feed-forward layers, as a multiple of `dim`."""
     channels: PositiveInt = 64
-    """The channels of the time-frequency convolutions in front of the blocks."""
+    """The channels of the time-frequency convolutions in front of the blocks. They double halfway."""
     attention_heads: PositiveInt = 4
     """`dim` must be a multiple of twice this."""
 

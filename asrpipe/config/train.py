@@ -1,7 +1,15 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PlainValidator, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainValidator,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from asrpipe.config.optimizer import OptimizerConfig, Share
 from asrpipe.config.section import AbsolutePath, Name, NullRemoves, Section, Text
@@ -116,6 +124,14 @@ class TrainConfig(Section):
     """Steps, or a time."""
     checkpoint_every: Interval = "5m"
     """Steps, or a time. Checkpoints are also written after each epoch, and on SIGTERM or Ctrl-C."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_retired_keys(cls, keys: Any) -> Any:
+        """Stored configs list every key, even that of an option which was off, and is gone."""
+        if isinstance(keys, dict) and keys.get("consistency") == 0:
+            return {key: value for key, value in keys.items() if key != "consistency"}
+        return keys
 
     def uses_mmi(self, epoch: int) -> bool:
         return self.mmi is not None and epoch > self.epochs - self.mmi.epochs

@@ -2,8 +2,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from asrpipe.data.labels import NO_LABEL
 from asrpipe.data.sampler import Window
 
 
@@ -38,3 +40,8 @@ class ModelBatch(NamedTuple):
 def frame_mask(lengths: Tensor, frames: int) -> Tensor:
     """[rows, frames]: true within each row's length."""
     return torch.arange(frames, device=lengths.device) < lengths[:, None]
+
+
+def padded_labels(labels: Tensor, frames: int) -> Tensor:
+    """A frame-level head rounds its output up to whole frames of the encoder."""
+    return F.pad(labels, (0, frames - labels.shape[1]), value=NO_LABEL)

@@ -1,11 +1,10 @@
 from abc import ABC, abstractmethod
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asrpipe.data.labels import NO_LABEL
 from asrpipe.metrics.stats import Mean, Stat
-from asrpipe.models.batch import Batch
+from asrpipe.models.batch import Batch, padded_labels
 from asrpipe.models.ctc import ctc_losses
 
 
@@ -36,7 +35,7 @@ class CrossEntropy(Loss):
         self.label_smoothing = label_smoothing
 
     def forward(self, logits: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Stat]]:
-        labels = F.pad(batch.labels, (0, logits.shape[1] - batch.labels.shape[1]), value=NO_LABEL)
+        labels = padded_labels(batch.labels, logits.shape[1])
         counts, frames = labels != NO_LABEL, batch.label_lengths.sum()
         log_probs = logits.log_softmax(dim=2)
         right = log_probs.gather(2, labels.clamp(min=0)[:, :, None])[:, :, 0]

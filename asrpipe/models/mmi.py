@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from asrpipe.data.labels import NO_LABEL
+from asrpipe.models.batch import padded_labels
 
 SLACK = 4  # a right path is at most this many classes ahead of the alignment, or behind it
 LEAK = 1e-8  # the probability of every step, besides the bigram's
@@ -22,20 +23,20 @@ Step = Callable[[int, Tensor], Tensor]
 
 
 def label_bigram(alignments: Iterable[np.ndarray], classes: int) -> np.ndarray:
-    """[class, next class]: the probability of the next class that differs."""
-    counts = np.zeros((classes, classes), np.float32)
+    """[class, next class]: the probability of the next class that differs, and 1 for staying."""
+    steps = np.zeros((classes, classes), np.float32)
     for labels in alignments:
-        np.add.at(counts, (labels[:-1], labels[1:]), 1)
-    np.fill_diagonal(counts, 0)
-    return counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+        np.add.at(steps, (labels[:-1], labels[1:]), labels[:-1] != labels[1:])
+    steps /= steps.sum(axis=1, keepdims=True).clip(min=1)
+    np.fill_diagonal(steps, 1)
+    return steps
 
 
 class Mmi:
     def __init__(self, bigram: np.ndarray, log_priors: np.ndarray, acoustic_scale: float, device: torch.device) -> None:
         self._scale, self._log_priors = acoustic_scale, torch.tensor(log_priors, device=device)
-        steps = torch.tensor(bigram) + torch.eye(len(bigram))
-        self._log_steps = (steps + LEAK).log().to(device)
-        self._onward, self._back = (_for_products(matrix, device) for matrix in (steps.T, steps))
+        self._bigram = torch.as_tensor(bigram, device=device)
+        self._onward, self._back = _for_products(self._bigram.T), _for_products(self._bigram)
         # By whether the alignment moves on: from each place around it to each place around where it then is.
         places = torch.arange(2 * SLACK + 1, device=device)
         distances = torch.stack([places[:, None] - places + moves for moves in (0, 1)])
@@ -43,7 +44,7 @@ class Mmi:
 
     def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Summed over the batch, and divided by the acoustic scale, so that its gradient is as large as CE's."""
-        labels = F.pad(labels, (0, logits.shape[1] - labels.shape[1]), value=NO_LABEL)
+        labels = padded_labels(labels, logits.shape[1])
         with torch.no_grad():
             scores = logits - self._log_priors
             likelihoods = scores.sub_(scores.amax(dim=2, keepdim=True)).mul_(self._scale).exp_().clamp_(min=TINY)
@@ -56,10 +57,12 @@ class Mmi:
 
     def _all_paths(self, likelihoods: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Their log-likelihood, and each class's posterior at each frame."""
+        is_joined = _joined(labels).T.float()
+        floor = 1 - is_joined + LEAK  # across padding, every class is as likely
         log_growth, posteriors = forward_backward(
             likelihoods.permute(1, 2, 0).contiguous(),
-            lambda _, before: (self._onward @ before).add_(LEAK),
-            lambda _, after: (self._back @ after).add_(LEAK),
+            lambda frame, before: floor[frame].addcmul(self._onward @ before, is_joined[frame]),
+            lambda frame, after: floor[frame].addcmul(self._back @ after, is_joined[frame]),
         )
         return (log_growth.T * (labels != NO_LABEL)).sum(), posteriors.permute(2, 0, 1).contiguous()
 
@@ -71,8 +74,8 @@ class Mmi:
         in_order = labels.new_full((rows, frames + 2 * SLACK), NO_LABEL).scatter_(1, position + SLACK, labels)
         offsets = torch.arange(2 * SLACK + 1, device=labels.device)
         classes = in_order.gather(1, (position[:, :, None] + offsets).flatten(1)).view(rows, frames, -1)
-        outside = F.pad(labels, (1, 1), value=NO_LABEL) == NO_LABEL
-        is_pinned = outside[:, :-2] | outside[:, 1:-1] | outside[:, 2:]  # a path begins and ends with the alignment
+        is_joined = _joined(labels)
+        is_pinned = ~(is_joined & is_joined.roll(-1, dims=1))  # a path begins and ends with the alignment
         allowed = torch.where(is_pinned[:, :, None], offsets == SLACK, classes != NO_LABEL)
         classes = classes.clamp(min=0)
         around = self._around[moves.T].permute(0, 2, 3, 1)  # [frames, to, from, rows]
@@ -82,14 +85,19 @@ class Mmi:
             lambda frame, after: (around[frame] * after[:, None]).sum(dim=0).add_(TINY),
         )
         aligned = classes[:, :, SLACK]
-        bigram = self._log_steps[aligned[:, :-1], aligned[:, 1:]] * ~(outside[:, 1:-2] | outside[:, 2:-1])
+        bigram = (self._bigram[aligned[:, :-1], aligned[:, 1:]] + LEAK).log() * is_joined[:, 1:]
         return log_growth.sum() + bigram.sum(), classes, posteriors.permute(2, 0, 1)
 
 
-def _for_products(matrix: Tensor, device: torch.device) -> Tensor:
+def _joined(labels: Tensor) -> Tensor:
+    """Whether a frame and the one before it both have a label."""
+    return (labels != NO_LABEL) & (F.pad(labels, (1, 0), value=NO_LABEL)[:, :-1] != NO_LABEL)
+
+
+def _for_products(matrix: Tensor) -> Tensor:
     """A class has few successors. Only a CPU gains by that."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # that CSR is in beta
-        return matrix.to_sparse_csr() if device.type == "cpu" else matrix.to(device)
+        return matrix.to_sparse_csr() if matrix.is_cpu else matrix
 
 
 def forward_backward(likelihoods: Tensor, into: Step, back_from: Step) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from asrpipe.lang.units import BLANK, WORD_END, Units
 from asrpipe.models.pretrained import published_head
 from asrpipe.progress import log
 from asrpipe.training.checkpoint import ModelCard, write_checkpoint
-from asrpipe.training.checkpoints import take_published_head
+from asrpipe.training.warm_start import take_published_head
 
 PREFIX = "hf:"
 

@@ -25,7 +25,7 @@ from asrpipe.models.model import Model
 from asrpipe.models.pretrained import published_head
 from asrpipe.progress import log
 from asrpipe.training.checkpoint import Checkpoint, ModelCard
-from asrpipe.training.checkpoints import Checkpoints, take_published_head, warm_start
+from asrpipe.training.checkpoints import Checkpoints
 from asrpipe.training.dashboard import Dashboard, Silence
 from asrpipe.training.device import Device
 from asrpipe.training.devices import open_device
@@ -38,6 +38,7 @@ from asrpipe.training.trainer import Trainer
 from asrpipe.training.triggers import Triggers
 from asrpipe.training.updates import Updates
 from asrpipe.training.validation import DERIVED, ValidationSet, Validator
+from asrpipe.training.warm_start import take_published_head, warm_start
 
 
 def train(job: TrainJob, ranks: Ranks) -> None:

@@ -1,6 +1,5 @@
 """The checkpoints folder. Everything is written first, renamed next and pruned last, so a kill loses nothing."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -9,7 +8,6 @@ from torch import Tensor, nn
 from asrpipe.config.train import TrainConfig
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import link_or_copy
-from asrpipe.models.model import Model
 from asrpipe.progress import log
 from asrpipe.training.checkpoint import Checkpoint, DamagedCheckpoint, ModelCard, read_checkpoint, write_checkpoint
 from asrpipe.training.state import TrainState
@@ -44,17 +42,17 @@ class Checkpoints:
     def save_epoch(self, model: nn.Module, state: TrainState) -> None:
         path = self._epoch_file(state.epochs_done)
         write_checkpoint(path, self.card.checkpoint(model.state_dict(), state.step, state.epochs_done))
-        if state.best_epochs(1) == [state.epochs_done]:
+        if self._best_epochs(state, 1) == [state.epochs_done]:
             link_or_copy(path, self.folder / "best.pt")
 
     def prune(self, state: TrainState) -> None:
-        wanted = state.best_epochs(self.config.average)
+        wanted = self._best_epochs(state, self.config.average)
         for epoch in range(1, state.epoch - self.config.keep):
             if epoch not in wanted:
                 self._epoch_file(epoch).unlink(missing_ok=True)
 
     def save_final(self, model: nn.Module, state: TrainState) -> None:
-        best = sorted(state.best_epochs(self.config.average))
+        best = sorted(self._best_epochs(state, self.config.average))
         epochs = [epoch for epoch in best if _is_whole(self._epoch_file(epoch))]
         if epochs != best:
             log.warning(
@@ -66,6 +64,11 @@ class Checkpoints:
         write_checkpoint(self.folder / "final.pt", checkpoint | {"averaged_epochs": epochs})
         what = "mean weights of epochs" if len(epochs) > 1 else "weights of epoch"
         log.info("  final.pt has the %s %s", what, ", ".join(map(str, epochs)))
+
+    def _best_epochs(self, state: TrainState, count: int) -> list[int]:
+        """MMI gives up frames for words, so without a WER its epochs go by their order, and the others do not count."""
+        with_mmi = list(filter(self.config.uses_mmi, range(state.epochs_done, 0, -1)))
+        return with_mmi[:count] if with_mmi and self.config.best_metric != "wer" else state.best_epochs(count)
 
     def _epoch_file(self, epoch: int) -> Path:
         return self.folder / f"epoch{epoch:03d}.pt"
@@ -88,30 +91,3 @@ def _average(paths: list[Path]) -> dict[str, Tensor]:
         name: (sums[name] / len(paths)).to(tensor.dtype) if torch.is_floating_point(tensor) else tensor
         for name, tensor in weights.items()
     }
-
-
-def warm_start(model: nn.Module, card: ModelCard, path: Path) -> None:
-    """Take every weight that has the same name and shape; the heads only if the units are the same too."""
-    checkpoint = read_checkpoint(path)
-    same_units = checkpoint["units"]["symbols"] == list(card.units.symbols)
-    same_units &= (checkpoint.get("hmms") or {}).get("tree") == (card.stored_hmms or {}).get("tree")
-    own = model.state_dict()
-    fitting = {
-        name: tensor
-        for name, tensor in checkpoint["model"].items()
-        if name in own and own[name].shape == tensor.shape and (same_units or not name.startswith("heads."))
-    }
-    if not any(name.startswith("encoder.") and tensor.dim() > 1 for name, tensor in fitting.items()):
-        raise InputError(f"train.init: no encoder weight of {path} fits this model. Use its model.encoder settings.")
-    model.load_state_dict(fitting, strict=False)
-    fresh = [name for name in own if name not in fitting]
-    log.info("  warm start from %s%s", path, f"; starting afresh: {some_of(fresh)}" if fresh else "")
-
-
-@torch.no_grad()
-def take_published_head(model: Model, card: ModelCard, rows: Mapping[str, tuple[Tensor, Tensor]]) -> None:
-    """Each character that a pretrained model's own CTC layer has, in either letter case, starts from its row."""
-    output = model.head[model.main_head].output
-    for number, symbol in enumerate(card.units.symbols):
-        if row := rows.get(symbol) or rows.get(symbol.swapcase()):
-            output.weight[number], output.bias[number] = row

@@ -16,7 +16,7 @@ class Hypotheses:
         self.waiting: list[tuple[HostBatch, Tensor]] = []
 
     def keep(self, host: HostBatch, logits: Tensor) -> None:
-        self.waiting.append((host._replace(features=np.empty(0)), logits[: len(host.lengths)].argmax(dim=2)))
+        self.waiting.append((host._replace(features=np.empty(0)), logits.argmax(dim=2)))
 
     def score(self) -> dict[str, Stat]:
         counts, name = ErrorCounts(), self._model.main_head

@@ -123,10 +123,7 @@ class Trainer:
         )
         if report := self.probe.report():
             log.info("%s", report)
-        score = validated.values[config.best_metric] * (1 if config.best_mode == "min" else -1)
-        if config.uses_mmi(state.epoch) and config.best_metric != "wer":
-            score = min([score, *state.scores])  # it gives up frames for words, so it outranks the earlier epochs
-        state.finish_epoch(score)
+        state.finish_epoch(validated.values[config.best_metric] * (1 if config.best_mode == "min" else -1))
         if self.device.ranks.is_first:
             self.checkpoints.save_epoch(self.model, state)
         self.stopwatch.lap(training=False)

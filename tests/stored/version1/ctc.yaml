@@ -145,6 +145,7 @@ train:
     freq_share: 0.1
     time_masks_per_second: 2.0
     time_width: 3
+  consistency: 0.0
   curriculum: null
   best_metric: ter
   best_mode: min
