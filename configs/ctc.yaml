@@ -9,17 +9,18 @@ features:
   cmvn: speaker
 
 model:
-  encoder: {type: conv, dim: 128, layers: 6, dropout: 0.15}
+  encoder: {type: conv, dim: 128, layers: 6, channels: 24, front_blocks: 1, dropout: 0.15}
   heads:
     ctc: {loss: {type: ctc}}
 
 train:
   epochs: 20
   batch_frames: 5000
+  average: 3
   spec_augment: {freq_share: 0.25, time_masks_per_second: 2, time_width: 10}
   optimizers:
-    muon: {type: muon, lr: 4e-3, weight_decay: 0.15}
-    adamw: {type: adamw, lr: 3e-3}
+    muon: {type: muon, params: ["*"], lr: 6e-3, weight_decay: 0.15, schedule: {type: linear}}
+    adamw: {type: adamw, lr: 3e-3, schedule: {type: linear}}
 
 decoders:
   graph: {type: graph}

@@ -5,8 +5,9 @@ corpus: {name: demo}
 data: {train: train, dev: dev, test: [test]}
 
 model:
-  encoder: {dim: 96, layers: 4}
+  encoder: {dim: 96, layers: 4, channels: 16, front_blocks: 0}
 
 train:
   epochs: 10
   batch_frames: 3000
+  average: 1

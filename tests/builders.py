@@ -60,7 +60,7 @@ def speak(words, chance, rate=16000):
 
 
 def as_hybrid(config):
-    return config.replace("base: ctc", "base: hybrid\nalign: {rounds: 1}")
+    return config.replace("base: ctc", "base: hybrid\nalign: {rounds: 1}").replace("train:\n", "train:\n  mmi: null\n")
 
 
 def own_experiment(folder, kind="ctc"):

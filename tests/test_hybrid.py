@@ -253,7 +253,8 @@ def test_chain_alignments_are_used_at_their_rate(hybrid, trained, tmp_path):
     thirds = {key: model.phones[ids[::3]] for key, ids in read_int_vectors(trained.folder / "align/hmms/ali.train.ark")}
     lines = (f"{key} {' '.join(map(str, 2 * p - (np.diff(p, prepend=0) == 0)))}\n" for key, p in thirds.items())
     (folder / "ali.1.gz").write_bytes(gzip.compress("".join(lines).encode()))
-    assert "a label for every 3 frames" in hybrid.run(f"align.kaldi_dir={folder}", "train.epochs=8").err
+    outcome = hybrid.run(f"align.kaldi_dir={folder}", "train.epochs=8", "train.mmi.epochs=2")
+    assert "a label for every 3 frames" in outcome.err
     assert hybrid.results()["test", "graph"]["wer"] <= 20
     assert '"frame_shift": 0.03' in (hybrid.folder / "logits/test/scores.json").read_text()
 

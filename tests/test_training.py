@@ -48,6 +48,19 @@ def test_the_host_reads_nothing_between_log_points(experiment, precision):
     assert record["loss"] < 5 and ("loss_scale" in record) == (precision == "fp16")
 
 
+def test_auto_precision_is_bf16_only_where_the_processor_has_it(experiment, monkeypatch, tmp_path):
+    monkeypatch.setattr("asrpipe.training.device.CPU_INFO", info := tmp_path / "cpuinfo")
+    weights = {}
+    for precision, flags in {"fp32": "avx2 avx512f", "bf16": "avx2 avx512f avx512_bf16"}.items():
+        info.write_text(f"flags : {flags}\n")
+        named, auto = experiment.sibling(precision), experiment.sibling(f"auto_{precision}")
+        named.train(f"train.precision={precision}", "train.epochs=1")
+        assert f", in {precision}" in auto.train("train.precision=auto", "train.epochs=1").err
+        weights[precision] = auto.weights()
+        assert weights[precision].equal(named.weights())
+    assert not weights["fp32"].equal(weights["bf16"])
+
+
 def test_diagnose_finds_an_item_in_the_step(experiment, monkeypatch):
     monkeypatch.setenv("FAULT", "item 1 3 0")
     report = experiment.train(FAULTY, "train.diagnose=true", "train.epochs=1").err
@@ -241,16 +254,20 @@ def test_schedules(kind, update, progress, scores, expected):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(8, 24), (24, 8)])
-def test_muon_against_the_svd_and_pytorchs_own(shape):
+def test_muon_against_the_svd_and_pytorchs_own(shape, dtype):
     torch.manual_seed(0)
     gradients = torch.randn(3, *shape)
     left, _, right = torch.linalg.svd(gradients, full_matrices=False)
-    singular = (left.mT @ orthogonalise(gradients) @ right.mT).diagonal(dim1=1, dim2=2)
+    singular = (left.mT @ orthogonalise(gradients, dtype) @ right.mT).diagonal(dim1=1, dim2=2)
     assert singular.min() > 0.6 and singular.max() < 1.25
     ours, theirs = (torch.ones(shape, requires_grad=True) for _ in "ab")
     settings = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.1}
-    optimizers = Muon([ours], **settings), torch.optim.Muon([theirs], **settings, adjust_lr_fn="match_rms_adamw")
+    optimizers = (
+        Muon([ours], **settings, dtype=dtype),
+        torch.optim.Muon([theirs], **settings, adjust_lr_fn="match_rms_adamw"),
+    )
     for gradient in gradients:
         ours.grad, theirs.grad = gradient.clone(), gradient.clone()
         for optimizer in optimizers:

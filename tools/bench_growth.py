@@ -22,8 +22,8 @@ HOURS = (5, 50)
 SETTINGS = [
     "features={speeds: 1, dither: 0}",
     "align={hours: 0.3, rounds: 1, pdfs: 120}",
-    "model.encoder={dim: 32, layers: 2, channels: 4}",
-    "train={epochs: 1, batch_frames: 10000}",
+    "model.encoder={dim: 32, layers: 2, channels: 4, front_blocks: 0}",
+    "train={epochs: 1, batch_frames: 10000, mmi: null}",
 ]
 
 

@@ -84,8 +84,8 @@ class TrainConfig(Section):
     """CPU threads per process. By default the resumed run's, or else the cores shared among the processes."""
     workers: NonNegativeInt | None = None
     """Processes that load batches. By default none on the CPU, and up to four beside an accelerator."""
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
-    """The precision of the forward pass. `fp16` scales the loss. Weights and losses stay in float32."""
+    precision: Literal["fp32", "bf16", "fp16", "auto"] = "fp32"
+    """Of the forward pass. `fp16` scales the loss. `auto` is `bf16` if the hardware has it, and else `fp32`."""
     optimizers: Annotated[dict[Name, OptimizerConfig], NullRemoves, Field(min_length=1)] = {"adamw": OptimizerConfig()}
     """Optimizers by name, each over its own parameters."""
     clip_norm: PositiveFloat | None = 5.0

@@ -69,7 +69,7 @@ class TimeFrequencyFront(nn.Module):
 
 def _rectified(image: Tensor, mask: Tensor) -> Tensor:
     """And zero in the padding, which the next convolution would carry into real frames."""
-    return (image.permute(0, 2, 3, 1) * mask[:, :, :, None]).relu_().permute(0, 3, 1, 2)
+    return (image.permute(0, 2, 3, 1) * mask[:, :, :, None].to(image.dtype)).relu_().permute(0, 3, 1, 2)
 
 
 def time_convolution(dim: int, kernel: int) -> nn.Conv2d:
@@ -93,7 +93,7 @@ class _Block(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
-        mixed = over_time(self.over_time, hidden * mask)
+        mixed = over_time(self.over_time, hidden * mask.to(hidden.dtype))
         change = self.reduce(F.silu(self.expand(self.norm(mixed))))
         if self.training:  # one draw for each channel of an utterance, at a hundredth of the cost of one a frame
             return torch.addcmul(hidden, change, self.dropout(torch.ones_like(change[:, :1])))

@@ -74,7 +74,13 @@ def open_trainer(job: TrainJob, ranks: Ranks) -> Iterator[Trainer]:
         stack.enter_context(dashboard)
         weights = sum(parameter.numel() for parameter in step.model.parameters())
         where = f"{ranks.size} processes, each on {device}" if ranks.size > 1 else device
-        log.info("  %.2fM weights, %d utterances, on %s", weights / 1e6, len(updates.utterances), where)
+        log.info(
+            "  %.2fM weights, %d utterances, on %s, in %s",
+            weights / 1e6,
+            len(updates.utterances),
+            where,
+            device.precision,
+        )
         if state.step:
             log.info("  resuming at step %d, after %d epoch(s)", state.step, state.epochs_done)
         yield Trainer(train_config, state, updates, step, validator, checkpoints, dashboard, triggers)
@@ -102,7 +108,7 @@ def _settle_setup(state: TrainState, job: TrainJob, device: Device) -> int:
     earlier = int(before.get("threads", usual)) if before.get("ranks") == ranks.size else usual
     threads = config.threads or (earlier if earlier <= ranks.cores else usual)
     state.setup = {"device": device.torch.type, "threads": threads, "ranks": ranks.size}
-    state.setup["micro_batches"] = config.micro_batches
+    state.setup |= {"micro_batches": config.micro_batches, "precision": device.precision}
     if _with_usable_metric(job).best_metric == "wer":  # then the decoder ranks the epochs
         decoder, graph = _valid_decoder(job)
         settings = decoder.model_dump(mode="json", include={"beam", "lm_weights", "word_penalties"})

@@ -23,6 +23,13 @@ class Cuda(Device):
     def __str__(self) -> str:
         return f"{self.torch} ({torch.cuda.get_device_name(self.torch)})"
 
+    def _has_bf16(self) -> bool:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+
+    @property
+    def muon_dtype(self) -> torch.dtype:
+        return torch.bfloat16
+
     def _seed(self, seed: int) -> None:
         super()._seed(seed)
         torch.cuda.manual_seed(seed)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +17,7 @@ from asrpipe.memory import keep_freed_memory
 from asrpipe.models.batch import ModelBatch
 from asrpipe.training.ranks import Ranks
 
+CPU_INFO = Path("/proc/cpuinfo")
 PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 Loaded = list[tuple[HostBatch, ModelBatch]]
@@ -27,11 +30,25 @@ class Device:
     adamw_options: ClassVar[dict[str, Any]] = {"fused": True}
 
     def __init__(self, ranks: Ranks, precision: str = "fp32") -> None:
-        self.ranks, self.precision = ranks, precision
+        self.ranks, self._precision = ranks, precision
         self.torch = torch.device("cpu")
 
     def __str__(self) -> str:
         return f"cpu, {torch.get_num_threads()} thread(s)"
+
+    @cached_property
+    def precision(self) -> str:
+        if self._precision == "auto":
+            return "bf16" if self._has_bf16() else "fp32"
+        return self._precision
+
+    def _has_bf16(self) -> bool:
+        """In hardware: where it is emulated, it is much slower than fp32."""
+        return CPU_INFO.exists() and "avx512_bf16" in CPU_INFO.read_text()
+
+    @property
+    def muon_dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
 
     @contextmanager
     def in_use(self, threads: int) -> Iterator[None]:
@@ -62,11 +79,9 @@ class Device:
         return value
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return (
-            torch.autocast(self.torch.type, PRECISIONS[self.precision])
-            if self.precision in PRECISIONS
-            else nullcontext()
-        )
+        if self.precision == "fp32":
+            return nullcontext()
+        return torch.autocast(self.torch.type, PRECISIONS[self.precision])
 
     def parallel(self, model: nn.Module) -> nn.Module:
         if self.ranks.size == 1:

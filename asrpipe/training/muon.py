@@ -19,8 +19,17 @@ class Muon(torch.optim.Optimizer):
     found_inf: Tensor | None = None
     """If this is 1, a step changes nothing. PyTorch's fused optimizers have the same switch."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, momentum: float, weight_decay: float) -> None:
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        lr: float,
+        momentum: float,
+        weight_decay: float,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        """`dtype` is that of the orthogonalisation."""
         super().__init__(parameters, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+        self._dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -46,19 +55,18 @@ class Muon(torch.optim.Optimizer):
             gradients.nan_to_num_(0, 0, 0).mul_(made)
             decay, lr = decay * made + self.found_inf, lr * made
         momenta = decay * old_momenta + gradients
-        update = orthogonalise((gradients + decay * momenta).flatten(2))
+        update = orthogonalise((gradients + decay * momenta).flatten(2), self._dtype)
         scale = ADAMW_UPDATE_RMS * max(update.shape[1:]) ** 0.5
         stepped = weights - lr * (scale * update.reshape(weights.shape) + group["weight_decay"] * weights)
         torch._foreach_copy_([*parameters, *buffers], [*stepped.unbind(), *momenta.unbind()])
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
+def orthogonalise(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """[count, rows, columns], with every singular value brought near 1."""
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
+        return orthogonalise(matrices.mT, dtype).mT
     a, b, c = NEWTON_SCHULZ
-    x = matrices / (matrices.square().sum(dim=(1, 2), keepdim=True).sqrt() + 1e-12)
-    x = x.bfloat16() if x.is_cuda else x
+    x = (matrices / (matrices.square().sum(dim=(1, 2), keepdim=True).sqrt() + 1e-12)).to(dtype)
     for _ in range(NEWTON_SCHULZ_STEPS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)

@@ -84,7 +84,7 @@ class Optimizers:
 
 def _make(config: OptimizerConfig, parameters: list[nn.Parameter], device: Device) -> torch.optim.Optimizer:
     if config.type == "muon":
-        return Muon(parameters, config.lr, config.momentum, config.weight_decay)
+        return Muon(parameters, config.lr, config.momentum, config.weight_decay, device.muon_dtype)
     betas = (config.momentum, config.beta2)
     return torch.optim.AdamW(parameters, config.lr, betas, config.eps, config.weight_decay, **device.adamw_options)
 

@@ -10,10 +10,9 @@ from asrpipe.errors import InputError, some_of
 
 
 def assign_parameters(model: nn.Module, configs: Mapping[str, OptimizerConfig]) -> dict[str, list[nn.Parameter]]:
-    """Optimizers with patterns choose first, then Muon; an AdamW without patterns takes what is left."""
     left = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     groups = {}
-    for name, config in sorted(configs.items(), key=lambda entry: (not entry[1].params, entry[1].type != "muon")):
+    for name, config in sorted(configs.items(), key=lambda entry: _turn(entry[1])):
         taken = [key for key, parameter in left.items() if _wants(config, key, parameter)]
         if not taken:
             raise InputError(
@@ -24,6 +23,11 @@ def assign_parameters(model: nn.Module, configs: Mapping[str, OptimizerConfig]) 
     if left:
         raise InputError(f"train.optimizers: none of them takes {some_of(left)}. Add an adamw without params.")
     return {name: groups[name] for name in configs}
+
+
+def _turn(config: OptimizerConfig) -> tuple[bool, ...]:
+    """Patterns choose first, and a lone `*` last of them; then Muon. An AdamW without patterns takes what is left."""
+    return not config.params, config.params == ["*"], not config.params and config.type != "muon"
 
 
 def _wants(config: OptimizerConfig, name: str, parameter: nn.Parameter) -> bool:

@@ -39,6 +39,9 @@ class Xla(Device):
     def __str__(self) -> str:
         return f"xla, {self.row_multiple} {runtime.device_type()} device(s)"
 
+    def _has_bf16(self) -> bool:
+        return bool(runtime.device_type() == "TPU")
+
     def _seed(self, seed: int) -> None:
         super()._seed(seed)
         torch_xla.manual_seed(seed)

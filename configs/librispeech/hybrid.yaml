@@ -5,11 +5,16 @@ corpus: {name: librispeech}
 data: {train: train-clean-5, dev: dev-clean-2, test: [test-clean]}
 
 model:
-  encoder: {dim: 192, layers: 8, kernel: 9, dropout: 0.1}
+  encoder: {dim: 192, kernel: 3, channels: 32, dropout: 0.1}
 
 train:
   epochs: 10
-  batch_frames: 8000
+  batching: chunks
+  chunk_frames: 180
+  context: [0, 0]
+  batch_frames: 7200
+  precision: auto
+  mmi: {epochs: 3}
   average: 1
   spec_augment: {freq_share: 0.2, time_masks_per_second: 1.5}
 
