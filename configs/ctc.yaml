@@ -9,7 +9,7 @@ features:
   cmvn: speaker
 
 model:
-  encoder: {type: conv, dim: 128, layers: 6, channels: 24, front_blocks: 1, dropout: 0.15}
+  encoder: {type: conv, dim: 128, layers: 6, kernel: 5, channels: 24, front_blocks: 1, dropout: 0.15}
   heads:
     ctc: {loss: {type: ctc}}
 

@@ -9,13 +9,17 @@ features:
   cmvn: speaker
 
 model:
-  encoder: {type: conv, dim: 128, layers: 6, channels: 24, front_blocks: 1, dropout: 0.15}
+  encoder: {type: conv, dim: 128, layers: 6, kernel: 5, channels: 24, front_blocks: 1, dropout: 0.15}
   heads:
     pdf: {labels: pdfs, loss: {type: ce}}
 
 train:
   epochs: 20
   batch_frames: 5000
+  # Short chunks and a short kernel keep the network from learning the transcripts by heart.
+  batching: chunks
+  chunk_frames: 120
+  context: [0, 0]
   mmi: {epochs: 4}
   average: 4
   spec_augment: {freq_share: 0.25, time_masks_per_second: 2, time_width: 10}

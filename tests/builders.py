@@ -60,7 +60,9 @@ def speak(words, chance, rate=16000):
 
 
 def as_hybrid(config):
-    return config.replace("base: ctc", "base: hybrid\nalign: {rounds: 1}").replace("train:\n", "train:\n  mmi: null\n")
+    """On whole utterances and without MMI, which every kind of head can take."""
+    plain = "train:\n  batching: utterances\n  context: null\n  mmi: null\n"
+    return config.replace("base: ctc", "base: hybrid\nalign: {rounds: 1}").replace("train:\n", plain)
 
 
 def own_experiment(folder, kind="ctc"):

@@ -9,6 +9,7 @@ import soundfile
 from builders import PLAIN, Experiment, as_hybrid, asrpipe, finish, tasks_run
 from test_encoders import ENCODERS
 
+from asrpipe.config.load import load_config
 from asrpipe.kaldi.ark import MatrixTable
 from asrpipe.kaldi.int_vectors import read_int_vectors
 from asrpipe.kaldi.tables import read_symbols, read_text
@@ -234,6 +235,12 @@ def test_wrong_alignments_are_refused_before_training(hybrid, kaldi_dir, change,
     assert "stage 3" in outcome.err and message in outcome.err
 
 
+def test_the_shipped_chunks_and_mmi_learn(hybrid):
+    shipped = load_config("an4/hybrid").train.model_dump_json(include={"batching", "chunk_frames", "context", "mmi"})
+    assert " mmi " in hybrid.run(f"train={shipped}", "train.epochs=10").err
+    assert hybrid.results()["test", "graph"]["wer"] <= 20
+
+
 def test_chain_alignments_are_used_at_their_rate(hybrid, trained, tmp_path):
     model = read_transition_model(trained.folder / "align/hmms/final.mdl")
     phones, folder = sorted(model.topology), tmp_path / "chain"
@@ -268,7 +275,8 @@ def test_too_many_words_without_pronunciations_stop_a_flat_start(hybrid, tmp_pat
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (["model.heads.ctc={}", "train.batching=chunks"], "needs whole utterances"),
+        (["model.heads.ctc={}", "train.batching=chunks"], "Set train.batching=utterances"),
+        (["train.batching=frames", "train.context=[0, 0]"], "Set train.context=null"),
         (["decoders.g.type=greedy"], "frame-level"),
         (["train.mmi={}", "model.heads={pdf: null, ctc: {}}"], "Set train.mmi=null"),
         (["train.mmi={}", "train.batching=frames"], "needs utterances or chunks"),

@@ -85,11 +85,13 @@ class Config(Section):
         if strings and self.train.batching != "utterances":
             raise ValueError(
                 f"train.batching: the head {strings[0]} has no label for each frame, so it needs whole utterances. "
-                f"Set model.heads.{strings[0]}=null"
+                f"Set train.batching=utterances, or model.heads.{strings[0]}=null"
             )
         inner = any(head.layer for head in self.model.heads.values())
         if inner and self.train.batching != "utterances":
-            raise ValueError("train.batching: a head's layer needs whole utterances")
+            raise ValueError("train.batching: a head's layer needs whole utterances. Set train.batching=utterances")
+        if self.train.batching == "frames" and self.train.context == (0, 0):
+            raise ValueError("train.context: single frames need their neighbours. Set train.context=null")
         for name, decoder in self.decoders.items():
             for_ctc = decoder.type != "graph" or decoder.skip_blanks or decoder.blank_penalty
             if for_ctc and self.model.main_head.is_framewise:

@@ -8,8 +8,8 @@ lang:
   lexicon: corpus:lexicon.txt
 
 train:
-  epochs: 26
-  average: 5
+  epochs: 12
+  precision: auto
 
 decoders:
   graph: null

@@ -7,6 +7,9 @@ data: {train: train, dev: dev, test: [test]}
 lang:
   lexicon: corpus:lexicon.txt
 
+train:
+  precision: auto
+
 decoders:
   graph: null
   flat: {lm: "corpus:an4.lm"}

@@ -6,3 +6,4 @@ data: {train: train, dev: dev, test: [test]}
 
 align: {kaldi_dir: exp/tri1_ali}
 lang: {graph: exp/tri1/graph}
+train: {precision: auto}

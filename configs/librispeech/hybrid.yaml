@@ -9,9 +9,7 @@ model:
 
 train:
   epochs: 10
-  batching: chunks
   chunk_frames: 180
-  context: [0, 0]
   batch_frames: 7200
   precision: auto
   mmi: {epochs: 3}
