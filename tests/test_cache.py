@@ -39,7 +39,7 @@ def test_every_kind_of_shared_task_is_listed():
     def kinds(base):
         return {kind for task in base.__subclasses__() for kind in (task, *kinds(task))}
 
-    names = {task.__name__.lower() for task in kinds(Task) if task.shared and task.__name__[0] != "_"}
+    names = {task.cache_kind() for task in kinds(Task) if task.shared and task.__name__[0] != "_"}
     assert names == set(KINDS) - {SHARDS}
 
 

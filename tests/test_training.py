@@ -208,6 +208,14 @@ def test_a_warm_start_takes_what_fits(finished, experiment):
     assert experiment.logged("train_epoch")[0]["loss"] < finished.logged("train_epoch")[0]["loss"] / 2
 
 
+@pytest.mark.parametrize(("warmup", "warned"), [(1000, True), (2, False)])
+def test_a_run_shorter_than_its_warm_up_is_pointed_out(experiment, warmup, warned):
+    said = experiment.train(
+        "train.epochs=1", f"train.optimizers.adamw.schedule.warmup={warmup}", "train.optimizers.muon.schedule.warmup=2"
+    ).err
+    assert (f"about {experiment.logged('train_epoch')[0]['step']} updates, and ends within" in said) == warned
+
+
 def test_the_curriculum_lets_longer_utterances_in(experiment):
     experiment.train("train.curriculum={start: 60, factor: 3}")
     frames = [int(*row) for row in read_text(experiment.folder / "features/train/utt2num_frames").values()]

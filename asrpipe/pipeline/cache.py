@@ -15,8 +15,8 @@ from asrpipe.progress import log
 
 SHARDS, SHARDS_USED = "feature_shards", "shards"
 UNFINISHED = ".shards"  # in exp_dir
-KINDS: tuple[str, ...] = (SHARDS, "data", "features", "unitsandlabels", "trainedlm", "builtgraph", "prefixwords")
-KINDS += ("flatstart", "kaldialignments", "phonestrings")
+KINDS: tuple[str, ...] = (SHARDS, "data", "features", "units_and_labels", "trained_lm", "built_graph", "prefix_words")
+KINDS += ("flat_start", "kaldi_alignments", "phone_strings")
 _ENTRY = re.compile(rf"[0-9a-f]{{16}}((\.old)?{re.escape(PARTIAL)})?")
 _USERS, _IN_USE, _CORPORA = "experiments", "locks/in-use", "corpora"
 

@@ -1,5 +1,6 @@
 """A task is a function from inputs to a folder."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -89,8 +90,12 @@ class Task(ABC):
         discard(self.path)
         self.path.symlink_to(home)
 
+    @classmethod
+    def cache_kind(cls) -> str:
+        return re.sub(r"\B(?=[A-Z])", "_", cls.__name__).lower()
+
     def home(self, inputs: Inputs, context: Context) -> Path:
-        return context.cache_dir / type(self).__name__.lower() / digest([type(self).__name__, RECORD_VERSION, inputs])
+        return context.cache_dir / self.cache_kind() / digest([type(self).__name__, RECORD_VERSION, inputs])
 
     def _build_aside(self, target: Path, inputs: Inputs, context: Context) -> None:
         if context.force:

@@ -55,6 +55,8 @@ class Trainer:
         plan = self.updates.plan(state.epoch)
         updates = self.updates.load(plan, state.epoch, state.position)
         remake = partial(self.updates.maker.make, epoch=state.epoch)
+        if state.step == 0:
+            self._warn_if_all_warm_up(len(plan) * self.config.epochs)
         if self.config.uses_mmi(state.epoch):
             self.step.criterion = self._sequence_criterion
         self.model.train()
@@ -78,6 +80,16 @@ class Trainer:
                 if due.stop:
                     raise self._stopped()
         return self._flush("epoch")
+
+    def _warn_if_all_warm_up(self, updates: int) -> None:
+        warmup = max(optimizer.schedule.warmup for optimizer in self.config.optimizers.values())
+        if updates < warmup:
+            log.warning(
+                "the run has about %d updates, and ends within its warm-up of %d, so it will learn little. "
+                "Raise train.epochs, or lower train.batch_frames.",
+                updates,
+                warmup,
+            )
 
     @cached_property
     def _sequence_criterion(self) -> SequenceCriterion:
