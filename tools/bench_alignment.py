@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from benchmarking import KALDI, use_cores
 
 from asrpipe.alignment.aligner import Aligner
@@ -37,6 +38,7 @@ def kaldi_boundaries(folder: Path) -> dict[str, list[float]]:
 
 def main(experiment: Path, kaldi_dir: Path | None = None) -> None:
     use_cores(1)
+    torch.set_num_threads(1)  # torch counted the cores on import, and its threads would fight over the one left.
     trained = TrainedModel(experiment / "checkpoints/final.pt", "cpu")
     aligner, theirs = Aligner(trained.card.main_classes), kaldi_boundaries(kaldi_dir) if kaldi_dir else {}
     config = trained.card.config.data
