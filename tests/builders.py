@@ -17,10 +17,10 @@ import torch
 
 from asrpipe.cli import main
 from asrpipe.config.load import load_config
+from asrpipe.devices.ranks import Ranks
 from asrpipe.pipeline.stages import plan_experiment
 from asrpipe.pipeline.train import Train
 from asrpipe.training.assembly import open_trainer
-from asrpipe.training.ranks import Ranks
 
 PITCH = {"a": 400, "b": 900, "c": 1800, "d": 3200}
 WORDS = ["ab", "cd", "bad", "ca"]

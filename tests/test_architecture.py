@@ -21,6 +21,7 @@ FLOORS = [
     "decoding report",
     "alignment data metrics",
     "models",
+    "devices",
     "training",
     "pipeline",
     "cli",

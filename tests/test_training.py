@@ -10,9 +10,9 @@ from builders import FAULTY, PLAIN, asrpipe, make_data_dir
 
 from asrpipe.config.optimizer import ScheduleConfig
 from asrpipe.data.labels import write_strings
+from asrpipe.devices.base import Device
 from asrpipe.errors import RunError
 from asrpipe.kaldi.tables import read_text
-from asrpipe.training.device import Device
 from asrpipe.training.diagnose import HostReads
 from asrpipe.training.muon import Muon, orthogonalise
 from asrpipe.training.schedule import lr_factor
@@ -49,7 +49,7 @@ def test_the_host_reads_nothing_between_log_points(experiment, precision):
 
 
 def test_auto_precision_is_bf16_only_where_the_processor_has_it(experiment, monkeypatch, tmp_path):
-    monkeypatch.setattr("asrpipe.training.device.CPU_INFO", info := tmp_path / "cpuinfo")
+    monkeypatch.setattr("asrpipe.devices.base.CPU_INFO", info := tmp_path / "cpuinfo")
     weights = {}
     for precision, flags in {"fp32": "avx2 avx512f", "bf16": "avx2 avx512f avx512_bf16"}.items():
         info.write_text(f"flags : {flags}\n")

@@ -64,7 +64,7 @@ def test_the_default_config_settles_after_two_epochs(tones, tmp_path):
 
 def on_cpu_with_the_same_batches(experiment, monkeypatch, *options):
     with monkeypatch.context() as patch:
-        patch.setattr("asrpipe.training.device.Device.needs_fixed_shapes", True)
+        patch.setattr("asrpipe.devices.base.Device.needs_fixed_shapes", True)
         experiment.run(*options)
     return experiment
 

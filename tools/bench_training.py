@@ -18,13 +18,13 @@ import torch
 from benchmarking import race
 
 from asrpipe.config.load import load_config
+from asrpipe.devices.ranks import Ranks
 from asrpipe.pipeline.experiment import run_plan
 from asrpipe.pipeline.stages import plan_experiment
 from asrpipe.pipeline.task import STAGES
 from asrpipe.pipeline.train import Train
 from asrpipe.training.assembly import open_trainer
 from asrpipe.training.checkpoint import read_checkpoint
-from asrpipe.training.ranks import Ranks
 from asrpipe.training.trainer import Trainer
 
 EPOCH_ROUNDS, VALIDATION_ROUNDS = 15, 3

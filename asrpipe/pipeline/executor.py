@@ -47,9 +47,9 @@ class Job:
 
 
 def train_here(job: TrainJob) -> None:
+    from asrpipe.devices.ranks import Ranks
     from asrpipe.training.assembly import train
     from asrpipe.training.launch import train_in_processes
-    from asrpipe.training.ranks import Ranks
 
     processes = job.config.train.processes
     if processes > 1:

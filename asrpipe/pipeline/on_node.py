@@ -74,8 +74,8 @@ def run_shard(job: Job, threads: int) -> None:
 
 
 def train_as_rank(job: TrainJob, threads: int) -> None:
+    from asrpipe.devices.ranks import Ranks, joined
     from asrpipe.training.assembly import train
-    from asrpipe.training.ranks import Ranks, joined
 
     world = submitit.helpers.TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
     if world.world_size == 1:

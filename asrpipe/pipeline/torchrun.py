@@ -16,8 +16,8 @@ def trainer_for_this_process() -> Iterator[Callable[[TrainJob], None] | None]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         yield train_here
         return
+    from asrpipe.devices.ranks import joined
     from asrpipe.training.assembly import train
-    from asrpipe.training.ranks import joined
 
     with joined() as ranks:
         if not ranks.is_first:

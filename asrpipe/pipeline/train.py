@@ -97,8 +97,8 @@ class Train(Task):
             raise InputError(f"train.init: there is no file {init}. Name a checkpoint.")
 
     def _check_model_and_device(self) -> None:
+        from asrpipe.devices.selection import check_device
         from asrpipe.models.model import check_plugins
-        from asrpipe.training.devices import check_device
 
         check_plugins(self.job.config.model)
         if self.job.config.executor.type == "local":  # a login node need not have the cluster's devices

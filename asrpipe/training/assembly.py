@@ -11,6 +11,9 @@ from asrpipe.config.decoders import DecoderConfig
 from asrpipe.config.train import TrainConfig
 from asrpipe.data.dataset import Dataset, usable_for_training
 from asrpipe.data.labels import open_labels
+from asrpipe.devices.base import Device
+from asrpipe.devices.ranks import Ranks
+from asrpipe.devices.selection import open_device
 from asrpipe.errors import InputError
 from asrpipe.features.store import FeatureStore, global_stats
 from asrpipe.files import digest, locked
@@ -25,13 +28,10 @@ from asrpipe.models.model import Model
 from asrpipe.models.pretrained import published_head
 from asrpipe.progress import log
 from asrpipe.training.checkpoint import Checkpoint, ModelCard
-from asrpipe.training.checkpoints import Checkpoints
+from asrpipe.training.checkpoint_folder import Checkpoints
 from asrpipe.training.dashboard import Dashboard, Silence
-from asrpipe.training.device import Device
-from asrpipe.training.devices import open_device
 from asrpipe.training.diagnose import Diagnosis, Probe
 from asrpipe.training.job import TRAINING_LOCK, TrainJob
-from asrpipe.training.ranks import Ranks
 from asrpipe.training.state import TrainState
 from asrpipe.training.step import Stepper
 from asrpipe.training.trainer import Trainer

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from asrpipe.devices.base import Device
 from asrpipe.markdown import table
-from asrpipe.training.device import Device
 
 PHASES = ("data", "forward", "backward", "optimizer", "logging")
 

@@ -11,14 +11,14 @@ from asrpipe.config.align import PriorsConfig
 from asrpipe.data.batching import BatchMaker, HostBatch
 from asrpipe.data.dataset import Dataset
 from asrpipe.data.sampler import Group
+from asrpipe.devices.base import Device
+from asrpipe.devices.ranks import Ranks
+from asrpipe.devices.selection import open_device
 from asrpipe.features.store import FeatureStore
 from asrpipe.lang.classes import FrameClasses
 from asrpipe.models.batch import ModelBatch
 from asrpipe.models.model import Model
 from asrpipe.training.checkpoint import ModelCard, read_checkpoint
-from asrpipe.training.device import Device
-from asrpipe.training.devices import open_device
-from asrpipe.training.ranks import Ranks
 from asrpipe.training.updates import make_sampler
 
 

@@ -62,8 +62,8 @@ def _rank(job: TrainJob, rank: int, size: int, rendezvous: str, parent: Connecti
     exit_with_parent()
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
     log_to_console(logging.INFO if rank == 0 else logging.ERROR)
+    from asrpipe.devices.ranks import joined
     from asrpipe.training.assembly import train
-    from asrpipe.training.ranks import joined
 
     try:
         with log_to_file(job.config.exp_dir / "log/run.log"), joined(rendezvous) as ranks:

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from asrpipe.config.optimizer import OptimizerConfig
 from asrpipe.config.train import TrainConfig
+from asrpipe.devices.base import Device
 from asrpipe.metrics.stats import Max, Mean, Stat, Total
-from asrpipe.training.device import Device
 from asrpipe.training.muon import Muon
 from asrpipe.training.parameter_groups import assign_parameters
 from asrpipe.training.schedule import lr_factor

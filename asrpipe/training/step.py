@@ -5,11 +5,11 @@ from collections.abc import Callable
 from asrpipe.config.train import TrainConfig
 from asrpipe.data.batching import HostBatch
 from asrpipe.data.sampler import Group
+from asrpipe.devices.base import Device, Loaded
 from asrpipe.errors import RunError
 from asrpipe.metrics.accumulator import Accumulator
 from asrpipe.metrics.stats import Stat, Total
 from asrpipe.models.model import Model
-from asrpipe.training.device import Device, Loaded
 from asrpipe.training.diagnose import Probe
 from asrpipe.training.hypotheses import Hypotheses
 from asrpipe.training.optimizers import Optimizers

@@ -7,7 +7,7 @@ from asrpipe.config.train import TrainConfig
 from asrpipe.errors import InputError, RunError, Stopped, nearest
 from asrpipe.memory import release_freed_memory
 from asrpipe.progress import Progress, log
-from asrpipe.training.checkpoints import Checkpoints
+from asrpipe.training.checkpoint_folder import Checkpoints
 from asrpipe.training.dashboard import Silence, summary
 from asrpipe.training.sequence import SequenceCriterion
 from asrpipe.training.state import Stopwatch, TrainState

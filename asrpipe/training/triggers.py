@@ -6,7 +6,7 @@ import time
 from typing import Any, NamedTuple, Self
 
 from asrpipe.config.train import TrainConfig, seconds
-from asrpipe.training.ranks import Ranks
+from asrpipe.devices.ranks import Ranks
 from asrpipe.workers import STOP_SIGNALS
 
 STEPS_BETWEEN_VOTES = 4

@@ -13,11 +13,11 @@ from asrpipe.data.chunks import ChunkPlan
 from asrpipe.data.dataset import Dataset
 from asrpipe.data.labels import FrameLabels
 from asrpipe.data.sampler import Group, Sampler, Window, curriculum_limit, fixed_shapes
+from asrpipe.devices.base import Device, Loaded
 from asrpipe.errors import InputError
 from asrpipe.metrics.stats import Mean, Rate, Stat
 from asrpipe.models.encoder import Encoder
 from asrpipe.progress import log
-from asrpipe.training.device import Device, Loaded
 from asrpipe.workers import WorkerPool
 
 OVERFIT_UTTERANCES = 4

@@ -10,6 +10,7 @@ import torch
 from asrpipe.config.train import ValidConfig
 from asrpipe.data.batching import BatchMaker
 from asrpipe.data.dataset import Dataset
+from asrpipe.devices.base import Device
 from asrpipe.errors import some_of
 from asrpipe.features.extract import original_id
 from asrpipe.metrics.accumulator import Accumulator
@@ -17,7 +18,6 @@ from asrpipe.metrics.error_rates import ErrorRates, Heard
 from asrpipe.models.batch import ModelBatch
 from asrpipe.models.model import Model
 from asrpipe.progress import Progress, log
-from asrpipe.training.device import Device
 from asrpipe.training.inference import forward_passes, ordered_groups, unpadded_log_probs
 from asrpipe.workers import WorkerPool
 

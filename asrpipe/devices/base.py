@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from asrpipe.data.batching import HostBatch
+from asrpipe.devices.ranks import Ranks
 from asrpipe.memory import keep_freed_memory
 from asrpipe.models.batch import ModelBatch
-from asrpipe.training.ranks import Ranks
 
 CPU_INFO = Path("/proc/cpuinfo")
 PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}

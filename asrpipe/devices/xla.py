@@ -11,10 +11,10 @@ import torch_xla.runtime as runtime
 from torch import Tensor, nn
 
 from asrpipe.data.batching import HostBatch
+from asrpipe.devices.base import Device
+from asrpipe.devices.ranks import Ranks
 from asrpipe.errors import InputError
 from asrpipe.models.batch import ModelBatch
-from asrpipe.training.device import Device
-from asrpipe.training.ranks import Ranks
 
 
 class Xla(Device):

@@ -6,9 +6,9 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from asrpipe.data.batching import HostBatch
+from asrpipe.devices.base import Device, Loaded
+from asrpipe.devices.ranks import Ranks
 from asrpipe.models.batch import ModelBatch
-from asrpipe.training.device import Device, Loaded
-from asrpipe.training.ranks import Ranks
 from asrpipe.workers import map_in_threads
 
 

@@ -6,10 +6,10 @@ from importlib.util import find_spec
 import torch
 
 from asrpipe.config.experiment import known_device
+from asrpipe.devices.base import Device
+from asrpipe.devices.cuda import Cuda
+from asrpipe.devices.ranks import Ranks
 from asrpipe.errors import InputError
-from asrpipe.training.cuda import Cuda
-from asrpipe.training.device import Device
-from asrpipe.training.ranks import Ranks
 
 
 def check_device(name: str, processes: int = 1) -> str:
@@ -36,7 +36,7 @@ def check_device(name: str, processes: int = 1) -> str:
 def open_device(name: str, ranks: Ranks, precision: str = "fp32") -> Device:
     name = check_device(name, ranks.local_size)
     if name == "xla":
-        from asrpipe.training.xla import Xla
+        from asrpipe.devices.xla import Xla
 
         return Xla(ranks, precision)
     return Device(ranks, precision) if name == "cpu" else Cuda(ranks, precision, first_gpu=int(name[5:] or 0))
