@@ -1,4 +1,4 @@
-"""OpenFst's binary files with standard arcs, as two flat arrays. A const file is memory-mapped."""
+"""OpenFst's binary files with standard arcs, as two flat arrays. A const FST is memory-mapped."""
 
 import struct
 from pathlib import Path
@@ -9,26 +9,43 @@ import numpy as np
 from asrpipe.errors import InputError
 from asrpipe.files import atomic_file, open_input
 
-# The layouts of OpenFst's ConstFst.
+# The layouts of OpenFst's ConstFst. A state's "final" is its final cost, and its "arcs" is the number of its arcs.
 STATE = np.dtype(
     [("final", "<f4"), ("first_arc", "<u4"), ("arcs", "<u4"), ("input_epsilons", "<u4"), ("output_epsilons", "<u4")]
 )
 ARC = np.dtype([("input", "<i4"), ("output", "<i4"), ("weight", "<f4"), ("target", "<i4")])
 
-_MAGIC = 2125659606
-_HAS_INPUT_SYMBOLS, _HAS_OUTPUT_SYMBOLS, _IS_ALIGNED = 1, 2, 4
-_EXPANDED = 1  # the one property that we claim; OpenFst works the others out
-_ALIGNMENT = 16
+# A file begins with the magic number, the names of its FST type and its arc type, and then these fields.
+_MAGIC = struct.pack("<i", 2125659606)
+_HEADER_FIELDS = "<iiQqqq"  # version, flags, properties, start state, number of states, number of arcs
+_VERSION = 2
+_ALWAYS_ALIGNED_VERSION = 1
+_ALIGNMENT_BYTES = 16
+
+# The header's flags.
+_NO_FLAGS = 0
+_HAS_INPUT_SYMBOLS = 1
+_HAS_OUTPUT_SYMBOLS = 2
+_IS_ALIGNED = 4
+
+_EXPANDED = 1  # the one property that our files claim; OpenFst works the others out
+_VECTOR_STATE = struct.Struct("<fQ")  # a state of a vector FST: its final cost, and the number of its arcs
+_WORD = np.dtype("<i4")
+_MAX_STRING_BYTES = 100  # a damaged string may be huge, and is quoted in an error message
+_MIN_COST = -1e30  # anything lower counts as -inf
 
 
 class Fst(NamedTuple):
+    """A weighted finite-state transducer in OpenFst's const layout. Weights are costs, and label 0 is epsilon."""
+
     start: int
-    states: np.ndarray  # STATE
-    arcs: np.ndarray  # ARC, grouped by source state
+    states: np.ndarray  # [states] of STATE
+    arcs: np.ndarray  # [arcs] of ARC, grouped by source state
 
 
 def make_arcs(inputs: object, outputs: object, weights: object, targets: object) -> np.ndarray:
-    columns = np.broadcast_arrays(*map(np.asarray, (inputs, outputs, weights, targets)))
+    """Build a flat array of ARC from four arrays or scalars, which are broadcast against each other."""
+    columns = np.broadcast_arrays(np.asarray(inputs), np.asarray(outputs), np.asarray(weights), np.asarray(targets))
     arcs = np.empty(columns[0].size, ARC)
     for name, column in zip(("input", "output", "weight", "target"), columns, strict=True):
         arcs[name] = column.ravel()
@@ -36,23 +53,32 @@ def make_arcs(inputs: object, outputs: object, weights: object, targets: object)
 
 
 def make_fst(start: int, finals: np.ndarray, sources: np.ndarray, arcs: np.ndarray) -> Fst:
-    """`finals` has a cost for each state, infinite where it is not final. `sources` has a state for each arc."""
-    states = np.zeros(len(finals), STATE)
+    """Build an FST from arcs in any order.
+
+    `finals` has the final cost of each state, infinite where it is not final. `sources` has the state each arc leaves.
+    """
+    num_states = len(finals)
+    states = np.zeros(num_states, STATE)
     states["final"] = finals
-    states["arcs"] = np.bincount(sources, minlength=len(finals))
+    states["arcs"] = np.bincount(sources, minlength=num_states)
     states["first_arc"] = np.cumsum(states["arcs"]) - states["arcs"]
-    for side in ("input", "output"):
-        states[f"{side}_epsilons"] = np.bincount(sources[arcs[side] == 0], minlength=len(finals))
+    states["input_epsilons"] = np.bincount(sources[arcs["input"] == 0], minlength=num_states)
+    states["output_epsilons"] = np.bincount(sources[arcs["output"] == 0], minlength=num_states)
     return Fst(start, states, arcs[np.argsort(sources, kind="stable")])
 
 
 def file_header(fst_type: bytes, arc_type: bytes, start: int, states: int, arcs: int) -> bytes:
-    names = b"".join(struct.pack("<i", len(name)) + name for name in (fst_type, arc_type))
-    return struct.pack("<i", _MAGIC) + names + struct.pack("<iiQqqq", 2, 0, _EXPANDED, start, states, arcs)
+    """The bytes that begin an OpenFst file with this many states and arcs, and no symbol tables."""
+    fields = struct.pack(_HEADER_FIELDS, _VERSION, _NO_FLAGS, _EXPANDED, start, states, arcs)
+    return _MAGIC + _pack_string(fst_type) + _pack_string(arc_type) + fields
+
+
+def _pack_string(text: bytes) -> bytes:
+    return struct.pack("<i", len(text)) + text
 
 
 def write_fst(path: Path, fst: Fst) -> None:
-    """As a const FST."""
+    """Write the FST in the const format."""
     with atomic_file(path) as file:
         file.write(file_header(b"const", b"standard", fst.start, len(fst.states), len(fst.arcs)))
         file.write(fst.states.data)
@@ -60,77 +86,110 @@ def write_fst(path: Path, fst: Fst) -> None:
 
 
 def read_fst(path: Path) -> Fst:
-    """A const or vector FST, checked so that following its arcs never leaves the arrays."""
+    """Read a const or vector FST, and check that following its arcs never leaves the arrays."""
     with open_input(path) as file:
-        if file.read(4) != struct.pack("<i", _MAGIC):
+        if file.read(len(_MAGIC)) != _MAGIC:
             raise InputError(f"{path}: this is not a binary OpenFst file. If it is compressed or text, convert it.")
         cursor = _Cursor(np.asarray(np.memmap(file, np.uint8, "r")), path)
-    cursor.unpack("<i")
-    fst_type, arc_type = cursor.string(), cursor.string()
+    cursor.take(len(_MAGIC))
+    fst_type = cursor.string()
+    arc_type = cursor.string()
     if fst_type not in ("const", "vector") or arc_type != "standard":
         raise InputError(
             f"{path}: this is a {fst_type!r} FST with {arc_type!r} arcs. "
             "Give a const or vector FST with standard arcs (see fstconvert)."
         )
-    version, flags, _, start, num_states, num_arcs = cursor.unpack("<iiQqqq")
-    for has_symbols in (_HAS_INPUT_SYMBOLS, _HAS_OUTPUT_SYMBOLS):
-        if flags & has_symbols:
-            _skip_symbols(cursor)
+    version, flags, _properties, start, num_states, num_arcs = cursor.unpack(_HEADER_FIELDS)
+    if flags & _HAS_INPUT_SYMBOLS:
+        _skip_symbol_table(cursor)
+    if flags & _HAS_OUTPUT_SYMBOLS:
+        _skip_symbol_table(cursor)
     if fst_type == "vector":
-        fst = _read_vector(cursor, start, num_states)
+        fst = _read_vector_fst(cursor, start, num_states)
     else:
-        alignment = _ALIGNMENT if flags & _IS_ALIGNED or version == 1 else 1
-        fst = Fst(start, cursor.array(STATE, num_states, alignment), cursor.array(ARC, num_arcs, alignment))
-    _check(fst, path)
+        is_aligned = flags & _IS_ALIGNED or version == _ALWAYS_ALIGNED_VERSION
+        alignment = _ALIGNMENT_BYTES if is_aligned else 1
+        states = cursor.array(STATE, num_states, alignment)
+        arcs = cursor.array(ARC, num_arcs, alignment)
+        fst = Fst(start, states, arcs)
+    _check_fst(fst, path)
     return fst
 
 
 class _Cursor:
+    """A read position in the bytes of an FST file. Each read moves it on, and raises InputError past the end."""
+
     def __init__(self, data: np.ndarray, path: Path) -> None:
-        self.data, self.path, self.position = data, path, 0
+        self.data = data
+        self.path = path
+        self.position = 0
+
+    def truncation_error(self) -> InputError:
+        return InputError(f"{self.path}: the FST is truncated, at byte {len(self.data)}. Copy or build it again.")
 
     def take(self, size: int) -> np.ndarray:
+        """A view of the next `size` bytes."""
         if not 0 <= size <= len(self.data) - self.position:
-            raise InputError(f"{self.path}: the FST is truncated, at byte {len(self.data)}. Copy or build it again.")
+            raise self.truncation_error()
+        start = self.position
         self.position += size
-        return self.data[self.position - size : self.position]
+        return self.data[start : self.position]
 
     def unpack(self, layout: str) -> tuple:
         return struct.unpack(layout, self.take(struct.calcsize(layout)).data)
 
     def string(self) -> str:
-        return self.take(*self.unpack("<i"))[:100].tobytes().decode(errors="replace")
+        (length,) = self.unpack("<i")
+        text = self.take(length)[:_MAX_STRING_BYTES]
+        return text.tobytes().decode(errors="replace")
 
     def array(self, dtype: np.dtype, count: int, alignment: int = 1) -> np.ndarray:
-        self.take(-self.position % alignment)
+        """A view of `count` items, which begin at the next multiple of `alignment` bytes."""
+        padding = -self.position % alignment
+        self.take(padding)
         return self.take(count * dtype.itemsize).view(dtype)
 
 
-def _skip_symbols(cursor: _Cursor) -> None:
-    cursor.unpack("<i")
-    cursor.string()
-    for _ in range(cursor.unpack("<qq")[1]):
-        cursor.string()
-        cursor.unpack("<q")
+def _skip_symbol_table(cursor: _Cursor) -> None:
+    cursor.unpack("<i")  # its magic number
+    cursor.string()  # its name
+    _next_free_id, num_symbols = cursor.unpack("<qq")
+    for _ in range(num_symbols):
+        cursor.string()  # the symbol
+        cursor.unpack("<q")  # its id
 
 
-def _read_vector(cursor: _Cursor, start: int, num_states: int) -> Fst:
-    """Each state is a final weight and an arc count, and then its arcs; a streamed file gives no state count."""
-    body, position = cursor.data[cursor.position :].data, 0
+def _read_vector_fst(cursor: _Cursor, start: int, num_states: int) -> Fst:
+    """Read the body of a vector FST, in which each state is followed by its arcs.
+
+    A streamed file has -1 for `num_states`, and is read to its end.
+    """
+    body = cursor.data[cursor.position :].data
     finals: list[float] = []
-    counts, starts = [], []
-    while len(finals) != num_states and position + 12 <= len(body):
-        final, count = struct.unpack_from("<fQ", body, position)
+    arc_counts = []
+    state_offsets = []
+    offset = 0
+    while len(finals) != num_states and offset + _VECTOR_STATE.size <= len(body):
+        final, arc_count = _VECTOR_STATE.unpack_from(body, offset)
         finals.append(final)
-        counts.append(count)
-        starts.append(position // 4)
-        position += 12 + count * ARC.itemsize
-    fields = cursor.array(np.dtype("<i4"), position // 4 if len(finals) >= num_states else -1)
-    arcs = np.delete(fields, np.add.outer(np.array(starts, np.int64), np.arange(3))).view(ARC)
-    return make_fst(start, np.array(finals), np.repeat(np.arange(len(finals)), np.array(counts, np.int64)), arcs)
+        arc_counts.append(arc_count)
+        state_offsets.append(offset)
+        offset += _VECTOR_STATE.size + arc_count * ARC.itemsize
+    if len(finals) < num_states:
+        raise cursor.truncation_error()
+
+    # Deleting the states' 4-byte words from the body leaves all the arcs, end to end.
+    words = cursor.array(_WORD, offset // _WORD.itemsize)
+    first_words = np.array(state_offsets, np.int64) // _WORD.itemsize
+    state_words = np.add.outer(first_words, np.arange(_VECTOR_STATE.size // _WORD.itemsize))
+    arcs = np.delete(words, state_words).view(ARC)
+    sources = np.repeat(np.arange(len(finals)), np.array(arc_counts, np.int64))
+    return make_fst(start, np.array(finals), sources, arcs)
 
 
-def _check(fst: Fst, path: Path) -> None:
+def _check_fst(fst: Fst, path: Path) -> None:
+    """Raise InputError if the FST is empty, or if a search could not safely follow its arcs."""
+
     def require(condition: object, problem: str) -> None:
         if not condition:
             raise InputError(f"{path}: the FST is damaged: {problem}. Copy or build it again.")
@@ -139,8 +198,10 @@ def _check(fst: Fst, path: Path) -> None:
     if not len(states) or not len(arcs) or not np.isfinite(states["final"]).any():
         raise InputError(f"{path}: the graph is empty, so nothing can be decoded with it. Build it again.")
     require(0 <= fst.start < len(states), "it has no start state")
-    ends = np.cumsum(states["arcs"], dtype=np.int64)
-    require(ends[-1] == len(arcs) and np.array_equal(states["first_arc"], ends - states["arcs"]), "arcs are misplaced")
-    require(arcs["target"].view("<u4").max() < len(states), "an arc leads to no state")
+    arc_ends = np.cumsum(states["arcs"], dtype=np.int64)
+    arcs_are_consecutive = np.array_equal(states["first_arc"], arc_ends - states["arcs"])
+    require(arcs_are_consecutive and arc_ends[-1] == len(arcs), "arcs are misplaced")
+    highest_target = arcs["target"].view("<u4").max()  # as unsigned, a negative target is too high as well
+    require(highest_target < len(states), "an arc leads to no state")
     require(min(arcs["input"].min(), arcs["output"].min()) >= 0, "a label is negative")
-    require(arcs["weight"].min() > -1e30 and states["final"].min() > -1e30, "a weight is NaN or -inf")
+    require(arcs["weight"].min() > _MIN_COST and states["final"].min() > _MIN_COST, "a weight is NaN or -inf")

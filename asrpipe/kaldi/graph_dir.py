@@ -1,4 +1,4 @@
-"""A graph folder: words.txt beside TLG.fst or HCLG.fst."""
+"""A graph folder, which holds words.txt beside TLG.fst or HCLG.fst."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -10,6 +10,7 @@ ALIGN_LEXICON = "phones/align_lexicon.int"
 
 
 def graph_file(folder: Path) -> Path:
+    """The path of the folder's FST. Raises InputError if this is not a graph folder."""
     for name in ("TLG.fst", "HCLG.fst"):
         if (folder / name).is_file() and (folder / "words.txt").is_file():
             return folder / name
@@ -17,13 +18,21 @@ def graph_file(folder: Path) -> Path:
 
 
 def read_align_lexicon(folder: Path) -> dict[int, list[list[int]]]:
-    """Each word's pronunciations, all in numbers; word 0 is optional silence. Empty if the folder has none."""
-    path, pronunciations = folder / ALIGN_LEXICON, defaultdict(list)
-    for number, line in read_lines(path) if path.exists() else ():
+    """Map each word id to its pronunciations, as lists of unit ids. Word 0 is the optional silence.
+
+    The result is empty if the folder has no alignment lexicon.
+    """
+    path = folder / ALIGN_LEXICON
+    pronunciations: dict[int, list[list[int]]] = defaultdict(list)
+    if not path.exists():
+        return pronunciations
+    for line_number, line in read_lines(path):
         try:
             word, _, *units = map(int, split_fields(line))
         except ValueError:
-            raise InputError(f"{path}:{number}: expected a word's number twice, then its units' numbers.") from None
+            raise InputError(
+                f"{path}:{line_number}: expected a word's number twice, then its units' numbers."
+            ) from None
         if units:
             pronunciations[word].append(units)
     return pronunciations

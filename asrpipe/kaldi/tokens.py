@@ -1,4 +1,4 @@
-"""The tokens and numbers that Kaldi's objects are made of, in text or binary. Bad data raises one of `MALFORMED`."""
+"""Reading the tokens and numbers that Kaldi's objects, such as models and trees, are stored as."""
 
 import mmap
 import re
@@ -10,30 +10,42 @@ from pathlib import Path
 from asrpipe.errors import InputError
 from asrpipe.files import open_input
 
-MALFORMED = (ValueError, LookupError, struct.error, RecursionError)
+_PARSE_ERRORS = (ValueError, LookupError, struct.error, RecursionError)  # what a parser may raise on bad data
 _TOKEN = re.compile(rb"\s*(\S{1,64})\s?")
+_BINARY_MARKER = b"\0B"
+_INT_BYTES = 4
+_VECTOR_TYPECODES = {"FV": "f", "DV": "d"}  # Kaldi's float and double vectors, for `struct`
 
 
 class Tokens:
+    """A reader of a Kaldi object, in text or binary. Each method reads one item and moves past it."""
+
     def __init__(self, data: bytes | mmap.mmap) -> None:
-        self.data, self.binary = data, data[:2] == b"\0B"
-        self.position = 2 * self.binary
+        self.data = data
+        self.binary = data[: len(_BINARY_MARKER)] == _BINARY_MARKER
+        self.position = len(_BINARY_MARKER) if self.binary else 0
 
     def token(self) -> str:
-        if not (match := _TOKEN.match(self.data, self.position)):
+        """Read a word such as `<Topology>`, and the one byte of whitespace after it."""
+        match = _TOKEN.match(self.data, self.position)
+        if not match:
             raise ValueError("it is truncated")
         self.position = match.end()
         return match[1].decode(errors="replace")
 
     def expect(self, *tokens: str) -> None:
-        for token in tokens:
-            if (found := self.token()) != token:
-                raise ValueError(f"expected {token} near byte {self.position}, but found {found[:20]!r}")
+        """Read these tokens, and raise ValueError at any other."""
+        for expected in tokens:
+            found = self.token()
+            if found != expected:
+                raise ValueError(f"expected {expected} near byte {self.position}, but found {found[:20]!r}")
 
     def until(self, end: str) -> list[str]:
+        """Read tokens up to and including `end`, and return those before it."""
         return list(iter(self.token, end))
 
     def unpack(self, layout: str) -> tuple:
+        """Read binary values with a `struct` layout."""
         values = struct.unpack_from(layout, self.data, self.position)
         self.position += struct.calcsize(layout)
         return values
@@ -42,30 +54,35 @@ class Tokens:
         if not self.binary:
             return int(self.token())
         width, value = self.unpack("<bi")
-        if abs(width) != 4:
+        if abs(width) != _INT_BYTES:  # Kaldi negates the width of an unsigned integer
             raise ValueError(f"expected an integer near byte {self.position}")
         return value
 
     def integers(self) -> list[int]:
+        """Read a vector of integers."""
         if self.binary:
-            return list(self.unpack(f"<{self.integer()}i"))
+            length = self.integer()
+            return list(self.unpack(f"<{length}i"))
         self.expect("[")
         return list(map(int, self.until("]")))
 
     def vector(self) -> list[float]:
+        """Read a vector of floats or doubles."""
         if self.binary:
-            kind = {"FV": "f", "DV": "d"}[self.token()]
-            return list(self.unpack(f"<{self.integer()}{kind}"))
+            typecode = _VECTOR_TYPECODES[self.token()]
+            length = self.integer()
+            return list(self.unpack(f"<{length}{typecode}"))
         self.expect("[")
         return list(map(float, self.until("]")))
 
 
 @contextmanager
-def read_tokens(path: Path, what: str, fix: str) -> Iterator[Tokens]:
+def read_tokens(path: Path, object_name: str, advice: str) -> Iterator[Tokens]:
+    """Open a file for parsing. A parse error in the block becomes an InputError with `object_name` and `advice`."""
     with open_input(path) as file:
         try:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 yield Tokens(data)
-        except MALFORMED as error:
+        except _PARSE_ERRORS as error:
             problem = error if isinstance(error, ValueError) else "it is truncated or inconsistent"
-            raise InputError(f"{path}: this is not a whole Kaldi {what}: {problem}. {fix}") from None
+            raise InputError(f"{path}: this is not a whole Kaldi {object_name}: {problem}. {advice}") from None

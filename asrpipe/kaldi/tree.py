@@ -1,4 +1,4 @@
-"""Kaldi's `tree`: which pdf an HMM state has in each context of phones."""
+"""Kaldi's phonetic decision tree, the file `tree`: which pdf an HMM state has in each context of phones."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,10 +6,13 @@ from typing import NamedTuple, TypeAlias
 
 from asrpipe.kaldi.tokens import Tokens, read_tokens
 
-PDF_CLASS = -1  # the key that asks for the HMM state; the others are places in the window of phones
+# A node's key says what it asks about: the phone at that position in the window, or the HMM state's pdf class.
+PDF_CLASS = -1
 
 
 class Question(NamedTuple):
+    """A node that asks whether the value of `key` is among `values`. It is Kaldi's SplitEventMap, written `SE`."""
+
     key: int
     values: frozenset[int]
     yes: "Node"
@@ -17,78 +20,108 @@ class Question(NamedTuple):
 
 
 class Table(NamedTuple):
+    """A node with a child for each value of `key`. It is Kaldi's TableEventMap, written `TE`."""
+
     key: int
     children: list["Node"]
 
 
+# A leaf is a pdf (Kaldi's ConstantEventMap, written `CE`), or None (written `NULL`) where there is no answer.
 Node: TypeAlias = Question | Table | int | None
 
 
 class Tree(NamedTuple):
-    width: int
-    centre: int
+    """A decision tree over windows of phones. It is Kaldi's ContextDependency."""
+
+    width: int  # the number of phones in a window: 3 for triphones
+    centre: int  # the position in the window of the phone that is modelled
     root: Node
 
     def pdf(self, window: tuple[int, ...], pdf_class: int) -> int | None:
-        """Phone 0 stands for the edge of the utterance. None if the tree has no answer."""
-        node, answers = self.root, (*window, pdf_class)
-        while isinstance(node, tuple):
-            answer = answers[node.key]
+        """Look up a pdf, or None if the tree has no answer. Phone 0 stands for the edge of the utterance."""
+        value_of_key = (*window, pdf_class)  # PDF_CLASS, being -1, indexes the last
+        node = self.root
+        while isinstance(node, tuple):  # a Question or a Table
+            value = value_of_key[node.key]
             if isinstance(node, Question):
-                node = node.yes if answer in node.values else node.no
+                node = node.yes if value in node.values else node.no
             else:
-                node = node.children[answer] if answer < len(node.children) else None
+                node = node.children[value] if value < len(node.children) else None
         return node
 
     def as_text(self) -> str:
-        root = " ".join(_words(self.root))
-        return f"ContextDependency {self.width} {self.centre} ToPdf {root}\nEndContextDependency\n"
+        """The tree in Kaldi's text format."""
+        nodes = " ".join(_node_text(self.root))
+        return f"ContextDependency {self.width} {self.centre} ToPdf {nodes}\nEndContextDependency\n"
 
 
 def leaves(node: Node) -> set[int]:
-    if isinstance(node, tuple):
-        return set().union(*map(leaves, (node.yes, node.no) if isinstance(node, Question) else node.children))
-    return set() if node is None else {node}
-
-
-def _words(node: Node) -> Iterator[str]:
+    """The pdfs at or below a node."""
+    if node is None:
+        return set()
     if isinstance(node, Question):
-        yield f"SE {node.key} [ {' '.join(map(str, sorted(node.values)))} ]\n{{"
-        yield from (*_words(node.yes), *_words(node.no), "}")
+        return set().union(leaves(node.yes), leaves(node.no))
+    if isinstance(node, Table):
+        return set().union(*map(leaves, node.children))
+    return {node}
+
+
+def _node_text(node: Node) -> Iterator[str]:
+    """Yield the text of a node and its descendants, in parts that are to be joined with spaces."""
+    if isinstance(node, Question):
+        values = " ".join(map(str, sorted(node.values)))
+        yield f"SE {node.key} [ {values} ]\n{{"
+        yield from _node_text(node.yes)
+        yield from _node_text(node.no)
+        yield "}"
     elif isinstance(node, Table):
         yield f"TE {node.key} {len(node.children)} ("
-        yield from (*(word for child in node.children for word in _words(child)), ")")
+        for child in node.children:
+            yield from _node_text(child)
+        yield ")"
+    elif node is None:
+        yield "NULL"
     else:
-        yield "NULL" if node is None else f"CE {node}"
+        yield f"CE {node}"
 
 
 def read_tree(path: Path) -> Tree:
+    """Read a tree, binary or text."""
     with read_tokens(path, "tree", "Copy it again, or take it out of the folder.") as tokens:
         return parse_tree(tokens)
 
 
 def parse_tree(tokens: Tokens) -> Tree:
-    def node() -> Node:
-        kind = tokens.token()
-        if kind in ("NULL", "CE"):
-            return tokens.integer() if kind == "CE" else None
-        if kind not in ("SE", "TE") or not PDF_CLASS <= (key := tokens.integer()) < width:
-            raise ValueError(f"expected a node near byte {tokens.position}")
-        if kind == "TE":
-            return Table(key, children(tokens.integer(), "(", ")"))
-        return Question(key, frozenset(tokens.integers()), *children(2, "{", "}"))
-
-    def children(count: int, opening: str, closing: str) -> list[Node]:
-        tokens.expect(opening)
-        nodes = [node() for _ in range(count)]
-        tokens.expect(closing)
-        return nodes
-
     tokens.expect("ContextDependency")
-    width, centre = tokens.integer(), tokens.integer()
+    width = tokens.integer()
+    centre = tokens.integer()
     if not 0 <= centre < width:
         raise ValueError("its central phone is outside its window")
     tokens.expect("ToPdf")
-    tree = Tree(width, centre, node())
+    root = _parse_node(tokens, width)
     tokens.expect("EndContextDependency")
-    return tree
+    return Tree(width, centre, root)
+
+
+def _parse_node(tokens: Tokens, width: int) -> Node:
+    kind = tokens.token()
+    if kind == "NULL":
+        return None
+    if kind == "CE":
+        return tokens.integer()
+    key = tokens.integer() if kind in ("SE", "TE") else None
+    if key is None or not PDF_CLASS <= key < width:
+        raise ValueError(f"expected a node near byte {tokens.position}")
+    if kind == "TE":
+        num_children = tokens.integer()
+        return Table(key, _parse_children(tokens, width, num_children, "(", ")"))
+    values = frozenset(tokens.integers())
+    yes, no = _parse_children(tokens, width, 2, "{", "}")
+    return Question(key, values, yes, no)
+
+
+def _parse_children(tokens: Tokens, width: int, count: int, opening: str, closing: str) -> list[Node]:
+    tokens.expect(opening)
+    children = [_parse_node(tokens, width) for _ in range(count)]
+    tokens.expect(closing)
+    return children
