@@ -1,4 +1,4 @@
-"""Sound files, pipes and segments, as samples in the 16-bit range that Kaldi works in."""
+"""Reading sound files, pipes and segments, as samples in the 16-bit range that Kaldi works in."""
 
 import io
 import os
@@ -16,34 +16,49 @@ import soundfile
 from asrpipe.errors import InputError
 from asrpipe.files import open_input
 from asrpipe.kaldi.datadir import Recording, Segment
-from asrpipe.kaldi.extended import BadEntry, read_audio_entry
+from asrpipe.kaldi.entry_bytes import BadEntry
+from asrpipe.kaldi.extended import read_audio_entry
 from asrpipe.kaldi.scp import Entry
 
 MAX_OVERSHOOT = 0.5  # seconds that a segment may run past its recording, as in Kaldi's extract-segments
-_SHELL_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"|<>;&()=]+)""")
-_BLOCK = 1 << 20
+_BLOCK_SAMPLES = 1 << 20
+_INT16_SCALE = 32768  # from libsndfile's floats, which lie between -1 and 1
+_STDERR_TAIL_CHARACTERS = 500  # how much of a failed command's output is quoted
+_SHELL_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"|<>;&()=]+)""")  # single-quoted, double-quoted or bare
+_SPHERE_SUFFIXES = (".sph", ".wv1", ".wv2")
+
+# A WAV file is a RIFF chunk that holds further chunks. Each begins with its name and the size of its contents.
+_CHUNK_NAME_BYTES = 4
+_CHUNK_HEADER_BYTES = 8
+_FIRST_INNER_CHUNK = 12  # after the RIFF chunk's header and "WAVE"
+_MAX_WAV_HEADER_BYTES = 4096
 
 
 def stamp(recording: Recording) -> list[object]:
-    """What tells a recording from a changed one, without reading it."""
+    """A fingerprint that changes when the recording does, made without reading its audio.
+
+    Raises InputError if the recording's file is missing.
+    """
     if recording.is_pipe:
         return source_stamp(recording.source)
-    if not (found := _file_stamp(_entry(recording).name)):
-        raise _unreadable(recording, "No such file or directory")
-    return [recording.source, found]
+    return [recording.source, _require_file(recording)]
 
 
 def source_stamp(source: str) -> list[object]:
-    """A file's name or a command, with the size and mtime of each file that it names."""
-    names = [name for match in _SHELL_WORD.findall(source) for name in match if name] if source[-1] == "|" else [source]
-    return [source, *filter(None, map(_file_stamp, names))]
+    """A fingerprint of a path or a command: its text, and the size and mtime of each existing file that it names."""
+    paths = _shell_words(source) if source[-1] == "|" else [source]
+    file_stamps = [_size_and_mtime(path) for path in paths]
+    return [source, *filter(None, file_stamps)]
 
 
-def _entry(recording: Recording) -> Entry:
-    return Entry.parse(recording.source) if recording.source[-1].isdigit() else Entry(recording.source)
+def _shell_words(command: str) -> list[str]:
+    """The words of a command, without their quotes. Any of them may be a path."""
+    words = ["".join(alternatives) for alternatives in _SHELL_WORD.findall(command)]
+    return [word for word in words if word]
 
 
-def _file_stamp(path: str) -> list[int] | None:
+def _size_and_mtime(path: str) -> list[int] | None:
+    """The size and modification time of a regular file, or None for any other path."""
     try:
         status = os.stat(path)
     except OSError:
@@ -51,8 +66,24 @@ def _file_stamp(path: str) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns] if stat.S_ISREG(status.st_mode) else None
 
 
+def _require_file(recording: Recording) -> list[int]:
+    """Return the size and mtime of the recording's file, or raise InputError if there is no such file."""
+    file_stamp = _size_and_mtime(_scp_entry(recording).name)
+    if file_stamp is None:
+        raise _unreadable_error(recording, "No such file or directory")
+    return file_stamp
+
+
+def _scp_entry(recording: Recording) -> Entry:
+    """The recording's source as a path, and an offset if it lies in an archive."""
+    may_have_offset = recording.source[-1].isdigit()
+    return Entry.parse(recording.source) if may_have_offset else Entry(recording.source)
+
+
 class Extent(NamedTuple):
-    samples: int
+    """The length, sample rate and number of channels of a recording."""
+
+    samples: int  # in each channel
     rate: int
     channels: int
 
@@ -62,38 +93,49 @@ class Extent(NamedTuple):
 
 
 def read_extent(recording: Recording) -> Extent:
-    """From the header."""
-    with _opened(recording) as sound:
+    """Read a recording's extent from its header, without decoding the audio."""
+    with _open_sound(recording) as sound:
         return Extent(sound.frames, sound.samplerate, sound.channels)
 
 
 def check_header(recording: Recording, channel: int | None) -> float:
-    """Check a file's header against its segments. Returns their length in seconds."""
-    samples, rate, channels = read_extent(recording)
-    _check_channel(recording, channels, channel)
-    return sum(end - start for start, end in (_span(segment, samples, rate) for segment in recording.segments)) / rate
+    """Check that the header has room for the channel and the segments. Returns their total length in seconds."""
+    num_samples, rate, num_channels = read_extent(recording)
+    _check_channel(recording, num_channels, channel)
+    total_samples = 0
+    for segment in recording.segments:
+        start, end = _sample_range(segment, num_samples, rate)
+        total_samples += end - start
+    return total_samples / rate
 
 
 def read_segments(recording: Recording, channel: int | None = None) -> Iterator[tuple[str, np.ndarray, int]]:
-    """(utterance, float32 samples, rate) for each segment. The recording is decoded once."""
-    with _opened(recording) as sound:
-        blocks, rate = list(_blocks(recording, sound, channel)), sound.samplerate
+    """Yield (utterance, float32 samples, sample rate) for each segment. The recording is decoded once."""
+    with _open_sound(recording) as sound:
+        blocks = list(_read_blocks(recording, sound, channel))
+        rate = sound.samplerate
     samples = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
     for segment in recording.segments:
-        start, end = _span(segment, len(samples), rate)
+        start, end = _sample_range(segment, len(samples), rate)
         yield segment.utterance, samples[start:end].astype(np.float32), rate
 
 
 def resampled_blocks(path: Path, rate: int, channel: int | None) -> Iterator[np.ndarray]:
-    """A file, never a command, a block at a time."""
+    """Yield a file's float32 samples at `rate`, a block at a time. The path is never taken for a command."""
     import soxr
 
-    recording = Recording("", str(path), [])
-    with open_input(path) as file, _opened(recording, file if file.seekable() else io.BytesIO(file.read())) as sound:
-        stream = soxr.ResampleStream(sound.samplerate, rate, 1) if sound.samplerate != rate else None
-        for block in _blocks(recording, sound, channel):
-            samples = block.astype(np.float32)
-            yield stream.resample_chunk(samples, last=len(block) < _BLOCK) if stream else samples
+    recording = Recording(id="", source=str(path), segments=[])
+    with open_input(path) as file:
+        seekable_file = file if file.seekable() else io.BytesIO(file.read())
+        with _open_sound(recording, seekable_file) as sound:
+            resampler = None
+            if sound.samplerate != rate:
+                resampler = soxr.ResampleStream(sound.samplerate, rate, num_channels=1)
+            for block in _read_blocks(recording, sound, channel):
+                samples = block.astype(np.float32)
+                if resampler is not None:
+                    samples = resampler.resample_chunk(samples, last=len(block) < _BLOCK_SAMPLES)
+                yield samples
 
 
 def resample(samples: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
@@ -104,67 +146,101 @@ def resample(samples: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
     return soxr.resample(samples, rate, new_rate)
 
 
-def _blocks(recording: Recording, sound: soundfile.SoundFile, channel: int | None) -> Iterator[np.ndarray]:
-    """Until one is short: a header's length is not to be trusted."""
+def _read_blocks(recording: Recording, sound: soundfile.SoundFile, channel: int | None) -> Iterator[np.ndarray]:
+    """Yield one channel in int16 or float32 blocks until one is short, since the header's length may be wrong."""
     _check_channel(recording, sound.channels, channel)
+    column = channel or 0
     while True:
-        if sound.subtype == "PCM_16":  # which saves libsndfile a slow conversion
-            block = sound.read(_BLOCK, "int16", always_2d=True)[:, channel or 0]
-        elif not np.isfinite(block := 32768 * sound.read(_BLOCK, "float32", always_2d=True)[:, channel or 0]).all():
-            raise _unreadable(recording, "it holds NaN or infinite samples")
+        if sound.subtype == "PCM_16":  # reading it as integers saves libsndfile a slow conversion
+            block = sound.read(_BLOCK_SAMPLES, "int16", always_2d=True)[:, column]
+        else:
+            block = _INT16_SCALE * sound.read(_BLOCK_SAMPLES, "float32", always_2d=True)[:, column]
+            if not np.isfinite(block).all():
+                raise _unreadable_error(recording, "it holds NaN or infinite samples")
         yield block
-        if len(block) < _BLOCK:
+        if len(block) < _BLOCK_SAMPLES:
             return
 
 
-def _check_channel(recording: Recording, channels: int, channel: int | None) -> None:
-    if channels <= (channel or 0) or (channel is None and channels > 1):
+def _check_channel(recording: Recording, num_channels: int, channel: int | None) -> None:
+    """Raise InputError unless the chosen channel exists. Only a mono recording needs no choice."""
+    is_valid = num_channels == 1 if channel is None else channel < num_channels
+    if not is_valid:
         raise InputError(
-            f"{_name(recording)} has {channels} channel(s). Choose one of them with data.channel=0 "
+            f"{_describe(recording)} has {num_channels} channel(s). Choose one of them with data.channel=0 "
             "(outside an experiment, --channel 0)."
         )
 
 
 @contextmanager
-def _opened(recording: Recording, file: IO[bytes] | None = None) -> Iterator[soundfile.SoundFile]:
+def _open_sound(recording: Recording, file: IO[bytes] | None = None) -> Iterator[soundfile.SoundFile]:
+    """Open the recording's source, or `file` in its place. An error in opening or decoding becomes an InputError."""
     try:
-        with soundfile.SoundFile(file or _sound_file(recording)) as sound:
+        with soundfile.SoundFile(file or _path_or_contents(recording)) as sound:
             yield sound
     except (soundfile.LibsndfileError, TypeError, BadEntry) as error:
-        if not file:
-            stamp(recording)  # says so if the file is simply missing
-        reason = str(error) if isinstance(error, BadEntry) else getattr(error, "error_string", "it has no header")
-        if recording.source.lower().endswith((".sph", ".wv1", ".wv2")):
-            reason = reason.rstrip(".") + "; shorten-compressed SPHERE needs a pipe: sph2pipe -f wav FILE |"
-        raise _unreadable(recording, reason.rstrip(".")) from None
+        if file is None and not recording.is_pipe:
+            _require_file(recording)  # a missing file gets a plainer message than libsndfile's
+        raise _unreadable_error(recording, _failure_reason(recording, error)) from None
 
 
-def _sound_file(recording: Recording) -> str | io.BytesIO:
+def _failure_reason(recording: Recording, error: Exception) -> str:
+    if isinstance(error, soundfile.LibsndfileError):
+        reason = error.error_string
+    elif isinstance(error, BadEntry):
+        reason = str(error)
+    else:  # soundfile raises TypeError when it needs to be told the format of a raw file
+        reason = "it has no header"
+    reason = reason.rstrip(".")
+    if recording.source.lower().endswith(_SPHERE_SUFFIXES):
+        reason += "; shorten-compressed SPHERE needs a pipe: sph2pipe -f wav FILE |"
+    return reason
+
+
+def _path_or_contents(recording: Recording) -> str | io.BytesIO:
+    """What libsndfile can open: the path of a plain file, or the bytes that a pipe or an archive entry holds."""
     if recording.is_pipe:
         return _run_pipe(recording)
-    if (entry := _entry(recording)).offset is None:
+    entry = _scp_entry(recording)
+    if entry.offset is None:
         return entry.name
-    stamp(recording)
+    _require_file(recording)
     with open_input(Path(entry.name)) as file:
         file.seek(entry.offset)
         return io.BytesIO(read_audio_entry(file))
 
 
 def _run_pipe(recording: Recording) -> io.BytesIO:
-    done = subprocess.run(recording.source[:-1], shell=True, stdin=subprocess.DEVNULL, capture_output=True)
-    if done.returncode:
-        stderr = " ".join(done.stderr.decode(errors="replace").split())[-500:]
-        raise InputError(f"{_name(recording)} failed with exit code {done.returncode}: {stderr}. Correct the command.")
-    wav = bytearray(done.stdout)
-    # A program that writes to a pipe cannot go back to fill in the length.
-    if wav.startswith(b"RIFF") and (data := wav.find(b"data", 12, 4096)) > 0:
-        claimed, actual = int.from_bytes(wav[data + 4 : data + 8], "little"), len(wav) - data - 8
-        if 0 <= actual < 2**32 and (claimed == 0 or int.from_bytes(wav[4:8], "little") != len(wav) - 8):
-            wav[data + 4 : data + 8] = actual.to_bytes(4, "little")
-    return io.BytesIO(wav)
+    command = recording.source.removesuffix("|")
+    result = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, capture_output=True)
+    if result.returncode:
+        stderr = " ".join(result.stderr.decode(errors="replace").split())
+        raise InputError(
+            f"{_describe(recording)} failed with exit code {result.returncode}: "
+            f"{stderr[-_STDERR_TAIL_CHARACTERS:]}. Correct the command."
+        )
+    output = bytearray(result.stdout)
+    if output.startswith(b"RIFF"):
+        _repair_wav_length(output)
+    return io.BytesIO(output)
+
+
+def _repair_wav_length(wav: bytearray) -> None:
+    """Fill in the size of the data chunk, which a program that writes to a pipe cannot go back to do."""
+    data_chunk = wav.find(b"data", _FIRST_INNER_CHUNK, _MAX_WAV_HEADER_BYTES)
+    if data_chunk < 0:
+        return
+    riff_size = int.from_bytes(wav[_CHUNK_NAME_BYTES:_CHUNK_HEADER_BYTES], "little")
+    data_size_field = slice(data_chunk + _CHUNK_NAME_BYTES, data_chunk + _CHUNK_HEADER_BYTES)
+    data_size = int.from_bytes(wav[data_size_field], "little")
+    is_placeholder = data_size == 0 or riff_size != len(wav) - _CHUNK_HEADER_BYTES
+    actual_size = len(wav) - data_chunk - _CHUNK_HEADER_BYTES
+    if is_placeholder and 0 <= actual_size < 2**32:
+        wav[data_size_field] = actual_size.to_bytes(4, "little")
 
 
 def segment_fault(utterance: str, start: float, end: float | None, seconds: float) -> str | None:
+    """A sentence that says why a segment does not fit in a recording of this length, or None if it fits."""
     if start > 0 and start >= seconds:
         problem = f"starts at {start:g} s"
     elif end is not None and end > seconds + MAX_OVERSHOOT:
@@ -174,17 +250,24 @@ def segment_fault(utterance: str, start: float, end: float | None, seconds: floa
     return f"utterance {utterance} {problem}, but its recording is {seconds:g} s long."
 
 
-def _span(segment: Segment, samples: int, rate: int) -> tuple[int, int]:
-    if fault := segment_fault(*segment[:3], samples / rate):
+def _sample_range(segment: Segment, num_samples: int, rate: int) -> tuple[int, int]:
+    """A segment's start and end, rounded to the nearest sample. Raises InputError if it does not fit."""
+    fault = segment_fault(segment.utterance, segment.start, segment.end, num_samples / rate)
+    if fault:
         raise InputError(f"{segment.place}: {fault} Correct the line, or drop it with 'asrpipe validate --fix'.")
-    end = samples if segment.end is None else min(samples, int(segment.end * rate + 0.5))
-    return int(segment.start * rate + 0.5), end
+    start = int(segment.start * rate + 0.5)
+    if segment.end is None:
+        return start, num_samples
+    return start, min(num_samples, int(segment.end * rate + 0.5))
 
 
-def _name(recording: Recording) -> str:
+def _describe(recording: Recording) -> str:
+    """The words that name a recording in an error message."""
+    if not recording.id:
+        return recording.source
     place = f"{recording.place}: " if recording.place else ""
-    return f"{place}recording {recording.id} ({recording.source})" if recording.id else recording.source
+    return f"{place}recording {recording.id} ({recording.source})"
 
 
-def _unreadable(recording: Recording, reason: str) -> InputError:
-    return InputError(f"{_name(recording)} cannot be read: {reason}. Replace the file, or remove the recording.")
+def _unreadable_error(recording: Recording, reason: str) -> InputError:
+    return InputError(f"{_describe(recording)} cannot be read: {reason}. Replace the file, or remove the recording.")

@@ -1,32 +1,23 @@
-"""A set's cached features: plain matrices, with the statistics that normalise them as they are loaded."""
+"""The feature store: a data set's unnormalised features on disk, with the statistics that normalise them."""
 
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from asrpipe.config.features import FeaturesConfig, StoredFeaturesConfig
 from asrpipe.errors import InputError
-from asrpipe.features.extract import write_tables
+from asrpipe.features.extract import write_feature_tables
 from asrpipe.features.streams import Streams
 from asrpipe.features.summary import Summary
 from asrpipe.features.transforms import as_model_input, cmvn_stats, mean_and_scale
 from asrpipe.files import read_json, write_json
-from asrpipe.kaldi.ark import (
-    Location,
-    read_ark,
-    read_known_matrix,
-    read_matrix,
-    scan_ark,
-    write_ark,
-    write_scp,
-)
+from asrpipe.kaldi.ark import Location, read_ark, read_matrix, read_matrix_of_shape, scan_ark, write_ark, write_scp
 from asrpipe.kaldi.datadir import write_speakers
 from asrpipe.kaldi.index import read_index, write_index
 
-INDEX = "index.npz"
-SPEAKERS_IN_MEMORY = 10_000
+INDEX_FILE = "index.npz"
+MAX_CACHED_SPEAKERS = 10_000
 
 
 def finish_store(
@@ -36,80 +27,123 @@ def finish_store(
     options: StoredFeaturesConfig,
     streams: Streams | None = None,
 ) -> None:
-    """Beside the archives, write the options, Kaldi's tables, our index, and CMVN statistics by speaker and for all."""
-    numbers = {speaker: number for number, speaker in enumerate(sorted(set(speakers.values())))}
-    stats = np.zeros((len(numbers), 2, (sum(streams.widths.values()) if streams else options.dim) + 1))
+    """Make a folder of archives a store: write its CMVN statistics, its options, Kaldi's tables and the index.
+
+    `speakers` maps each utterance to its speaker. Give `streams` if the archives were joined from them.
+    """
+    dim = options.dim if streams is None else sum(streams.widths.values())
+    speaker_rows = {speaker: row for row, speaker in enumerate(sorted(set(speakers.values())))}
+    speaker_stats = np.zeros((len(speaker_rows), 2, dim + 1))
     locations: dict[str, Location] = {}
-    frames: dict[str, int] = {}
+    num_frames: dict[str, int] = {}
     for summary in summaries:
-        np.add.at(stats, [numbers[speakers[key]] for key in summary.keys], summary.stats)
-        locations.update(
-            zip(summary.keys, map(partial(Location, str(summary.ark)), summary.offsets.tolist()), strict=True)
-        )
-        frames.update(zip(summary.keys, summary.stats[:, 0, -1].astype(int).tolist(), strict=True))
-    write_ark(folder / "global_cmvn.ark", [("global", stats.sum(axis=0))])
-    for speaker, number in numbers.items() if streams else ():
-        streams.put_their_statistics(speaker, stats[number])  # type: ignore[union-attr]
-    write_ark(folder / "cmvn.ark", zip(numbers, stats, strict=True))
-    cmvn = {speaker: location for speaker, location, _ in scan_ark(folder / "cmvn.ark")}
-    write_scp(folder / "cmvn.scp", cmvn)
+        rows = [speaker_rows[speakers[key]] for key in summary.keys]
+        np.add.at(speaker_stats, rows, summary.stats)
+        locations.update(zip(summary.keys, summary.locations(), strict=True))
+        num_frames.update(zip(summary.keys, summary.frame_counts(), strict=True))
+
+    # The global statistics come from the features alone, so they are summed before a user's cmvn.scp is applied.
+    write_ark(folder / "global_cmvn.ark", [("global", speaker_stats.sum(axis=0))])
+    if streams is not None:
+        for speaker, row in speaker_rows.items():
+            streams.override_cmvn_stats(speaker, speaker_stats[row])
+    write_ark(folder / "cmvn.ark", zip(speaker_rows, speaker_stats, strict=True))
+    cmvn_locations = {speaker: location for speaker, location, _ in scan_ark(folder / "cmvn.ark")}
+    write_scp(folder / "cmvn.scp", cmvn_locations)
+
     write_json(folder / "options.json", options.model_dump())
     write_speakers(folder, speakers)
-    write_tables(folder, locations, frames)
-    keys, arks = sorted(locations), {ark: n for n, ark in enumerate(sorted({ark for ark, _ in locations.values()}))}
+    write_feature_tables(folder, locations, num_frames)
+    _write_store_index(folder, locations, num_frames, speakers, cmvn_locations)
+
+
+def _write_store_index(
+    folder: Path,
+    locations: Mapping[str, Location],
+    num_frames: Mapping[str, int],
+    speakers: Mapping[str, str],
+    cmvn_locations: Mapping[str, Location],
+) -> None:
+    """Write what `FeatureStore` needs to find each utterance's features and its speaker's statistics."""
+    keys = sorted(locations)
+    arks = sorted({location.ark for location in locations.values()})
+    ark_numbers = {ark: number for number, ark in enumerate(arks)}
     write_index(
-        folder / INDEX,
+        folder / INDEX_FILE,
         keys,
         ark_names=[Path(ark).name for ark in arks],
-        arks=np.array([arks[locations[key].ark] for key in keys], np.int32),
+        arks=np.array([ark_numbers[locations[key].ark] for key in keys], np.int32),
         offsets=[locations[key].offset for key in keys],
-        frames=[frames[key] for key in keys],
-        cmvn_offsets=[cmvn[speakers[key]].offset for key in keys],
+        frames=[num_frames[key] for key in keys],
+        cmvn_offsets=[cmvn_locations[speakers[key]].offset for key in keys],
     )
 
 
 def stored_keys(folder: Path) -> list[str]:
-    return read_index(folder / INDEX)[0]
+    """The utterance ids of a store, sorted."""
+    keys, _ = read_index(folder / INDEX_FILE)
+    return keys
 
 
 def stored_options(folder: Path) -> StoredFeaturesConfig:
+    """The options that a store's features were made with."""
     return StoredFeaturesConfig(**read_json(folder / "options.json"))
 
 
 def global_stats(folder: Path) -> np.ndarray:
-    return next(read_ark(folder / "global_cmvn.ark"))[1]
+    """The [2, dim + 1] CMVN statistics of all the frames in a store."""
+    _, stats = next(read_ark(folder / "global_cmvn.ark"))
+    return stats
 
 
 class FeatureStore:
-    """Utterances by number, in the order of their ids. Only an index is held in memory."""
+    """A reader of one data set's cached features, which loads an utterance as the model's input.
+
+    Utterances are numbered in the order of their ids: `keys` has the ids, and `frames` the lengths. The features stay
+    on disk. `training_stats` are the training set's `global_stats`, which global CMVN applies to every set.
+    """
 
     def __init__(self, folder: Path, config: FeaturesConfig, training_stats: np.ndarray) -> None:
-        self.config, self.dim = config, training_stats.shape[1] - 1
+        self.config = config
+        self.dim = training_stats.shape[1] - 1
         self.input_dim = config.input_dim(self.dim)
-        if (dim := global_stats(folder).shape[1] - 1) != self.dim:
+        dim = global_stats(folder).shape[1] - 1
+        if dim != self.dim:
             raise InputError(f"{folder}: these features have {dim} columns, but the training set's have {self.dim}.")
-        self.keys, index = read_index(folder / INDEX)
-        self.frames, self._arks, self._offsets = index["frames"], index["arks"], index["offsets"]
-        self._ark_paths = [str(folder / name) for name in index["ark_names"]]
-        self._cmvn_ark, self._cmvn_offsets = str(folder / "cmvn.ark"), index["cmvn_offsets"]
-        self._global = mean_and_scale(training_stats, config.norm_vars)
-        self._recent: dict[Location, np.ndarray] = {}
+        self.keys, columns = read_index(folder / INDEX_FILE)
+        self.frames = columns["frames"]
+        self._ark_paths = [str(folder / name) for name in columns["ark_names"]]
+        self._ark_numbers = columns["arks"]
+        self._offsets = columns["offsets"]
+        self._cmvn_ark = str(folder / "cmvn.ark")
+        self._cmvn_offsets = columns["cmvn_offsets"]
+        self._global_normaliser = mean_and_scale(training_stats, config.norm_vars)
+        self._speaker_normalisers: dict[Location, np.ndarray] = {}
 
     def load(self, index: int) -> np.ndarray:
-        """[frames, input_dim], normalised."""
-        config = self.config
-        location = Location(self._ark_paths[self._arks[index]], int(self._offsets[index]))
-        features = read_known_matrix(location, self.keys[index], (int(self.frames[index]), self.dim))
-        return as_model_input(features, None if config.cmvn == "none" else self._normaliser(index, features), config)
+        """Load an utterance as [frames, input_dim], after CMVN, deltas and splicing."""
+        ark = self._ark_paths[self._ark_numbers[index]]
+        location = Location(ark, int(self._offsets[index]))
+        shape = (int(self.frames[index]), self.dim)
+        features = read_matrix_of_shape(location, self.keys[index], shape)
+        return as_model_input(features, self._normaliser(index, features), self.config)
 
-    def _normaliser(self, index: int, features: np.ndarray) -> np.ndarray:
+    def _normaliser(self, index: int, features: np.ndarray) -> np.ndarray | None:
+        """The [2, dim] mean and scale for an utterance, or None if CMVN is off."""
+        if self.config.cmvn == "none":
+            return None
         if self.config.cmvn == "global":
-            return self._global
+            return self._global_normaliser
         if self.config.cmvn == "utterance":
             return mean_and_scale(cmvn_stats(features), self.config.norm_vars)
+        return self._speaker_normaliser(index)
+
+    def _speaker_normaliser(self, index: int) -> np.ndarray:
+        cache = self._speaker_normalisers
         location = Location(self._cmvn_ark, int(self._cmvn_offsets[index]))
-        if location not in self._recent:
-            if len(self._recent) == SPEAKERS_IN_MEMORY:
-                self._recent.clear()
-            self._recent[location] = mean_and_scale(read_matrix(location, "CMVN statistics"), self.config.norm_vars)
-        return self._recent[location]
+        if location not in cache:
+            if len(cache) == MAX_CACHED_SPEAKERS:
+                cache.clear()
+            stats = read_matrix(location, "CMVN statistics")
+            cache[location] = mean_and_scale(stats, self.config.norm_vars)
+        return cache[location]

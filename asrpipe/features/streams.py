@@ -1,4 +1,4 @@
-"""A user's own features, joined frame by frame with each other and with ours."""
+"""Joining a user's own features, frame by frame, with each other and with those that asrpipe extracts."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -13,39 +13,61 @@ LENGTH_TOLERANCE = 2  # frames; snip_edges alone makes this much difference
 
 
 class Streams:
-    """Checks as it reads. `widths` has the columns of each stream that has shown a frame."""
+    """The feature streams of a data directory, which are checked as they are read and joined as by paste-feats.
 
-    def __init__(self, names: Sequence[str], data: DataDir, ours: Mapping[str, np.ndarray], place: str) -> None:
-        self.names, self.data, self.ours, self.place = names, data, ours, place
+    Each of `names` is an scp file in `data`, or AUDIO for the `extracted` features. `place` names the directory in
+    error messages. `widths` has the number of columns of each stream, once a frame of it has been read.
+    """
+
+    def __init__(self, names: Sequence[str], data: DataDir, extracted: Mapping[str, np.ndarray], place: str) -> None:
+        self.names = names
+        self.data = data
+        self.extracted = extracted
+        self.place = place
         self.widths: dict[str, int] = {}
 
     def joined(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield (utterance, [frames, sum of widths]) in sorted order, with each stream cut to the shortest."""
         for key in sorted(self.data.speakers):
-            parts = {name: self._read(name, key) for name in self.names}
-            frames = min(map(len, parts.values()))
-            if max(map(len, parts.values())) > frames + LENGTH_TOLERANCE:
-                lengths = ", ".join(f"{len(part)} in {name}" for name, part in parts.items())
+            matrices = {name: self._read(name, key) for name in self.names}
+            shortest = min(map(len, matrices.values()))
+            longest = max(map(len, matrices.values()))
+            if longest > shortest + LENGTH_TOLERANCE:
+                lengths = ", ".join(f"{len(matrix)} in {name}" for name, matrix in matrices.items())
                 raise InputError(f"{self.place}: the streams of {key} differ in frames: {lengths}. Use one frame rate.")
-            yield key, np.hstack([part[:frames] for part in parts.values()], dtype=np.float32)
+            yield key, np.hstack([matrix[:shortest] for matrix in matrices.values()], dtype=np.float32)
         if len(self.widths) < len(self.names):
             raise InputError(f"{self.place}: all its features are empty. Compute them again.")
 
     def _read(self, name: str, key: str) -> np.ndarray:
-        matrix = self.ours[key] if name == AUDIO else read_entry(self.data.matrices[name][key], key)
-        if len(matrix) and (width := self.widths.setdefault(name, matrix.shape[1])) != matrix.shape[1]:
-            raise InputError(f"{self.place}/{name}: {key} has {matrix.shape[1]} columns, but others have {width}.")
+        """Read one stream of an utterance, and check its width and its values."""
+        matrix = self.extracted[key] if name == AUDIO else read_entry(self.data.matrices[name][key], key)
+        if len(matrix):
+            width = self.widths.setdefault(name, matrix.shape[1])
+            if matrix.shape[1] != width:
+                raise InputError(f"{self.place}/{name}: {key} has {matrix.shape[1]} columns, but others have {width}.")
         if not np.isfinite(matrix).all():
             raise InputError(f"{self.place}/{name}: {key} has a NaN or an infinite value. Compute it again.")
         return matrix
 
-    def put_their_statistics(self, speaker: str, stats: np.ndarray) -> None:
-        """In the columns of feats.scp, make `stats` normalise as the speaker's line of cmvn.scp does."""
-        if "cmvn.scp" in self.data.matrices:
-            theirs, width = read_entry(self.data.matrices["cmvn.scp"][speaker], speaker), self.widths["feats.scp"]
-            if theirs.shape != (2, width + 1) or not (np.isfinite(theirs).all() and theirs[0, -1] > 0):
-                raise InputError(
-                    f"{self.place}/cmvn.scp: the statistics of {speaker} are not for feats.scp's {width} columns. "
-                    "Compute them again, or delete cmvn.scp: asrpipe needs none."
-                )
-            first = sum(self.widths[name] for name in self.names[: self.names.index("feats.scp")])
-            stats[:, first : first + width] = theirs[:, :-1] * stats[0, -1] / theirs[0, -1]
+    def override_cmvn_stats(self, speaker: str, stats: np.ndarray) -> None:
+        """If the directory has a cmvn.scp, make the columns of feats.scp normalise as it says.
+
+        `stats` are the speaker's [2, sum of widths + 1] statistics, and are changed in place.
+        """
+        if "cmvn.scp" not in self.data.matrices:
+            return
+        user_stats = read_entry(self.data.matrices["cmvn.scp"][speaker], speaker)
+        width = self.widths["feats.scp"]
+        is_usable = user_stats.shape == (2, width + 1) and np.isfinite(user_stats).all() and user_stats[0, -1] > 0
+        if not is_usable:
+            raise InputError(
+                f"{self.place}/cmvn.scp: the statistics of {speaker} are not for feats.scp's {width} columns. "
+                "Compute them again, or delete cmvn.scp: asrpipe needs none."
+            )
+        earlier_streams = self.names[: self.names.index("feats.scp")]
+        first_column = sum(self.widths[name] for name in earlier_streams)
+        # All columns share one frame count, so the user's sums are scaled to it.
+        num_frames = stats[0, -1]
+        user_num_frames = user_stats[0, -1]
+        stats[:, first_column : first_column + width] = user_stats[:, :-1] * num_frames / user_num_frames

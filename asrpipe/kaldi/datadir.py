@@ -10,24 +10,30 @@ from typing import NamedTuple
 from asrpipe.config.features import AUDIO
 from asrpipe.errors import InputError
 from asrpipe.files import read_lines, single_spaced
-from asrpipe.kaldi.data_checks import check_tables, parse_segment, utterance_table, with_speakers
+from asrpipe.kaldi.data_checks import END_OF_RECORDING, check_tables, parse_segment, utterance_table, with_speakers
 from asrpipe.kaldi.scp import Entry, locate_entry
 from asrpipe.kaldi.tables import Problem, Table, write_table, write_text_table
 from asrpipe.memory import collector_paused
 
+DEFAULT_FRAME_SHIFT = 0.01  # seconds
+
 
 class Segment(NamedTuple):
+    """The part of a recording that is one utterance. Times are in seconds."""
+
     utterance: str
     start: float = 0.0
     end: float | None = None  # None is the end of the recording
-    place: str = ""  # file:line, for messages
+    place: str = ""  # the file and line that define it, for error messages
 
 
 class Recording(NamedTuple):
+    """A line of wav.scp, with the utterances that lie in its audio."""
+
     id: str
     source: str  # an absolute path, perhaps with an offset into an archive; or a command that ends in "|"
     segments: list[Segment]
-    place: str = ""
+    place: str = ""  # the file and line that define it, for error messages
 
     @property
     def is_pipe(self) -> bool:
@@ -36,13 +42,16 @@ class Recording(NamedTuple):
 
 @dataclass(frozen=True)
 class DataDir:
+    """The contents of a data directory's tables, joined by id."""
+
     recordings: list[Recording]
-    """Those that have utterances, sorted by id."""
+    """The recordings that have utterances, sorted by id."""
     speakers: dict[str, str]
-    """By utterance, for every utterance."""
+    """The speaker of every utterance."""
     text: dict[str, str] | None
+    """The transcript of every utterance, or None if `text` is missing or was not asked for."""
     matrices: dict[str, dict[str, Entry]] = field(default_factory=dict)
-    """The scp files of features that were asked for, and cmvn.scp with feats.scp."""
+    """The scp files of features that were asked for, by file name. Any cmvn.scp comes along with feats.scp."""
 
 
 @collector_paused()
@@ -52,69 +61,99 @@ def read_data_dir(
     streams: Sequence[str] = (AUDIO,),
     allow_pipes: bool = True,
 ) -> DataDir:
-    """Tables are joined by id, in any order, and any of `tables` may be missing.
+    """Read a data directory, and raise InputError at its first problem. Its lines may be in any order.
 
-    Without utt2spk, each utterance is its own speaker.
+    Each of `streams`, which is AUDIO or the name of an scp file of features, must be there. Any of `tables` may be
+    missing. Without utt2spk, each utterance is its own speaker.
     """
     require_streams(folder, streams)
-    names = [name for stream in streams for name in (("wav.scp", "segments") if stream == AUDIO else (stream,))]
-    names += [*tables, *["cmvn.scp"] * ("feats.scp" in streams)]
-    names += ["spk2utt"] * ("utt2spk" in tables and not (folder / "utt2spk").exists())
-    found = with_speakers({name: Table.read(folder / name, refuse) for name in names if (folder / name).exists()})
-    for problem in check_tables(found, allow_pipes):
+    names = _table_names(folder, tables, streams)
+    loaded = {name: Table.read(folder / name, refuse) for name in names if (folder / name).exists()}
+    loaded = with_speakers(loaded)
+    for problem in check_tables(loaded, allow_pipes):
         refuse(problem)
-    speakers = found["utt2spk"].rows if "utt2spk" in found else {key: key for key in utterance_table(found).rows}
-    text = {key: single_spaced(words) for key, words in found["text"].rows.items()} if "text" in found else None
-    matrices = {
-        name: {key: locate_entry(value, folder, moved=True) for key, value in table.rows.items()}
-        for name, table in found.items()
-        if name.endswith(".scp") and name != "wav.scp"
-    }
-    return DataDir(recordings_of(found) if AUDIO in streams else [], speakers, text, matrices)
+
+    if "utt2spk" in loaded:
+        speakers = loaded["utt2spk"].rows
+    else:
+        speakers = {utterance: utterance for utterance in utterance_table(loaded).rows}
+    text = None
+    if "text" in loaded:
+        text = {utterance: single_spaced(words) for utterance, words in loaded["text"].rows.items()}
+    matrices = {}
+    for name, table in loaded.items():
+        if name.endswith(".scp") and name != "wav.scp":
+            matrices[name] = {key: locate_entry(entry, folder, may_have_moved=True) for _, key, entry in table}
+    recordings = _build_recordings(loaded) if AUDIO in streams else []
+    return DataDir(recordings, speakers, text, matrices)
+
+
+def _table_names(folder: Path, tables: Sequence[str], streams: Sequence[str]) -> list[str]:
+    """The files to read if they exist, in the order in which they are checked."""
+    names = []
+    for stream in streams:
+        if stream == AUDIO:
+            names += ["wav.scp", "segments"]
+        else:
+            names.append(stream)
+    names += tables
+    if "feats.scp" in streams:
+        names.append("cmvn.scp")
+    if "utt2spk" in tables and not (folder / "utt2spk").exists():
+        names.append("spk2utt")
+    return names
 
 
 def require_streams(folder: Path, streams: Sequence[str]) -> None:
+    """Raise InputError unless the folder has the scp file of each stream."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Name a Kaldi data directory, which holds wav.scp.")
-    for name in ("wav.scp" if stream == AUDIO else stream for stream in streams):
+    for stream in streams:
+        name = "wav.scp" if stream == AUDIO else stream
         if not (folder / name).is_file():
-            fix = (
-                "Name a Kaldi data directory." if not any(folder.glob("*.scp")) else "Add it, or set features.streams."
-            )
-            raise InputError(f"{folder} has no {name}. {fix}")
+            has_other_scp = any(folder.glob("*.scp"))
+            advice = "Add it, or set features.streams." if has_other_scp else "Name a Kaldi data directory."
+            raise InputError(f"{folder} has no {name}. {advice}")
 
 
 def refuse(problem: Problem) -> None:
+    """Raise a problem as an InputError, which names the repair command if that would help."""
     advice = f" 'asrpipe validate {problem.path.parent} --fix' drops what is incomplete." if problem.drops else ""
     raise InputError(f"{problem}{advice}")
 
 
-def recordings_of(tables: Mapping[str, Table]) -> list[Recording]:
-    """From tables without problems."""
-    scp, folder = str(tables["wav.scp"].path), tables["wav.scp"].path.parent
-    recordings = {
-        key: Recording(key, source if source[0] == "/" else str(locate_entry(source, folder)), [], f"{scp}:{line}")
-        for line, key, source in tables["wav.scp"]
-    }
+def _build_recordings(tables: Mapping[str, Table]) -> list[Recording]:
+    """Join wav.scp with segments, once both are checked. Without segments, a recording is an utterance."""
+    wav_scp = tables["wav.scp"]
+    wav_scp_path = str(wav_scp.path)
+    folder = wav_scp.path.parent
+    recordings = {}
+    for line_number, key, source in wav_scp:
+        if source[0] != "/":
+            source = str(locate_entry(source, folder))
+        recordings[key] = Recording(key, source, segments=[], place=f"{wav_scp_path}:{line_number}")
+
     if "segments" in tables:
-        for line, key, value in tables["segments"]:
-            owner, start, end = parse_segment(value)
-            place = f"{tables['segments'].path}:{line}"
-            recordings[owner].segments.append(Segment(key, start, None if end == -1 else end, place))
-    for key, recording in recordings.items():
-        recording.segments.sort()
-        if "segments" not in tables:
-            recording.segments.append(Segment(key, place=recording.place))
+        segments = tables["segments"]
+        for line_number, utterance, value in segments:
+            recording_id, start, end = parse_segment(value)
+            place = f"{segments.path}:{line_number}"
+            segment = Segment(utterance, start, None if end == END_OF_RECORDING else end, place)
+            recordings[recording_id].segments.append(segment)
+        for recording in recordings.values():
+            recording.segments.sort()
+    else:
+        for recording in recordings.values():
+            recording.segments.append(Segment(recording.id, place=recording.place))
     return [recordings[key] for key in sorted(recordings) if recordings[key].segments]
 
 
 def write_data_dir(folder: Path, data: DataDir) -> None:
+    """Write the tables that `data` has. `segments` is left out if it would say no more than wav.scp."""
     if data.recordings:
         write_table(folder / "wav.scp", {recording.id: recording.source for recording in data.recordings})
-    segments = [(recording.id, segment) for recording in data.recordings for segment in recording.segments]
-    if any(segment[:3] != (recording, 0.0, None) for recording, segment in segments):
-        rows = {s.utterance: f"{recording} {s.start} {-1 if s.end is None else s.end}" for recording, s in segments}
-        write_table(folder / "segments", rows)
+    if _needs_segments(data.recordings):
+        _write_segments(folder / "segments", data.recordings)
     write_speakers(folder, data.speakers)
     for name, table in data.matrices.items():
         write_table(folder / name, table)
@@ -122,7 +161,26 @@ def write_data_dir(folder: Path, data: DataDir) -> None:
         write_table(folder / "text", data.text)
 
 
+def _needs_segments(recordings: Sequence[Recording]) -> bool:
+    """Whether any utterance is other than a whole recording with the same id."""
+    return any(
+        segment.utterance != recording.id or segment.start != 0 or segment.end is not None
+        for recording in recordings
+        for segment in recording.segments
+    )
+
+
+def _write_segments(path: Path, recordings: Sequence[Recording]) -> None:
+    rows = {}
+    for recording in recordings:
+        for segment in recording.segments:
+            end = END_OF_RECORDING if segment.end is None else segment.end
+            rows[segment.utterance] = f"{recording.id} {segment.start} {end}"
+    write_table(path, rows)
+
+
 def utterances_by_speaker(speakers: Mapping[str, str]) -> dict[str, list[str]]:
+    """Turn utt2spk into spk2utt, with each speaker's utterances sorted."""
     utterances = defaultdict(list)
     for utterance in sorted(speakers):
         utterances[speakers[utterance]].append(utterance)
@@ -130,13 +188,16 @@ def utterances_by_speaker(speakers: Mapping[str, str]) -> dict[str, list[str]]:
 
 
 def write_speakers(folder: Path, speakers: Mapping[str, str]) -> None:
+    """Write utt2spk and spk2utt."""
     write_table(folder / "utt2spk", speakers)
     write_text_table(folder / "spk2utt", utterances_by_speaker(speakers))
 
 
 def frame_shift(folder: Path) -> float:
-    """In seconds, as the directory's own file says."""
+    """The seconds between frames, from the directory's `frame_shift` file if it has a usable one."""
     with suppress(InputError, ValueError, StopIteration):
-        if 0 < (shift := float(next(read_lines(folder / "frame_shift"))[1])) < 1:
+        _, first_line = next(read_lines(folder / "frame_shift"))
+        shift = float(first_line)
+        if 0 < shift < 1:
             return shift
-    return 0.01
+    return DEFAULT_FRAME_SHIFT

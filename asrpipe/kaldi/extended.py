@@ -1,4 +1,4 @@
-"""Archive entries that are no Kaldi matrix: audio, and what kaldiio writes. Nothing here unpickles."""
+"""Archive entries that are not Kaldi matrices: audio, and the NumPy arrays of kaldiio. Nothing here unpickles."""
 
 import io
 import math
@@ -8,62 +8,56 @@ from typing import IO
 
 import numpy as np
 
-LARGEST_ENTRY = 1 << 32  # bytes
-_PIECE = 1 << 26
+from asrpipe.kaldi.entry_bytes import CHUNK_BYTES, BadEntry, read_up_to, refuse_pickle
 
-
-class BadEntry(Exception):
-    """The caller knows the place, and adds it."""
-
-
-def refuse_pickle(start: bytes) -> None:
-    if start.startswith(b"PKL"):
-        raise BadEntry("this entry is pickled, and opening it could run any code, so it is always refused")
-
-
-def read_exactly(stream: IO[bytes], size: int) -> bytearray:
-    """In pieces, so that a false size allocates little. The result is short if the data is."""
-    data = bytearray(min(size, _PIECE))
-    del data[stream.readinto(data) :]  # type: ignore[attr-defined]
-    while len(data) < size and (piece := stream.read(min(size - len(data), _PIECE))):
-        data += piece
-    return data
+MAX_ENTRY_BYTES = 1 << 32
+_RIFF_HEADER_BYTES = 8  # "RIFF", and the size of the rest of the file
 
 
 def read_audio_entry(stream: IO[bytes]) -> bytes:
-    """The bytes of a sound file: a WAV as wav-copy stores it, or any format as ESPnet's dumps do."""
-    refuse_pickle(start := stream.read(5))
-    if start == b"AUDIO":
-        return _sized(stream)
-    if start.startswith(b"fLaC"):  # which does not say where it ends
-        return start + stream.read(_PIECE)
-    if not start.startswith(b"RIFF"):
+    """Read the bytes of a sound file: a WAV as wav-copy stores it, or any format as ESPnet's dumps do."""
+    magic = stream.read(len(b"AUDIO"))
+    refuse_pickle(magic)
+    if magic == b"AUDIO":
+        return _read_length_prefixed(stream)
+    if magic.startswith(b"fLaC"):  # FLAC does not say where it ends
+        return magic + stream.read(CHUNK_BYTES)
+    if not magic.startswith(b"RIFF"):
         raise BadEntry("there is no audio at this offset")
-    start += stream.read(3)
-    return start + _whole(stream, int.from_bytes(start[4:], "little"))
+    header = magic + stream.read(_RIFF_HEADER_BYTES - len(magic))
+    size = int.from_bytes(header.removeprefix(b"RIFF"), "little")
+    return header + _read_exactly(stream, size)
 
 
 def read_numpy_entry(stream: IO[bytes]) -> np.ndarray:
-    """From after its mark, NPY."""
-    data = io.BytesIO(_sized(stream))
+    """Read a NumPy array as a float32 matrix. The stream must be just past the entry's magic bytes, `NPY`."""
+    data = io.BytesIO(_read_length_prefixed(stream))
     try:
         with warnings.catch_warnings(action="ignore"):
-            first_version = np.lib.format.read_magic(data) == (1, 0)
-            read_header = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
-            shape, by_columns, dtype = read_header(data)
-        if dtype.kind not in "fiu" or len(shape) != 2 or min(shape) < 0:
+            if np.lib.format.read_magic(data) == (1, 0):
+                shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(data)
+            else:
+                shape, fortran_order, dtype = np.lib.format.read_array_header_2_0(data)
+        is_numeric = dtype.kind in "fiu"
+        if not is_numeric or len(shape) != 2 or min(shape) < 0:
             raise BadEntry("this array is not a matrix of numbers; pickled objects are always refused")
         values = np.frombuffer(data.read(), dtype, math.prod(shape))
-        return values.reshape(shape, order="F" if by_columns else "C").astype(np.float32, order="C")
+        matrix = values.reshape(shape, order="F" if fortran_order else "C")
+        return matrix.astype(np.float32, order="C")
     except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError):
         raise BadEntry("this NumPy array is damaged") from None
 
 
-def _sized(stream: IO[bytes]) -> bytes:
-    return _whole(stream, int.from_bytes(stream.read(int.from_bytes(stream.read(1), "little")), "little"))
+def _read_length_prefixed(stream: IO[bytes]) -> bytes:
+    """Read data as kaldiio frames it: one byte for the width of the length, then the length, then the data."""
+    length_width = int.from_bytes(stream.read(1), "little")
+    length = int.from_bytes(stream.read(length_width), "little")
+    return _read_exactly(stream, length)
 
 
-def _whole(stream: IO[bytes], size: int) -> bytes:
-    if size > LARGEST_ENTRY or len(data := read_exactly(stream, size)) < size:
-        raise BadEntry("the entry is longer than the data")
-    return bytes(data)
+def _read_exactly(stream: IO[bytes], size: int) -> bytes:
+    if size <= MAX_ENTRY_BYTES:
+        data = read_up_to(stream, size)
+        if len(data) == size:
+            return bytes(data)
+    raise BadEntry("the entry is longer than the data")

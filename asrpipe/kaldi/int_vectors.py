@@ -10,45 +10,66 @@ import numpy as np
 from asrpipe.errors import InputError
 from asrpipe.files import open_input
 from asrpipe.kaldi.ark import Location
-from asrpipe.kaldi.streams import open_stream, read_key
+from asrpipe.kaldi.streams import open_stream, read_keys
 
 MAX_LENGTH = 1 << 24
+_MAX_LINE_BYTES = 8 * MAX_LENGTH
+
+# In binary, Kaldi writes each integer, the vector's length included, after a byte that gives its width.
+_INT_BYTES = 4
 _ELEMENT = np.dtype([("width", "i1"), ("value", "<i4")])
+_HEADER = struct.Struct("<cbi")  # "B", and the length with its width; a zero byte comes before it
 
 
 def read_int_vectors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    """Binary or text, gzipped or not."""
+    """Yield (key, int32 vector) from an archive that is binary or text, gzipped or not."""
     with open_stream(path) as stream:
-        while (entry := read_key(stream, str(path)))[0]:
-            key, ends_line = entry
-            yield key, np.zeros(0, np.int32) if ends_line else _read_vector(stream, path, key)
+        for key, ends_line in read_keys(stream, str(path)):
+            if ends_line:
+                yield key, np.zeros(0, np.int32)
+            else:
+                yield key, _read_vector(stream, path, key)
 
 
 def read_int_vector(location: Location, key: str) -> np.ndarray:
-    with open_input(Path(location.ark)) as file:
+    """Read the vector at a location. The key only names it in an error message."""
+    path = Path(location.ark)
+    with open_input(path) as file:
         file.seek(location.offset)
-        return _read_vector(file, Path(location.ark), key)
+        return _read_vector(file, path, key)
 
 
 def _read_vector(stream: IO[bytes], path: Path, key: str) -> np.ndarray:
     try:
-        if (first := stream.read(1)) != b"\0":
-            return np.array((b"" if first == b"\n" else first + stream.readline(8 * MAX_LENGTH)).split(), np.int32)
-        mark, length = struct.unpack("<2si", stream.read(6))
-        if mark == b"B\4" and 0 <= length <= MAX_LENGTH:
-            elements = np.frombuffer(stream.read(length * _ELEMENT.itemsize), _ELEMENT)
-            if len(elements) == length and (elements["width"] == 4).all():
-                return elements["value"].copy()
+        first_byte = stream.read(1)
+        if first_byte == b"\0":
+            return _read_binary(stream)
+        if first_byte == b"\n":
+            return np.zeros(0, np.int32)
+        line = first_byte + stream.readline(_MAX_LINE_BYTES)
+        return np.array(line.split(), np.int32)
     except (ValueError, OverflowError, struct.error):
-        pass
-    raise InputError(f"{path}: '{key}' is not a whole vector of integers. Copy or write the archive again.")
+        raise InputError(
+            f"{path}: '{key}' is not a whole vector of integers. Copy or write the archive again."
+        ) from None
+
+
+def _read_binary(stream: IO[bytes]) -> np.ndarray:
+    marker, width, length = _HEADER.unpack(stream.read(_HEADER.size))
+    if marker != b"B" or width != _INT_BYTES or not 0 <= length <= MAX_LENGTH:
+        raise ValueError("the header is damaged")
+    elements = np.frombuffer(stream.read(length * _ELEMENT.itemsize), _ELEMENT)
+    if len(elements) != length or not (elements["width"] == _INT_BYTES).all():
+        raise ValueError("the elements are damaged")
+    return elements["value"].copy()
 
 
 def write_int_vector(file: IO[bytes], key: str, values: np.ndarray) -> int:
-    """Returns its offset."""
+    """Write one binary entry, and return the offset that an scp file gives for it."""
     elements = np.empty(len(values), _ELEMENT)
-    elements["width"], elements["value"] = 4, values
+    elements["width"] = _INT_BYTES
+    elements["value"] = values
     file.write(f"{key} ".encode())
     offset = file.tell()
-    file.write(b"\0B\4" + struct.pack("<i", len(values)) + elements.tobytes())
+    file.write(b"\0" + _HEADER.pack(b"B", _INT_BYTES, len(values)) + elements.tobytes())
     return offset

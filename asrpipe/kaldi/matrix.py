@@ -1,109 +1,168 @@
-"""One Kaldi matrix from a stream, in any of its forms. No header is trusted further than the data behind it."""
+"""Reading one Kaldi matrix from a stream: plain, compressed or text.
+
+A header may be damaged, so the size that it claims is checked against the data behind it.
+"""
 
 import struct
 from typing import IO, NamedTuple
 
 import numpy as np
 
-from asrpipe.kaldi.extended import BadEntry, read_exactly, read_numpy_entry, refuse_pickle
+from asrpipe.kaldi.entry_bytes import BadEntry, read_up_to, refuse_pickle
+from asrpipe.kaldi.extended import read_numpy_entry
 
-PLAIN: dict[bytes, np.dtype] = {b"FM": np.dtype("<f4"), b"DM": np.dtype("<f8")}
-_COMPRESSED = {b"CM": (1, 8), b"CM2": (2, 0), b"CM3": (1, 0)}  # bytes for each value, and for each column
 MAX_VALUES = 1 << 30
-_LONGEST_LINE = 1 << 24
+_MAX_LINE_BYTES = 1 << 24
+
+# A binary matrix names its format with a token: FM and DM are plain, and CM, CM2 and CM3 are compressed.
+PLAIN_DTYPES: dict[bytes, np.dtype] = {b"FM": np.dtype("<f4"), b"DM": np.dtype("<f8")}
+_CODE_DTYPES: dict[bytes, np.dtype] = {b"CM": np.dtype("u1"), b"CM2": np.dtype("<u2"), b"CM3": np.dtype("u1")}
+_EMPTY_COMPRESSED_BYTES = 4  # what Kaldi writes after the header of an empty compressed matrix
+
+# CM stores each column's 0th, 25th, 75th and 100th percentile. Four of the one-byte codes stand for those, and the
+# other codes are interpolated between them.
+_NUM_CODES = 256
+_PERCENTILE_CODES = (0, 64, 192, 255)
+_NUM_PERCENTILES = len(_PERCENTILE_CODES)
+_PERCENTILE_DTYPE = np.dtype("<u2")
+_COLUMN_HEADER_BYTES = _NUM_PERCENTILES * _PERCENTILE_DTYPE.itemsize
+_INTERPOLATION_WEIGHTS = np.array(  # [percentiles, codes]
+    [np.interp(range(_NUM_CODES), _PERCENTILE_CODES, one_hot) for one_hot in np.eye(_NUM_PERCENTILES)], np.float32
+)
 
 
-class Header(NamedTuple):
-    form: bytes
+class MatrixHeader(NamedTuple):
+    """The header of a binary matrix. Only a compressed one has a `min_value` and a `value_range`."""
+
+    format: bytes
     rows: int
     columns: int
-    size: int  # of the values, in bytes
-    lowest: float = 0.0
-    span: float = 0.0
+    data_bytes: int  # the size of what follows the header
+    min_value: float = 0.0
+    value_range: float = 0.0
 
-    def cut_short(self) -> BadEntry:
+    def size_error(self) -> BadEntry:
+        """The error for a header whose size the data cannot match."""
         return BadEntry(f"a matrix of {self.rows} x {self.columns} does not fit in the data")
 
 
 def read_matrix_from(stream: IO[bytes]) -> np.ndarray:
-    if (first := stream.read(1)) in (b"N", b"P"):
-        refuse_pickle(mark := first + stream.read(2))
-        if mark == b"NPY":
+    """Read the matrix at the stream's position, in whichever format its first bytes announce."""
+    first_byte = stream.read(1)
+    if first_byte == b"\0":
+        return _read_binary(stream)
+    if first_byte in (b"N", b"P"):  # perhaps kaldiio's NPY or PKL
+        magic = first_byte + stream.read(2)
+        refuse_pickle(magic)
+        if magic == b"NPY":
             return read_numpy_entry(stream)
-    if first != b"\0":
-        return _read_text(stream, first)
-    header = read_header(stream)
-    if len(data := read_exactly(stream, header.size)) < header.size:
-        raise header.cut_short()
-    if header.form in PLAIN:
-        return np.frombuffer(data, PLAIN[header.form]).reshape(header.rows, header.columns)
-    return _decompress(header, data)
+    return _read_text(stream, first_byte)
 
 
-def read_header(stream: IO[bytes]) -> Header:
-    """Of a binary matrix, from after its zero byte."""
-    start = stream.read(4)
-    start += stream.read(1) if start in (b"BCM2", b"BCM3") else b""
-    form = start[1:-1] if start.startswith(b"B") and start.endswith(b" ") else b""
+def read_header(stream: IO[bytes]) -> MatrixHeader:
+    """Read and check the header of a binary matrix. The stream must be just past the zero byte that begins it."""
+    matrix_format = _read_format(stream)
     try:
-        if form in PLAIN:
-            rows, columns = struct.unpack("<xixi", stream.read(10))
-            header = Header(form, rows, columns, rows * columns * PLAIN[form].itemsize)
-        elif form in _COMPRESSED:
-            lowest, span, rows, columns = struct.unpack("<ffii", stream.read(16))
-            value_bytes, column_bytes = _COMPRESSED[form]
-            # Kaldi writes an empty compressed matrix with four bytes more than its header.
-            header = Header(form, rows, columns, columns * (rows * value_bytes + column_bytes) or 4, lowest, span)
+        if matrix_format in PLAIN_DTYPES:
+            header = _read_plain_header(stream, matrix_format)
+        elif matrix_format in _CODE_DTYPES:
+            header = _read_compressed_header(stream, matrix_format)
         else:
             raise BadEntry("there is no matrix here")
     except struct.error:
         raise BadEntry("the data ends inside a header") from None
+    rows, columns = header.rows, header.columns
     if min(rows, columns) < 0 or (rows and not columns):
-        raise header.cut_short()
+        raise header.size_error()
     if rows * columns > MAX_VALUES:
         raise BadEntry(f"a matrix of {rows} x {columns} is past the limit of {MAX_VALUES:,} values")
     return header
 
 
-def _decompress(header: Header, data: bytearray) -> np.ndarray:
-    form, rows, columns, _, lowest, span = header
-    if not rows * columns:
+def _read_format(stream: IO[bytes]) -> bytes:
+    """Read the format's token, which stands between a `B` and a space. It is empty if those are not there."""
+    text = stream.read(4)
+    if text in (b"BCM2", b"BCM3"):
+        text += stream.read(1)
+    if text.startswith(b"B") and text.endswith(b" "):
+        return text[1:-1]
+    return b""
+
+
+def _read_plain_header(stream: IO[bytes], matrix_format: bytes) -> MatrixHeader:
+    rows, columns = struct.unpack("<xixi", stream.read(10))  # each integer follows a byte that gives its width
+    return MatrixHeader(matrix_format, rows, columns, rows * columns * PLAIN_DTYPES[matrix_format].itemsize)
+
+
+def _read_compressed_header(stream: IO[bytes], matrix_format: bytes) -> MatrixHeader:
+    min_value, value_range, rows, columns = struct.unpack("<ffii", stream.read(16))
+    column_bytes = rows * _CODE_DTYPES[matrix_format].itemsize
+    if matrix_format == b"CM":
+        column_bytes += _COLUMN_HEADER_BYTES
+    data_bytes = columns * column_bytes or _EMPTY_COMPRESSED_BYTES
+    return MatrixHeader(matrix_format, rows, columns, data_bytes, min_value, value_range)
+
+
+def _read_binary(stream: IO[bytes]) -> np.ndarray:
+    header = read_header(stream)
+    data = read_up_to(stream, header.data_bytes)
+    if len(data) < header.data_bytes:
+        raise header.size_error()
+    if header.format in PLAIN_DTYPES:
+        return np.frombuffer(data, PLAIN_DTYPES[header.format]).reshape(header.rows, header.columns)
+    return _decompress(header, data)
+
+
+def _decompress(header: MatrixHeader, data: bytearray) -> np.ndarray:
+    rows, columns = header.rows, header.columns
+    if not rows or not columns:
         return np.zeros((0, 0), np.float32)
+    if header.format != b"CM":
+        codes = np.frombuffer(data, _CODE_DTYPES[header.format], rows * columns)
+        return _dequantise(header, codes).reshape(rows, columns)
 
-    def scaled(dtype: str, count: int) -> np.ndarray:
-        codes = np.frombuffer(data, dtype, count)
-        return np.float32(lowest) + np.float32(span / np.iinfo(codes.dtype).max) * codes
-
-    if form != b"CM":
-        return scaled("<u2" if form == b"CM2" else "u1", rows * columns).reshape(rows, columns)
-    # Each column has its 0th, 25th, 75th and 100th percentile, which the codes 0, 64, 192 and 255 stand for.
-    values = scaled("<u2", 4 * columns).reshape(columns, 4) @ _BETWEEN_PERCENTILES
-    codes = np.frombuffer(data, np.uint8, offset=8 * columns).reshape(columns, rows).T
-    return np.ascontiguousarray(values.ravel().take(codes + 256 * np.arange(columns)))
-
-
-_BETWEEN_PERCENTILES = np.array([np.interp(range(256), [0, 64, 192, 255], row) for row in np.eye(4)], np.float32)
+    column_headers = np.frombuffer(data, _PERCENTILE_DTYPE, columns * _NUM_PERCENTILES)
+    percentiles = _dequantise(header, column_headers).reshape(columns, _NUM_PERCENTILES)
+    value_of_code = percentiles @ _INTERPOLATION_WEIGHTS  # [columns, codes]
+    codes = np.frombuffer(data, np.uint8, offset=columns * _COLUMN_HEADER_BYTES).reshape(columns, rows).T
+    flat_indices = codes + _NUM_CODES * np.arange(columns)  # [rows, columns]
+    return np.ascontiguousarray(value_of_code.ravel().take(flat_indices))
 
 
-def _read_text(stream: IO[bytes], first: bytes) -> np.ndarray:
-    line = first + stream.readline(_LONGEST_LINE)
+def _dequantise(header: MatrixHeader, codes: np.ndarray) -> np.ndarray:
+    """Map unsigned integers linearly onto the header's range of values."""
+    step = np.float32(header.value_range / np.iinfo(codes.dtype).max)
+    return np.float32(header.min_value) + step * codes
+
+
+def _read_text(stream: IO[bytes], first_byte: bytes) -> np.ndarray:
+    """Read a matrix in brackets, one row a line. Its first byte has been read already."""
+    line = first_byte + stream.readline(_MAX_LINE_BYTES)
     while line.isspace():
-        line = stream.readline(_LONGEST_LINE)
-    if not line.lstrip().startswith(b"["):
+        line = stream.readline(_MAX_LINE_BYTES)
+    line = line.lstrip()
+    if not line.startswith(b"["):
         raise BadEntry("there is no matrix here")
-    line, rows = line.lstrip()[1:] or b" ", []
+    line = line.replace(b"[", b" ", 1)
+    rows: list[np.ndarray] = []
     while line:
-        numbers, closed, _ = line.partition(b"]")
-        try:
-            if fields := numbers.split():
-                rows.append(np.array(fields, np.float32))
-        except ValueError:
-            raise BadEntry(f"row {len(rows)} has something that is not a number") from None
-        if rows and len(rows[-1]) != len(rows[0]):
-            raise BadEntry(f"row {len(rows) - 1} has {len(rows[-1])} values, but the first has {len(rows[0])}")
-        if rows and len(rows) * len(rows[0]) > MAX_VALUES:
-            raise BadEntry(f"the matrix is past the limit of {MAX_VALUES:,} values")
-        if closed:
+        numbers, closing_bracket, _ = line.partition(b"]")
+        if fields := numbers.split():
+            _append_row(rows, fields)
+        if closing_bracket:
             return np.stack(rows) if rows else np.zeros((0, 0), np.float32)
-        line = stream.readline(_LONGEST_LINE)
+        line = stream.readline(_MAX_LINE_BYTES)
     raise BadEntry("the data ends before the matrix's ']'")
+
+
+def _append_row(rows: list[np.ndarray], fields: list[bytes]) -> None:
+    """Parse a row of a text matrix, and check it against the rows before it."""
+    try:
+        row = np.array(fields, np.float32)
+    except ValueError:
+        raise BadEntry(f"row {len(rows)} has something that is not a number") from None
+    if rows and len(row) != len(rows[0]):
+        raise BadEntry(f"row {len(rows)} has {len(row)} values, but the first has {len(rows[0])}")
+    rows.append(row)
+    if len(rows) * len(row) > MAX_VALUES:
+        raise BadEntry(f"the matrix is past the limit of {MAX_VALUES:,} values")

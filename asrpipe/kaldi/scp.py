@@ -1,4 +1,4 @@
-"""What a line of an scp file points at: `FILE`, `FILE:OFFSET` or `COMMAND |`, perhaps with `[ROWS,COLUMNS]`."""
+"""The entries of an scp file: parsing them, finding their files, and reading their matrices."""
 
 import os
 import re
@@ -10,80 +10,104 @@ import numpy as np
 
 from asrpipe.errors import InputError
 from asrpipe.files import open_input
-from asrpipe.kaldi.extended import BadEntry
+from asrpipe.kaldi.entry_bytes import BadEntry
 from asrpipe.kaldi.matrix import read_header, read_matrix_from
 from asrpipe.kaldi.streams import open_stream
 
 _ENTRY = re.compile(r"(?P<name>.*?)(:(?P<offset>\d{1,18}))?(\[(?P<ranges>[\d:,]{0,80})\])?", re.ASCII | re.DOTALL)
-_ROWS_PAST_END = 3  # that a range may ask for, as in Kaldi
+_MAX_ROWS_PAST_END = 3  # how far a range of rows may overshoot its matrix, as in Kaldi
 
 
 class Entry(NamedTuple):
+    """What a line of an scp file points at: `FILE`, `FILE:OFFSET` or `COMMAND |`, perhaps with `[ROWS,COLUMNS]`.
+
+    For example, `feats.ark:12[0:99,0:12]` is `Entry("feats.ark", 12, "0:99,0:12")`.
+    """
+
     name: str
     offset: int | None = None
     ranges: str = ""
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        parts = _ENTRY.fullmatch(text)
-        assert parts
-        return cls(parts["name"], int(parts["offset"]) if parts["offset"] else None, parts["ranges"] or "")
+        match = _ENTRY.fullmatch(text)
+        assert match  # any text is at least a name
+        offset = int(match["offset"]) if match["offset"] else None
+        return cls(match["name"], offset, match["ranges"] or "")
 
     def __str__(self) -> str:
-        return self.name + ("" if self.offset is None else f":{self.offset}") + (self.ranges and f"[{self.ranges}]")
+        text = self.name
+        if self.offset is not None:
+            text += f":{self.offset}"
+        if self.ranges:
+            text += f"[{self.ranges}]"
+        return text
 
     @property
     def is_pipe(self) -> bool:
         return self.name.endswith("|")
 
 
-def locate_entry(text: str, folder: Path, moved: bool = False) -> Entry:
-    """A relative path is tried against the working directory, as in Kaldi, and then against the table's folder.
+def locate_entry(text: str, folder: Path, may_have_moved: bool = False) -> Entry:
+    """Parse an entry of a table in `folder`, and make its path absolute.
 
-    With `moved`, an archive that is in neither place is also sought beside the table.
+    A relative path is tried against the working directory, as in Kaldi, and then against `folder`. With
+    `may_have_moved`, a file that is in neither place is also looked for in `folder` by its base name.
     """
-    entry = Entry.parse(text) if text[-1] in "0123456789]" else Entry(text)
-    if entry.is_pipe or (os.path.isabs(entry.name) and not moved):
+    may_have_suffix = text[-1] in "0123456789]"  # a plain path skips the slower regular expression
+    entry = Entry.parse(text) if may_have_suffix else Entry(text)
+    if entry.is_pipe or (os.path.isabs(entry.name) and not may_have_moved):
         return entry
-    places: list[str | Path] = [entry.name, folder / entry.name, *[folder / os.path.basename(entry.name)] * moved]
-    return entry._replace(name=os.path.abspath(next(filter(os.path.exists, places), entry.name)))
+    candidates: list[str | Path] = [entry.name, folder / entry.name]
+    if may_have_moved:
+        candidates.append(folder / os.path.basename(entry.name))
+    path = next(filter(os.path.exists, candidates), entry.name)
+    return entry._replace(name=os.path.abspath(path))
 
 
 def read_entry(entry: Entry, key: str) -> np.ndarray:
+    """Read an entry's matrix, cut to its ranges. The key only names it in an error message."""
     with open_stream(entry.name if entry.is_pipe else Path(entry.name)) as stream:
         if entry.offset and stream.seekable():
             stream.seek(entry.offset)
         matrix = read_keyed_matrix(stream, entry.name, key)
     if not entry.ranges:
         return matrix
-    rows, _, columns = entry.ranges.partition(",")
-    return matrix[_range(rows, len(matrix), _ROWS_PAST_END), _range(columns, matrix.shape[1], 0)]
+    row_range, _, column_range = entry.ranges.partition(",")
+    rows = _parse_range(row_range, len(matrix), max_past_end=_MAX_ROWS_PAST_END)
+    columns = _parse_range(column_range, matrix.shape[1], max_past_end=0)
+    return matrix[rows, columns]
 
 
 def entry_shape(entry: Entry) -> tuple[int, ...]:
-    """From the header alone, where that is enough."""
+    """The shape of an entry's matrix. Only the header is read, where that is enough."""
     if not (entry.is_pipe or entry.ranges):
-        with open_input(Path(entry.name)) as file, suppress(BadEntry):
+        with open_input(Path(entry.name)) as file, suppress(BadEntry):  # the full read below reports a bad entry
             file.seek(entry.offset or 0)
-            header = read_header(file) if file.read(1) == b"\0" else None
-            if header and file.tell() + header.size <= os.fstat(file.fileno()).st_size:
-                return header.rows, header.columns
+            is_binary = file.read(1) == b"\0"
+            if is_binary:
+                header = read_header(file)
+                if file.tell() + header.data_bytes <= os.fstat(file.fileno()).st_size:
+                    return header.rows, header.columns
     return read_entry(entry, "the entry").shape
 
 
 def read_keyed_matrix(stream: IO[bytes], name: str, key: str) -> np.ndarray:
-    offset = f" at offset {stream.tell()}" if stream.seekable() else ""
+    """Read the matrix at the stream's position. A bad one raises an InputError that gives the name and the key."""
+    at_offset = f" at offset {stream.tell()}" if stream.seekable() else ""
     try:
         return read_matrix_from(stream)
     except BadEntry as problem:
-        raise InputError(f"{name}: '{key}'{offset}: {problem}. Write the archive again.") from None
+        raise InputError(f"{name}: '{key}'{at_offset}: {problem}. Write the archive again.") from None
 
 
-def _range(text: str, size: int, slack: int) -> slice:
-    """Both ends count."""
-    first, _, last = text.partition(":")
+def _parse_range(text: str, size: int, max_past_end: int) -> slice:
+    """Turn Kaldi's `FIRST:LAST`, which includes both ends, into a slice of an axis of this size."""
     if text in ("", ":"):
         return slice(None)
-    if not (first.isdecimal() and last.isdecimal() and int(first) <= int(last) < size + slack and int(first) < size):
-        raise InputError(f"the range {text} does not lie within 0:{size - 1}. Correct it.")
-    return slice(int(first), int(last) + 1)
+    first_text, _, last_text = text.partition(":")
+    if first_text.isdecimal() and last_text.isdecimal():
+        first, last = int(first_text), int(last_text)
+        if first < size and first <= last < size + max_past_end:
+            return slice(first, last + 1)
+    raise InputError(f"the range {text} does not lie within 0:{size - 1}. Correct it.")
