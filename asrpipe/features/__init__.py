@@ -1,1 +1,1 @@
-"""Audio to matrices, equal to Kaldi's."""
+"""Acoustic features that match Kaldi's: computing, storing and normalising them."""

@@ -1,4 +1,4 @@
-"""Kaldi's fbank and MFCC, computed over blocks of frames."""
+"""Kaldi's fbank and MFCC features, computed over blocks of frames."""
 
 import numpy as np
 
@@ -7,106 +7,168 @@ from asrpipe.errors import InputError
 from asrpipe.features.dft import PowerSpectrum
 
 BLOCK_FRAMES = 600  # enough to hide the cost of each numpy call; not a power of two, whose strides thrash the cache
-MEL_BANDS = 5
-EPSILON = float(np.finfo(np.float32).eps)
+NUM_FILTER_GROUPS = 5
+EPSILON = float(np.finfo(np.float32).eps)  # the floor under each logarithm
+_SAMPLE_BYTES = np.dtype(np.float32).itemsize
 
 
 class Extractor:
-    """Turns float32 samples in the 16-bit range into [frames, dim]. Inside, a frame is a column."""
+    """A feature extractor for one set of options, like Kaldi's compute-fbank-feats or compute-mfcc-feats.
+
+    Its result has a row for each frame, but in its private methods a frame is a column.
+    """
 
     def __init__(self, options: ExtractionConfig) -> None:
         self.options = options
-        self._size, self._shift = options.window_size, options.window_shift
-        fft_size = 1 << (self._size - 1).bit_length() if options.round_to_power_of_two else self._size
-        self._window = _window(options).astype(np.float32)
-        self._power = PowerSpectrum(self._window, fft_size)
-        self._bands = _in_bands(_mel_filters(options, fft_size).T.astype(np.float32))
-        self._cepstra = _cepstral_transform(options).T.astype(np.float32)
+        self._window_size = options.window_size
+        self._window_shift = options.window_shift
+        fft_size = self._window_size
+        if options.round_to_power_of_two:
+            fft_size = 1 << (fft_size - 1).bit_length()
+        self._window = _window_function(options).astype(np.float32)
+        self._power_spectrum = PowerSpectrum(self._window, fft_size)
+        self._filter_groups = _group_filters(_mel_filters(options, fft_size).T.astype(np.float32))
+        self._cepstral_transform = _liftered_dct(options).T.astype(np.float32)  # [cepstra, mel bins]
 
     def __call__(self, samples: np.ndarray, seed: int = 0) -> np.ndarray:
-        options, size, shift = self.options, self._size, self._shift
+        """Turn float32 samples in the 16-bit range into [frames, dim] features. The seed is for the dither."""
+        options = self.options
+        size, shift = self._window_size, self._window_shift
         if options.type == "waveform":
             return samples[:, None]
         if options.dither:
-            samples = samples + options.dither * np.random.default_rng(seed).standard_normal(len(samples), np.float32)
-        if options.snip_edges:
-            count = max(0, 1 + (len(samples) - size) // shift)
-        elif count := (len(samples) + shift // 2) // shift:
-            lead = size // 2 - shift // 2
-            samples = np.pad(samples, (max(lead, 0), size), "symmetric")[max(-lead, 0) :]
-        features = np.empty((count, options.dim), np.float32)
-        for first in range(0, count, BLOCK_FRAMES):
-            block = features[first : first + BLOCK_FRAMES].T
-            self._fill(block, np.ascontiguousarray(samples[first * shift :][: (block.shape[1] - 1) * shift + size]))
+            rng = np.random.default_rng(seed)
+            samples = samples + options.dither * rng.standard_normal(len(samples), np.float32)
+        num_frames = self._num_frames(len(samples))
+        if num_frames and not options.snip_edges:
+            samples = self._mirror_edges(samples)
+
+        features = np.empty((num_frames, options.dim), np.float32)
+        for first_frame in range(0, num_frames, BLOCK_FRAMES):
+            block = features[first_frame : first_frame + BLOCK_FRAMES]
+            start = first_frame * shift
+            end = start + (len(block) - 1) * shift + size
+            self._compute_block(np.ascontiguousarray(samples[start:end]), out=block.T)
+
         if options.htk_compat and (options.with_energy or options.type == "mfcc"):
-            features[:, 0] *= 1 if options.with_energy else np.sqrt(2)
-            features = np.roll(features, -1, axis=1)
+            if not options.with_energy:
+                features[:, 0] *= np.sqrt(2)  # HTK's DCT does not scale C0 down
+            features = np.roll(features, -1, axis=1)  # the energy or C0 goes last
         return features
 
-    def _fill(self, features: np.ndarray, samples: np.ndarray) -> None:
-        options, count, is_mfcc = self.options, features.shape[1], self.options.type == "mfcc"
-        frames = np.ndarray((self._size, count), np.float32, samples, strides=(4, 4 * self._shift))
-        mean = np.einsum("ij->j", frames) * np.float32(options.remove_dc_offset / self._size)
-        emphasised = self._emphasised(samples, mean)
-        power = self._power(emphasised)
-        if not (options.use_power or is_mfcc):
-            np.sqrt(power, out=power)
-        mel = np.concatenate([filters @ power[bins] for bins, filters in self._bands])
-        if options.use_log_fbank or is_mfcc:
-            np.log(np.maximum(mel, EPSILON, out=mel), out=mel)
-        features[-min(len(features), len(mel)) :] = self._cepstra @ mel if is_mfcc else mel
-        if options.with_energy:
-            signal = frames - mean if options.raw_energy else emphasised[: self._size] * self._window[:, None]
-            features[0] = np.log(np.maximum(np.einsum("ij,ij->j", signal, signal), max(EPSILON, options.energy_floor)))
+    def _num_frames(self, num_samples: int) -> int:
+        size, shift = self._window_size, self._window_shift
+        if self.options.snip_edges:
+            return max(0, 1 + (num_samples - size) // shift)
+        return (num_samples + shift // 2) // shift
 
-    def _emphasised(self, samples: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        """The frames, less their means. Pre-emphasis is linear, so it is done once, before they overlap."""
-        coefficient, shift, rows = np.float32(self.options.preemphasis_coefficient), self._shift, self._power.rows
-        hops = np.zeros((len(mean) + rows // shift, shift), np.float32)
-        signal = hops.reshape(-1)[: len(samples)]
+    def _mirror_edges(self, samples: np.ndarray) -> np.ndarray:
+        """Extend the samples so that the first frame is centred half a shift into them, and the last frame fits."""
+        left = self._window_size // 2 - self._window_shift // 2
+        if left >= 0:
+            return np.pad(samples, (left, self._window_size), "symmetric")
+        return np.pad(samples, (0, self._window_size), "symmetric")[-left:]
+
+    def _compute_block(self, samples: np.ndarray, out: np.ndarray) -> None:
+        """Fill `out`, [dim, frames], from the contiguous samples that its frames cover."""
+        options = self.options
+        is_mfcc = options.type == "mfcc"
+        num_frames = out.shape[1]
+        strides = (_SAMPLE_BYTES, _SAMPLE_BYTES * self._window_shift)
+        frames = np.ndarray((self._window_size, num_frames), np.float32, samples, strides=strides)  # a view
+        dc_weight = 1 / self._window_size if options.remove_dc_offset else 0
+        dc_offsets = np.einsum("ij->j", frames) * np.float32(dc_weight)  # [frames]
+        emphasised = self._preemphasised_frames(samples, dc_offsets)
+
+        spectrum = self._power_spectrum(emphasised)  # [FFT bins, frames]
+        if not (options.use_power or is_mfcc):
+            np.sqrt(spectrum, out=spectrum)
+        mel = np.concatenate([filters @ spectrum[bins] for bins, filters in self._filter_groups])  # [mel bins, frames]
+        if options.use_log_fbank or is_mfcc:
+            np.maximum(mel, EPSILON, out=mel)
+            np.log(mel, out=mel)
+
+        # The energy goes in row 0: in the place of C0, or before the filterbank.
+        if is_mfcc:
+            out[:] = self._cepstral_transform @ mel
+        else:
+            out[-len(mel) :] = mel
+        if options.with_energy:
+            if options.raw_energy:
+                signal = frames - dc_offsets
+            else:
+                signal = emphasised[: self._window_size] * self._window[:, None]
+            energy = np.einsum("ij,ij->j", signal, signal)
+            out[0] = np.log(np.maximum(energy, max(EPSILON, options.energy_floor)))
+
+    def _preemphasised_frames(self, samples: np.ndarray, dc_offsets: np.ndarray) -> np.ndarray:
+        """Cut the samples into [padded_size, frames], with each frame's DC offset removed and pre-emphasis applied.
+
+        Pre-emphasis is linear, so it is applied once to the signal, and not to each of the overlapping frames.
+        """
+        coefficient = np.float32(self.options.preemphasis_coefficient)
+        shift = self._window_shift
+        padded_size = self._power_spectrum.padded_size
+        num_frames = len(dc_offsets)
+
+        # A hop is `shift` consecutive samples, so frame t is made of hop t, hop t + 1, and so on.
+        hops = np.zeros((num_frames + padded_size // shift, shift), np.float32)
+        signal = hops.reshape(-1)[: len(samples)]  # a view
         np.multiply(samples[:-1], -coefficient, out=signal[1:])
         signal += samples
-        by_offset = np.ascontiguousarray(hops.T)  # each sample is transposed once, not once for each frame it is in
-        frames = np.concatenate(
-            [by_offset[: rows - top, top // shift :][:, : len(mean)] for top in range(0, rows, shift)]
-        )
-        frames -= (1 - coefficient) * mean
-        frames[0] = (1 - coefficient) * (samples[::shift][: len(mean)] - mean)  # Kaldi's first sample has no past
+        hop_columns = np.ascontiguousarray(hops.T)  # each sample is transposed once, not once for each frame it is in
+        frame_parts = [
+            hop_columns[: padded_size - first_row, hop : hop + num_frames]
+            for hop, first_row in enumerate(range(0, padded_size, shift))
+        ]
+        frames = np.concatenate(frame_parts)
+
+        frames -= (1 - coefficient) * dc_offsets
+        # In Kaldi a frame's first sample is its own predecessor.
+        first_samples = samples[::shift][:num_frames]
+        frames[0] = (1 - coefficient) * (first_samples - dc_offsets)
         return frames
 
 
-def _in_bands(filters: np.ndarray) -> list[tuple[slice, np.ndarray]]:
-    """A few groups of filters, each with the only FFT bins that it reads: most of the whole matrix is zeros."""
-    bands = []
-    for group in np.array_split(filters, min(MEL_BANDS, len(filters))):
-        used = np.flatnonzero(group.any(axis=0))
-        bins = slice(used[0], used[-1] + 1)
-        bands.append((bins, np.ascontiguousarray(group[:, bins])))
-    return bands
+def _group_filters(filters: np.ndarray) -> list[tuple[slice, np.ndarray]]:
+    """Split [mel bins, FFT bins] filters into a few groups, each cut to the slice of FFT bins that it reads.
+
+    Most of the whole matrix is zeros, which the groups' products skip.
+    """
+    groups = []
+    for group in np.array_split(filters, min(NUM_FILTER_GROUPS, len(filters))):
+        used_bins = np.flatnonzero(group.any(axis=0))
+        bins = slice(used_bins[0], used_bins[-1] + 1)
+        groups.append((bins, np.ascontiguousarray(group[:, bins])))
+    return groups
 
 
-def _window(options: ExtractionConfig) -> np.ndarray:
+def _window_function(options: ExtractionConfig) -> np.ndarray:
     angle = np.linspace(0, 2 * np.pi, options.window_size)
-    hann, blackman = 0.5 - 0.5 * np.cos(angle), options.blackman_coeff
-    return {
-        "povey": hann**0.85,
-        "hanning": hann,
+    hanning = 0.5 - 0.5 * np.cos(angle)
+    blackman_coeff = options.blackman_coeff
+    windows = {
+        "povey": hanning**0.85,
+        "hanning": hanning,
         "hamming": 0.54 - 0.46 * np.cos(angle),
         "sine": np.sin(angle / 2),
         "rectangular": np.ones_like(angle),
-        "blackman": blackman - 0.5 * np.cos(angle) + (0.5 - blackman) * np.cos(2 * angle),
-    }[options.window_type]
+        "blackman": blackman_coeff - 0.5 * np.cos(angle) + (0.5 - blackman_coeff) * np.cos(2 * angle),
+    }
+    return windows[options.window_type]
+
+
+def _hertz_to_mel(hertz: np.ndarray | float) -> np.ndarray:
+    return 1127 * np.log1p(np.asarray(hertz) / 700)
 
 
 def _mel_filters(options: ExtractionConfig, fft_size: int) -> np.ndarray:
-    """[FFT bins, mel bins]."""
-
-    def mel(hertz: np.ndarray | float) -> np.ndarray:
-        return 1127 * np.log1p(np.asarray(hertz) / 700)
-
-    edges = np.linspace(mel(options.low_freq), mel(options.top_frequency), options.num_mel_bins + 2)
-    bins = mel(np.fft.rfftfreq(fft_size, 1 / options.sample_frequency))[:, None]
-    filters = np.maximum(0, 1 - np.abs(bins - edges[1:-1]) / (edges[1] - edges[0]))
+    """Triangular filters that are evenly spaced on the mel scale, as [FFT bins, mel bins]."""
+    edges = np.linspace(_hertz_to_mel(options.low_freq), _hertz_to_mel(options.top_frequency), options.num_mel_bins + 2)
+    centres = edges[1:-1]
+    spacing = edges[1] - edges[0]
+    bin_mels = _hertz_to_mel(np.fft.rfftfreq(fft_size, 1 / options.sample_frequency))
+    filters = np.maximum(0, 1 - np.abs(bin_mels[:, None] - centres) / spacing)
     filters[fft_size // 2] = 0  # Kaldi leaves the last bin out
     if not filters.any(axis=0).all():
         raise InputError(
@@ -117,15 +179,17 @@ def _mel_filters(options: ExtractionConfig, fft_size: int) -> np.ndarray:
 
 
 def cosine_transform(bins: int, cepstra: int) -> np.ndarray:
-    """[bins, cepstra]."""
-    transform = np.sqrt(2 / bins) * np.cos(np.pi / bins * np.outer(np.arange(bins) + 0.5, np.arange(cepstra)))
+    """The orthonormal DCT-II, as a [bins, cepstra] matrix."""
+    angles = np.pi / bins * np.outer(np.arange(bins) + 0.5, np.arange(cepstra))
+    transform = np.sqrt(2 / bins) * np.cos(angles)
     transform[:, 0] /= np.sqrt(2)
     return transform
 
 
-def _cepstral_transform(options: ExtractionConfig) -> np.ndarray:
-    """[mel bins, cepstra]: the DCT, liftered."""
-    transform, order = cosine_transform(options.num_mel_bins, options.num_ceps), np.arange(options.num_ceps)
-    if lifter := options.cepstral_lifter:
-        transform *= 1 + lifter / 2 * np.sin(np.pi * order / lifter)
+def _liftered_dct(options: ExtractionConfig) -> np.ndarray:
+    """The [mel bins, cepstra] matrix that turns log mel energies into MFCCs."""
+    transform = cosine_transform(options.num_mel_bins, options.num_ceps)
+    lifter = options.cepstral_lifter
+    if lifter:
+        transform *= 1 + lifter / 2 * np.sin(np.pi * np.arange(options.num_ceps) / lifter)
     return transform
