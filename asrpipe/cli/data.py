@@ -12,58 +12,104 @@ from pathlib import Path
 
 from asrpipe.cli.arguments import number_from, positive_int
 
-_ROLES = ("audio", "text", "speaker", "id")
+_COLUMN_ROLES = ("audio", "text", "speaker", "id")  # each has an option such as --audio-column
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
 
-    def action(name: str, purpose: str, *folders: str) -> ArgumentParser:
-        command = actions.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        for folder in folders:
-            command.add_argument(folder, type=Path, metavar=folder.upper(), nargs="+" if folder == "sources" else None)
-        return command
+    def add_action(name: str, purpose: str) -> ArgumentParser:
+        return actions.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
 
-    add = action(
-        "import", "from a CSV, TSV or JSON Lines manifest, or audio with .txt files", "source", "out"
-    ).add_argument
+    _add_import_arguments(add_action("import", "from a CSV, TSV or JSON Lines manifest, or audio with .txt files"))
+    _add_subset_arguments(add_action("subset", "keep the utterances that all the options choose"))
+    _add_split_arguments(add_action("split", "part it in two, with no speaker in both"))
+    _add_combine_arguments(add_action("combine", "join directories; as in Kaldi, the new one comes first"))
+
+
+def _add_import_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=Path, metavar="SOURCE")
+    add("out", type=Path, metavar="OUT")
     add(
         "--audio-dir", type=Path, metavar="DIR", help="default: the manifest's folder, clips/ in it, or the current one"
     )
     add("--skip-missing", action="store_true", help="leave out the rows whose audio is not there")
-    for role in _ROLES:
+    for role in _COLUMN_ROLES:
         add(f"--{role}-column", metavar="NAME", help="its heading, if it is not a usual one")
-    subset = action("subset", "keep the utterances that all the options choose", "source", "out").add_argument
-    subset("--utterances", type=Path, metavar="FILE", help="those whose ids begin its lines")
-    subset("--speakers", type=Path, metavar="FILE", help="those of the speakers that begin its lines")
-    subset("--count", type=positive_int, metavar="N", help="this many, at random")
-    split = action("split", "part it in two, with no speaker in both", "source", "out", "held_out").add_argument
-    split("--share", type=number_from(1e-6, 0.999), default=0.1, help="of the utterances, for HELD_OUT (default: 0.1)")
-    for add in (subset, split):
-        add("--seed", type=int, default=0, metavar="N")
-    action("combine", "join directories; as in Kaldi, the new one comes first", "out", "sources")
+
+
+def _add_subset_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=Path, metavar="SOURCE")
+    add("out", type=Path, metavar="OUT")
+    add("--utterances", type=Path, metavar="FILE", help="those whose ids begin its lines")
+    add("--speakers", type=Path, metavar="FILE", help="those of the speakers that begin its lines")
+    add("--count", type=positive_int, metavar="N", help="this many, at random")
+    add("--seed", type=int, default=0, metavar="N")
+
+
+def _add_split_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=Path, metavar="SOURCE")
+    add("out", type=Path, metavar="OUT")
+    add("held_out", type=Path, metavar="HELD_OUT")
+    add("--share", type=number_from(1e-6, 0.999), default=0.1, help="of the utterances, for HELD_OUT (default: 0.1)")
+    add("--seed", type=int, default=0, metavar="N")
+
+
+def _add_combine_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("out", type=Path, metavar="OUT")
+    parser.add_argument("sources", type=Path, metavar="SOURCES", nargs="+")
 
 
 def execute(arguments: Namespace) -> None:
+    actions = {"import": _import, "subset": _subset, "split": _split, "combine": _combine}
+    actions[arguments.action](arguments)
+
+
+def _import(arguments: Namespace) -> None:
     from asrpipe.datadirs import edit
     from asrpipe.datadirs.importing import imported
-    from asrpipe.datadirs.tables import speaker_table, utterances_of
+    from asrpipe.datadirs.tables import utterance_ids
 
-    edit.require_new(arguments.out, *([arguments.held_out] if arguments.action == "split" else []))
-    if arguments.action == "import":
-        columns = {role: name for role in _ROLES if (name := getattr(arguments, f"{role}_column"))}
-        rows, origin = imported(arguments.source, columns, arguments.audio_dir, arguments.skip_missing), None
-    elif arguments.action == "combine":
-        rows, origin = edit.combined(arguments.sources), arguments.sources[0]
-    else:
-        rows, origin = edit.read_rows(arguments.source), arguments.source
-    kept = set(utterances_of(rows))
-    if arguments.action == "split":
-        held_out = edit.held_out(rows, arguments.share, arguments.seed)
-        print(edit.write_rows(arguments.held_out, rows, held_out, origin))
-        kept -= held_out
-    elif arguments.action == "subset":
-        kept = edit.chosen(
-            speaker_table(rows), arguments.utterances, arguments.speakers, arguments.count, arguments.seed
-        )
-    print(edit.write_rows(arguments.out, rows, kept, origin))
+    edit.require_new_folders(arguments.out)
+    columns = {}
+    for role in _COLUMN_ROLES:
+        if heading := getattr(arguments, f"{role}_column"):
+            columns[role] = heading
+    tables = imported(arguments.source, columns, arguments.audio_dir, arguments.skip_missing)
+    print(edit.write_subset(arguments.out, tables, utterance_ids(tables)))
+
+
+def _subset(arguments: Namespace) -> None:
+    from asrpipe.datadirs import edit
+    from asrpipe.datadirs.tables import utt2spk_of
+
+    edit.require_new_folders(arguments.out)
+    tables = edit.read_tables(arguments.source)
+    selected = edit.select_utterances(
+        utt2spk_of(tables), arguments.utterances, arguments.speakers, arguments.count, arguments.seed
+    )
+    print(edit.write_subset(arguments.out, tables, selected, settings_from=arguments.source))
+
+
+def _split(arguments: Namespace) -> None:
+    from asrpipe.datadirs import edit
+    from asrpipe.datadirs.tables import utterance_ids
+
+    edit.require_new_folders(arguments.out, arguments.held_out)
+    tables = edit.read_tables(arguments.source)
+    held_out = edit.select_held_out(tables, arguments.share, arguments.seed)
+    rest = set(utterance_ids(tables)) - held_out
+    print(edit.write_subset(arguments.held_out, tables, held_out, settings_from=arguments.source))
+    print(edit.write_subset(arguments.out, tables, rest, settings_from=arguments.source))
+
+
+def _combine(arguments: Namespace) -> None:
+    from asrpipe.datadirs import edit
+    from asrpipe.datadirs.tables import utterance_ids
+
+    edit.require_new_folders(arguments.out)
+    tables = edit.combine(arguments.sources)
+    print(edit.write_subset(arguments.out, tables, utterance_ids(tables), settings_from=arguments.sources[0]))

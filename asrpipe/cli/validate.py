@@ -26,24 +26,33 @@ def execute(arguments: Namespace) -> None:
     from asrpipe.datadirs.validate import Survey
     from asrpipe.workers import available_cores
 
-    def look() -> Survey:
+    def check_and_print() -> Survey:
         survey = Survey(
-            arguments.data, not arguments.tables_only, not arguments.no_pipes, arguments.nj or available_cores()
+            arguments.data,
+            open_files=not arguments.tables_only,
+            allow_pipes=not arguments.no_pipes,
+            threads=arguments.nj or available_cores(),
         )
-        for line in (*survey.problems, *(f"note: {remark}" for remark in survey.remarks)):
-            print(line)
+        for problem in survey.problems:
+            print(problem)
+        for remark in survey.remarks:
+            print(f"note: {remark}")
         return survey
 
-    survey = look()
+    survey = check_and_print()
     if arguments.fix and (repaired := repair(survey)):
         dropped, backup = repaired
-        print(f"Repaired, dropping {len(dropped)} utterance(s){f': {some_of(dropped)}' if dropped else ''}.")
+        examples = f": {some_of(dropped)}" if dropped else ""
+        print(f"Repaired, dropping {len(dropped)} utterance(s){examples}.")
         print(f"The old tables are in {backup}. Now:")
-        del survey
-        survey = look()
+        del survey  # so that the old and the new tables are not in memory together
+        survey = check_and_print()
     print("\n".join(survey.summary()))
     if survey.problems:
-        fixable = 0 if arguments.fix else sum(problem.is_repairable for problem in survey.problems)
-        advice = f"--fix would repair {fixable}, by dropping lines." if fixable else "Correct the lines above."
+        num_repairable = sum(problem.is_repairable for problem in survey.problems)
+        if num_repairable and not arguments.fix:
+            advice = f"--fix would repair {num_repairable}, by dropping lines."
+        else:
+            advice = "Correct the lines above."
         raise InputError(f"{arguments.data} has {len(survey.problems)} problem(s). {advice}")
     print("No problems.")

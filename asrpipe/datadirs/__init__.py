@@ -1,1 +1,1 @@
-"""Looking after data directories: validating, repairing, cutting, joining and importing them."""
+"""Tools for Kaldi data directories: validating, repairing, subsetting, combining and importing them."""

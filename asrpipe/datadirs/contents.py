@@ -1,11 +1,13 @@
-"""Checking what the tables point at: sound files, commands and matrices."""
+"""Checks of what the tables point at: sound files, commands and matrices."""
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import islice
+from pathlib import Path
+from typing import TypeVar
 
 from asrpipe.audio import Extent, read_extent, segment_fault
 from asrpipe.errors import InputError
@@ -16,90 +18,135 @@ from asrpipe.kaldi.tables import Problem, Table
 from asrpipe.progress import Progress
 from asrpipe.workers import map_in_threads
 
-_AT_ONCE = 64
+T = TypeVar("T")
+_ReadResult = tuple[int, str, T | InputError]
+"""A line number, the key on that line, and what was read from its source or why that failed."""
+
+# The threads take a large table in blocks, which costs less. A small one goes line by line, so that all have work.
+_LINES_PER_BLOCK = 64
+_LARGE_TABLE_LINES = 100 * _LINES_PER_BLOCK
+_CACHED_SOURCES = 1024
 
 
 @dataclass
-class Contents:
-    seconds: "array[float]" = field(default_factory=lambda: array("f"))
-    """Of each utterance whose audio could be read."""
+class ContentStats:
+    """The durations, formats and sizes that are collected while a data directory's audio and matrices are checked."""
+
+    durations: "array[float]" = field(default_factory=lambda: array("f"))
+    """The length in seconds of each utterance whose audio could be read."""
     formats: Counter[tuple[int, int]] = field(default_factory=Counter)
-    """The recordings of each rate and number of channels."""
+    """The number of recordings with each (sample rate, number of channels)."""
     frames: dict[str, "array[float]"] = field(default_factory=dict)
+    """The number of frames of each utterance, by the name of the table."""
     columns: dict[str, int] = field(default_factory=dict)
+    """The number of columns of the first matrix, by the name of the table."""
 
 
 def check_contents(
-    tables: Mapping[str, Table], contents: Contents, allow_pipes: bool, threads: int
+    tables: Mapping[str, Table], stats: ContentStats, allow_pipes: bool, threads: int
 ) -> Iterator[Problem]:
+    """Open every source in wav.scp, feats.scp and cmvn.scp. Yield the problems, and add what is found to `stats`."""
     for name, table in tables.items():
+        folder = table.path.parent
         if name == "wav.scp":
-            yield from _check_audio(table, tables.get("segments"), contents, partial(_opened, allow_pipes, threads))
-        elif name in ("feats.scp", "cmvn.scp"):  # others may hold anything
-            yield from _check_matrices(table, contents, partial(_opened, allow_pipes, threads))
+            extents = _read_sources(table, partial(_audio_extent, folder), allow_pipes, threads)
+            yield from _check_audio(table.path, extents, tables.get("segments"), stats)
+        elif name in ("feats.scp", "cmvn.scp"):  # other scp files may point at anything
+            shapes = _read_sources(table, partial(_matrix_shape, folder), allow_pipes, threads)
+            yield from _check_matrices(table.path, shapes, stats)
 
 
-def _opened(allow_pipes: bool, threads: int, table: Table, read: Callable[[str], object]) -> Iterator[tuple]:
-    """(line, key, what was read or the InputError). Lines that have no source are the table checks' business."""
+def _audio_extent(folder: Path, source: str) -> Extent:
+    return read_extent(Recording("", str(locate_entry(source, folder)), []))
 
-    @lru_cache(1024)
-    def attempt(source: str) -> object:
+
+def _matrix_shape(folder: Path, source: str) -> tuple[int, ...]:
+    return entry_shape(locate_entry(source, folder, moved=True))
+
+
+def _read_sources(table: Table, read: Callable[[str], T], allow_pipes: bool, threads: int) -> Iterator[_ReadResult[T]]:
+    """Call `read` on the source of each line, in threads, and yield the results in the table's order.
+
+    Lines with no source, or with a command that may not be run, are skipped: the table checks report those.
+    """
+
+    @lru_cache(_CACHED_SOURCES)
+    def try_read(source: str) -> T | InputError:
         try:
             return read(source)
         except InputError as error:
-            return InputError(str(error))  # without the traceback, which holds on to much
+            return InputError(str(error))  # a copy without the traceback, which keeps much memory alive
 
-    rows = (row for row in table if row[2] and (allow_pipes or "|" not in row[2]))
-    blocks = iter(lambda: list(islice(rows, _AT_ONCE if len(table.rows) > 100 * _AT_ONCE else 1)), [])
+    def read_block(block: list[tuple[int, str, str]]) -> list[_ReadResult[T]]:
+        return [(line, key, try_read(source)) for line, key, source in block]
+
+    rows = ((line, key, source) for line, key, source in table if source and (allow_pipes or "|" not in source))
+    block_size = _LINES_PER_BLOCK if len(table.rows) > _LARGE_TABLE_LINES else 1
     with Progress(table.path.name, len(table.rows), "line") as progress:
-        for block in map_in_threads(
-            lambda block: [(n, key, attempt(value)) for n, key, value in block], blocks, threads
-        ):
-            yield from block
-            progress.advance(len(block))
+        for results in map_in_threads(read_block, _in_blocks(rows, block_size), threads):
+            yield from results
+            progress.advance(len(results))
 
 
-def _check_audio(table: Table, segments: Table | None, contents: Contents, opened: Callable) -> Iterator[Problem]:
-    def extent_of(source: str) -> Extent:
-        return read_extent(Recording("", str(locate_entry(source, table.path.parent)), []))
+def _in_blocks(items: Iterator[T], size: int) -> Iterator[list[T]]:
+    while block := list(islice(items, size)):
+        yield block
 
-    lengths = {}
-    for line, key, extent in opened(table, extent_of):
+
+def _check_audio(
+    wav_scp: Path, extents: Iterable[_ReadResult[Extent]], segments: Table | None, stats: ContentStats
+) -> Iterator[Problem]:
+    """Yield a problem for each recording that cannot be read, and for each segment that lies outside its recording."""
+    recording_durations = {}
+    for line, key, extent in extents:
         if isinstance(extent, InputError):
-            yield Problem(table.path, line, f"{key}: {extent}", (key,))
+            yield Problem(wav_scp, line, f"{key}: {extent}", drops=(key,))
             continue
-        contents.formats[extent.rate, extent.channels] += 1
-        if segments:
-            lengths[key] = extent.seconds
+        stats.formats[extent.rate, extent.channels] += 1
+        if segments is None:
+            stats.durations.append(extent.seconds)
         else:
-            contents.seconds.append(extent.seconds)
-    if segments:
-        yield from _check_segments(segments, lengths, contents)
+            recording_durations[key] = extent.seconds
+    if segments is not None:
+        yield from _check_segments(segments, recording_durations, stats)
 
 
-def _check_segments(segments: Table, lengths: Mapping[str, float], contents: Contents) -> Iterator[Problem]:
+def _check_segments(
+    segments: Table, recording_durations: Mapping[str, float], stats: ContentStats
+) -> Iterator[Problem]:
     for line, key, value in segments:
         try:
             recording, start, end = parse_segment(value)
-            seconds = lengths[recording]
+            recording_duration = recording_durations[recording]
         except (ValueError, KeyError):
-            continue  # already reported
-        if fault := segment_fault(key, start, None if end == -1 else end, seconds):
-            yield Problem(segments.path, line, fault, (key,))
-        elif end == -1 or start < end:
-            contents.seconds.append((seconds if end == -1 else min(end, seconds)) - start)
+            continue  # a malformed line and a missing or unreadable recording have been reported already
+        runs_to_the_end = end == -1
+        if fault := segment_fault(key, start, None if runs_to_the_end else end, recording_duration):
+            yield Problem(segments.path, line, fault, drops=(key,))
+        elif runs_to_the_end:
+            stats.durations.append(recording_duration - start)
+        elif start < end:
+            stats.durations.append(min(end, recording_duration) - start)
 
 
-def _check_matrices(table: Table, contents: Contents, opened: Callable) -> Iterator[Problem]:
-    name, frames = table.path.name, array("f")
-    for line, key, shape in opened(table, lambda source: entry_shape(locate_entry(source, table.path.parent, True))):
+def _check_matrices(
+    scp: Path, shapes: Iterable[_ReadResult[tuple[int, ...]]], stats: ContentStats
+) -> Iterator[Problem]:
+    """Yield a problem for each matrix that cannot be read, or whose width differs from that of the first."""
+    is_cmvn = scp.name == "cmvn.scp"  # its keys are speakers, and the rows of its matrices are not frames
+    frames = array("f")
+    for line, key, shape in shapes:
         if isinstance(shape, InputError):
-            yield Problem(table.path, line, f"{key}: {shape}", () if name == "cmvn.scp" else (key,))
-        elif shape[0] and (usual := contents.columns.setdefault(name, shape[1])) != shape[1]:
-            yield Problem(
-                table.path, line, f"{key} has {shape[1]} columns, but the first has {usual}. Compute it again."
-            )
-        else:
-            frames.append(shape[0])
-    if frames and name != "cmvn.scp":
-        contents.frames[name] = frames
+            yield Problem(scp, line, f"{key}: {shape}", drops=() if is_cmvn else (key,))
+            continue
+        num_rows = shape[0]
+        if num_rows:  # an empty matrix has no width to compare
+            columns = shape[1]
+            expected = stats.columns.setdefault(scp.name, columns)
+            if columns != expected:
+                message = f"{key} has {columns} columns, but the first has {expected}. Compute it again."
+                yield Problem(scp, line, message)
+                continue
+        frames.append(num_rows)
+    if frames and not is_cmvn:
+        stats.frames[scp.name] = frames

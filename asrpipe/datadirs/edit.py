@@ -1,11 +1,14 @@
-"""New data directories from old ones. Every table goes along, with paths that work from anywhere."""
+"""New data directories from old ones: subsets, splits and combinations.
+
+Every table is carried over, and its paths are made absolute so that they work from anywhere.
+"""
 
 import random
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from asrpipe.datadirs.tables import Rows, restricted, speaker_table, table_names, utterances_of
+from asrpipe.datadirs.tables import RowsByTable, subset_tables, table_names, utt2spk_of, utterance_ids
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import atomic_folder, read_lines
 from asrpipe.kaldi.data_checks import check_tables, with_speakers
@@ -14,24 +17,29 @@ from asrpipe.kaldi.scp import locate_entry
 from asrpipe.kaldi.tables import Table, split_key, write_table
 from asrpipe.progress import log
 
-_SETTINGS = ("conf", "frame_shift")
+_FEATURE_SETTINGS = ("conf", "frame_shift")  # these are not tables, but are copied with them
 
 
-def read_rows(folder: Path) -> Rows:
+def read_tables(folder: Path) -> RowsByTable:
+    """Read all the tables of a data directory, with absolute paths. The first problem raises an InputError."""
     tables = with_speakers({name: Table.read(folder / name, refuse) for name in table_names(folder)})
     for problem in check_tables(tables):
         refuse(problem)
-    if others := sorted({path.name for path in folder.glob("[!.]*") if path.is_file()} - {*tables, *_SETTINGS}):
-        log.info("%s: these are no tables, and stay where they are: %s", folder, some_of(others))
-    return {
-        name: {key: str(locate_entry(value, folder, name != "wav.scp")) for key, value in table.rows.items()}
-        if name.endswith(".scp")
-        else table.rows
-        for name, table in tables.items()
-    }
+    file_names = {path.name for path in folder.glob("[!.]*") if path.is_file()}
+    if other_files := sorted(file_names.difference(tables, _FEATURE_SETTINGS)):
+        log.info("%s: these are no tables, and stay where they are: %s", folder, some_of(other_files))
+    rows = {name: table.rows for name, table in tables.items()}
+    for name in tables:
+        if name.endswith(".scp"):
+            holds_archives = name != "wav.scp"
+            rows[name] = {
+                key: str(locate_entry(source, folder, moved=holds_archives)) for key, source in rows[name].items()
+            }
+    return rows
 
 
-def require_new(*folders: Path) -> None:
+def require_new_folders(*folders: Path) -> None:
+    """Raise an InputError unless the folders are distinct, and each is missing or empty."""
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise InputError(f"{folders[0]} is named twice. Name two folders.")
     for folder in folders:
@@ -39,71 +47,101 @@ def require_new(*folders: Path) -> None:
             raise InputError(f"{folder} exists already. Name a new or an empty folder.")
 
 
-def write_rows(folder: Path, rows: Rows, utterances: Collection[str], settings: Path | None = None) -> str:
-    """Returns a line about what it wrote."""
+def write_subset(
+    folder: Path, tables: RowsByTable, utterances: Collection[str], settings_from: Path | None = None
+) -> str:
+    """Write a data directory that has only `utterances`, and return a line that sums it up.
+
+    `conf` and `frame_shift` are copied from the data directory `settings_from`, if it has them.
+    """
     if not utterances:
         raise InputError(f"{folder} would have no utterances. Choose some.")
-    kept = restricted(rows, utterances)
-    with atomic_folder(folder.resolve()) as aside:
-        for name, table in kept.items():
-            write_table(aside / name, table)
-        for path in [settings / name for name in _SETTINGS if (settings / name).exists()] if settings else []:
-            (shutil.copytree if path.is_dir() else shutil.copy)(path, aside / path.name)
-    return f"Wrote {folder}: {len(kept['utt2spk'])} utterances, {len(kept['spk2utt'])} speakers"
+    subset = subset_tables(tables, utterances)
+    with atomic_folder(folder.resolve()) as staging:
+        for name, table in subset.items():
+            write_table(staging / name, table)
+        if settings_from:
+            _copy_feature_settings(settings_from, staging)
+    return f"Wrote {folder}: {len(subset['utt2spk'])} utterances, {len(subset['spk2utt'])} speakers"
 
 
-def chosen(
-    speakers: Mapping[str, str], utterance_list: Path | None, speaker_list: Path | None, count: int | None, seed: int
+def _copy_feature_settings(source: Path, target: Path) -> None:
+    for name in _FEATURE_SETTINGS:
+        if (source / name).is_dir():
+            shutil.copytree(source / name, target / name)
+        elif (source / name).exists():
+            shutil.copy(source / name, target / name)
+
+
+def select_utterances(
+    utt2spk: Mapping[str, str], utterance_list: Path | None, speaker_list: Path | None, count: int | None, seed: int
 ) -> set[str]:
+    """The utterances that pass each list that is given; with `count`, a random sample of those."""
     if not (utterance_list or speaker_list or count):
         raise InputError("say which utterances to keep, with --utterances, --speakers or --count.")
-    keys = _listed(utterance_list, speakers) if utterance_list else set(speakers)
+    utterances = _read_id_list(utterance_list, utt2spk) if utterance_list else set(utt2spk)
     if speaker_list:
-        wanted = _listed(speaker_list, set(speakers.values()))
-        keys = {key for key in keys if speakers[key] in wanted}
-    if count and count > len(keys):
-        raise InputError(f"--count: there are only {len(keys)} utterances to choose from. Ask for fewer.")
-    return set(random.Random(seed).sample(sorted(keys), count)) if count else keys
+        speakers = _read_id_list(speaker_list, set(utt2spk.values()))
+        utterances = {utterance for utterance in utterances if utt2spk[utterance] in speakers}
+    if not count:
+        return utterances
+    if count > len(utterances):
+        raise InputError(f"--count: there are only {len(utterances)} utterances to choose from. Ask for fewer.")
+    return set(random.Random(seed).sample(sorted(utterances), count))
 
 
-def _listed(path: Path, known: Collection[str]) -> set[str]:
-    keys = {split_key(line)[0] for _, line in read_lines(path)}
-    if unknown := sorted(key for key in keys if key not in known):
+def _read_id_list(path: Path, known: Collection[str]) -> set[str]:
+    """The ids that begin the file's lines. Those that are not `known` are left out, with a warning."""
+    ids = {split_key(line)[0] for _, line in read_lines(path)}
+    if unknown := sorted(key for key in ids if key not in known):
         log.warning("%s: %d id(s) are not in the data directory: %s", path, len(unknown), some_of(unknown))
-    return keys.difference(unknown)
+    return ids.difference(unknown)
 
 
-def held_out(rows: Rows, share: float, seed: int) -> set[str]:
+def select_held_out(tables: RowsByTable, share: float, seed: int) -> set[str]:
     """The utterances of whole speakers, as near to `share` of all as a random order of speakers allows."""
-    groups = [keys for _, keys in sorted(utterances_by_speaker(speaker_table(rows)).items())]
-    if "utt2spk" not in rows or len(groups) < 2:
+    spk2utt = utterances_by_speaker(utt2spk_of(tables))
+    if "utt2spk" not in tables or len(spk2utt) < 2:
         raise InputError("a split by speaker needs an utt2spk with two speakers or more. Use 'asrpipe data subset'.")
+    groups = [spk2utt[speaker] for speaker in sorted(spk2utt)]
     random.Random(seed).shuffle(groups)
-    wanted, taken = share * len(utterances_of(rows)), set[str]()
-    for keys in groups[:-1]:
-        if abs(len(taken) + len(keys) - wanted) < abs(len(taken) - wanted):
-            taken.update(keys)
-    return taken or set(sorted(groups, key=len)[0])
+    target_size = share * len(utterance_ids(tables))
+    held_out: set[str] = set()
+    for group in groups[:-1]:  # the last speaker always stays, so that the other part is not empty
+        brings_closer = abs(len(held_out) + len(group) - target_size) < abs(len(held_out) - target_size)
+        if brings_closer:
+            held_out.update(group)
+    smallest_group = min(groups, key=len)
+    return held_out or set(smallest_group)
 
 
-def combined(folders: Sequence[Path]) -> Rows:
-    """An id may come twice only with the same content."""
-    parts = [read_rows(folder) for folder in folders]
-    for rows in parts:
-        rows["utt2spk"] = dict(speaker_table(rows))
-        rows.pop("spk2utt", None)
-        if any("segments" in other for other in parts) and "segments" not in rows:
-            rows["segments"] = {key: f"{key} 0 -1" for key in utterances_of(rows)}
-    joined: Rows = {name: {} for name in parts[0] if all(name in rows for rows in parts)}
-    lacking = sorted(set().union(*parts) - joined.keys())
-    if "text" in lacking or not joined.keys() & {"wav.scp", "feats.scp"}:
-        raise InputError(f"only some of these directories have {some_of(lacking)}. Combine those that are alike.")
-    if lacking:
-        log.warning("only some of the directories have %s, so the new one has none", some_of(lacking))
-    for folder, rows in zip(folders, parts, strict=True):
-        for name, table in joined.items():
-            if clashes := [key for key, value in rows[name].items() if table.setdefault(key, value) != value]:
+def combine(folders: Sequence[Path]) -> RowsByTable:
+    """The union of several data directories. An id may occur in more than one only with the same content."""
+    parts = [read_tables(folder) for folder in folders]
+    any_has_segments = any("segments" in part for part in parts)
+    for part in parts:
+        part["utt2spk"] = dict(utt2spk_of(part))
+        part.pop("spk2utt", None)  # a speaker may be in several parts, so it is rebuilt on writing
+        if any_has_segments and "segments" not in part:
+            part["segments"] = {recording: f"{recording} 0 -1" for recording in utterance_ids(part)}
+    combined: RowsByTable = {name: {} for name in _shared_table_names(parts)}
+    for folder, part in zip(folders, parts, strict=True):
+        for name, table in combined.items():
+            if clashes := [key for key, value in part[name].items() if key in table and table[key] != value]:
                 raise InputError(
                     f"{folder / name}: an earlier directory has other lines for {some_of(clashes)}. Rename them."
                 )
-    return joined
+            table.update(part[name])
+    return combined
+
+
+def _shared_table_names(parts: Sequence[RowsByTable]) -> list[str]:
+    """The tables that every part has. It is an error if that loses the transcripts, or both audio and features."""
+    shared = [name for name in parts[0] if all(name in part for part in parts)]
+    unshared = sorted({name for part in parts for name in part if name not in shared})
+    has_data = "wav.scp" in shared or "feats.scp" in shared
+    if "text" in unshared or not has_data:
+        raise InputError(f"only some of these directories have {some_of(unshared)}. Combine those that are alike.")
+    if unshared:
+        log.warning("only some of the directories have %s, so the new one has none", some_of(unshared))
+    return shared
