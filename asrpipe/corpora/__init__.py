@@ -12,4 +12,8 @@ CORPORA: dict[str, type[Corpus]] = {"an4": An4, "demo": Demo, "librispeech": Lib
 
 
 def open_corpus(config: CorpusConfig, cache_dir: Path) -> Corpus | None:
-    return CORPORA[config.name](config, cache_dir / "corpora" / config.name) if config.name else None
+    """The corpus that the config names, or None if it names none. Nothing is downloaded yet."""
+    if not config.name:
+        return None
+    corpus_class = CORPORA[config.name]
+    return corpus_class(config, cache_dir / "corpora" / config.name)

@@ -17,33 +17,40 @@ DEV_SPEAKERS = frozenset({"ffmm", "fmjd", "mblw", "mdmc", "mjbh", "mmaf", "mrab"
 
 
 class An4(Corpus):
+    """The AN4 corpus, with its lexicon and its LM. The dev set is taken out of the published training set."""
+
     files = ("lexicon.txt", "an4.lm")
 
     def subsets(self) -> list[str]:
-        present = not self.config.root or (self.config.root / "etc/an4_train.fileids").exists()
-        return ["train", "dev", "test"] if present else []
+        root = self.config.root
+        if root and not (root / "etc/an4_train.fileids").exists():
+            return []
+        return ["train", "dev", "test"]
 
     def folder(self, subset: str) -> Path:
-        return self.config.root or self.home / "an4"
+        return self.config.root or self.cache_folder / "an4"
 
     def fetch(self, subset: str) -> None:
-        fetch_archive(f"{(self.config.url or URL).rstrip('/')}/{COMMIT}.tar.gz", f"an4-{COMMIT}", self.folder(subset))
+        base_url = (self.config.url or URL).rstrip("/")
+        fetch_archive(f"{base_url}/{COMMIT}.tar.gz", f"an4-{COMMIT}", self.folder(subset))
 
     def utterances(self, subset: str) -> Iterator[Utterance]:
-        root, part = self.folder(subset), "test" if subset == "test" else "train"
-        transcription, file_ids = root / f"etc/an4_{part}.transcription", root / f"etc/an4_{part}.fileids"
-        texts = {}
-        for _, line in read_lines(transcription):
-            *words, name = split_fields(line)
-            texts[name.strip("()")] = " ".join(word for word in words if word not in ("<s>", "</s>"))
-        for number, file_id in read_lines(file_ids):
-            name, speaker = Path(file_id).name, Path(file_id).parent.name
+        root = self.folder(subset)
+        published_set = "test" if subset == "test" else "train"
+        transcription = root / f"etc/an4_{published_set}.transcription"
+        file_ids = root / f"etc/an4_{published_set}.fileids"
+        texts = _read_transcription(transcription)
+        for number, file_id in read_lines(file_ids):  # such as an4_clstk/fcaw/an406-fcaw-b
+            place = f"{file_ids}:{number}"
+            name = Path(file_id).name
+            speaker = Path(file_id).parent.name
             if name not in texts:
-                raise InputError(f"{file_ids}:{number}: {name} is not in {transcription}. Get a whole copy of AN4.")
-            if subset == "test" or (speaker in DEV_SPEAKERS) == (subset == "dev"):
-                audio = find_audio(root / "wav" / file_id, f"{file_ids}:{number}")
+                raise InputError(f"{place}: {name} is not in {transcription}. Get a whole copy of AN4.")
+            if _subset_of(speaker, published_set) == subset:
+                audio = find_audio(root / "wav" / file_id, place)
                 # The speaker goes first, as in Kaldi's recipe: an406-fcaw-b becomes fcaw-an406-b.
-                yield Utterance(f"{speaker}-{name.replace(f'-{speaker}', '')}", speaker, audio, texts[name])
+                name_without_speaker = name.replace(f"-{speaker}", "")
+                yield Utterance(f"{speaker}-{name_without_speaker}", speaker, audio, texts[name])
 
     def file_text(self, name: str) -> str:
         etc = self.folder("train") / "etc"
@@ -53,3 +60,18 @@ class An4(Corpus):
         lexicon["A"] = {("EY",): 1.0}  # an4.dic puts the article first, but here A is always the letter
         lexicon["OH"] = {("OH",): 1.0}  # the digit gets a unit of its own, which context tells from the letter O
         return "\n".join(format_lexicon(lexicon)) + "\n"
+
+
+def _subset_of(speaker: str, published_set: str) -> str:
+    if published_set == "train" and speaker in DEV_SPEAKERS:
+        return "dev"
+    return published_set
+
+
+def _read_transcription(path: Path) -> dict[str, str]:
+    """The text of each recording by its name, from lines such as `<s> YES </s> (an251-fash-b)`."""
+    texts = {}
+    for _, line in read_lines(path):
+        *words, name = split_fields(line)
+        texts[name.strip("()")] = " ".join(word for word in words if word not in ("<s>", "</s>"))
+    return texts

@@ -1,4 +1,4 @@
-"""Downloads that resume, and archives that cannot write outside their folder."""
+"""Fetching a corpus: downloads that resume, and unpacking that cannot write outside its folder."""
 
 import gzip
 import hashlib
@@ -15,18 +15,20 @@ from asrpipe.errors import InputError, RunError
 from asrpipe.files import atomic_folder
 from asrpipe.progress import Progress, log
 
-FRUITLESS_ATTEMPTS = 3
+MAX_ATTEMPTS_WITHOUT_PROGRESS = 3
 TIMEOUT_SECONDS = 60
-_CHUNK = 1 << 16
+_CHUNK_BYTES = 1 << 16
+_NETWORK_ERRORS = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError)
 
 
-def fetch_archive(url: str, inner: str, target: Path, md5: str | None = None) -> None:
-    """Make `target` the folder `inner` of a tar archive on the web."""
-    archive = target.with_name(url.rpartition("/")[2])
+def fetch_archive(url: str, inner_folder: str, target: Path, md5: str | None = None) -> None:
+    """Download a tar archive, unpack its `inner_folder` as `target`, and delete the archive."""
+    file_name = url.rpartition("/")[2]
+    archive = target.with_name(file_name)
     if not archive.exists():
         download(url, archive, md5)
     try:
-        unpack(archive, inner, target)
+        unpack(archive, inner_folder, target)
     except InputError:
         archive.unlink()  # so that the next run downloads it afresh
         raise
@@ -34,54 +36,75 @@ def fetch_archive(url: str, inner: str, target: Path, md5: str | None = None) ->
 
 
 def download(url: str, path: Path, md5: str | None = None) -> None:
+    """Download to `path`, which appears only when it is complete. Until then, PATH.part lets a later run resume."""
     partial = path.with_name(path.name + ".part")
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.touch()
     log.info("  downloading %s", url)
-    furthest, attempts_left = partial.stat().st_size, FRUITLESS_ATTEMPTS
-    while True:
-        try:
-            _append_rest(url, partial)
-            break
-        except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
-            size = partial.stat().st_size
-            attempts_left = FRUITLESS_ATTEMPTS if size > furthest else attempts_left - 1
-            furthest = max(furthest, size)
-            if not attempts_left:
-                raise RunError(
-                    f"{url}: the download failed ({error}). Run again to resume it, "
-                    "or name a copy with --corpus DIR, or a mirror with corpus.url."
-                ) from None
-    with open(partial, "rb") as file:
-        intact = md5 is None or hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == md5
-    if not intact:
+    _download_with_retries(url, partial)
+    if md5 is not None and _md5_of(partial) != md5:
         partial.unlink()
         raise RunError(f"{url}: the download does not have the published MD5 sum, and was deleted. Run again.")
     partial.rename(path)
 
 
-def _append_rest(url: str, partial: Path) -> None:
-    have = partial.stat().st_size
+def _md5_of(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+
+
+def _download_with_retries(url: str, partial: Path) -> None:
+    """Resume after each network error, until several attempts in a row get no further than an earlier one."""
+    largest_size = partial.stat().st_size
+    attempts_without_progress = 0
+    while True:
+        try:
+            _download_remainder(url, partial)
+            return
+        except _NETWORK_ERRORS as error:
+            size = partial.stat().st_size
+            if size > largest_size:
+                largest_size = size
+                attempts_without_progress = 0
+            else:
+                attempts_without_progress += 1
+            if attempts_without_progress == MAX_ATTEMPTS_WITHOUT_PROGRESS:
+                raise RunError(
+                    f"{url}: the download failed ({error}). Run again to resume it, "
+                    "or name a copy with --corpus DIR, or a mirror with corpus.url."
+                ) from None
+
+
+def _download_remainder(url: str, partial: Path) -> None:
+    """Make one request, for the bytes that `partial` does not have yet."""
+    offset = partial.stat().st_size
+    headers = {"Range": f"bytes={offset}-"} if offset else {}
     try:
-        request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
-        response = urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS)
+        response = urllib.request.urlopen(urllib.request.Request(url, headers=headers), timeout=TIMEOUT_SECONDS)
     except ValueError:
         raise InputError(f"corpus.url: '{url}' is not a URL. Begin it with https://.") from None
     except urllib.error.HTTPError as error:
         if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return  # nothing lies beyond what we have
+            return  # the file is complete already
         raise
-    have = have if response.status == HTTPStatus.PARTIAL_CONTENT else 0
-    total = have + int(length) if (length := response.headers.get("Content-Length")) else None
-    with response, open(partial, "ab" if have else "wb") as file, Progress("download", total, "B", have) as progress:
-        while chunk := response.read(_CHUNK):
-            progress.advance(file.write(chunk))
+    if response.status != HTTPStatus.PARTIAL_CONTENT:
+        offset = 0  # the server ignored the range, and sends the whole file
+    content_length = response.headers.get("Content-Length")
+    total = offset + int(content_length) if content_length else None
+    mode = "ab" if offset else "wb"
+    with response, open(partial, mode) as file, Progress("download", total, "B", done=offset) as progress:
+        while chunk := response.read(_CHUNK_BYTES):
+            file.write(chunk)
+            progress.advance(len(chunk))
     if total is not None and progress.done < total:
         raise ConnectionError(f"the connection closed after {progress.done} of {total} bytes")
 
 
-def unpack(archive: Path, inner: str, target: Path) -> None:
-    """Only plain files are taken. An archive with links, devices or paths that climb is refused."""
+def unpack(archive: Path, inner_folder: str, target: Path) -> None:
+    """Unpack the plain files under a tar archive's `inner_folder` into the new folder `target`.
+
+    An archive that has links, devices, absolute paths or paths with `..` is refused.
+    """
     try:
         with (
             atomic_folder(target) as folder,
@@ -90,15 +113,18 @@ def unpack(archive: Path, inner: str, target: Path) -> None:
         ):
             for member in tar:
                 name = PurePosixPath(member.name)
-                if name.is_absolute() or ".." in name.parts or not (member.isfile() or member.isdir()):
+                leads_outside = name.is_absolute() or ".." in name.parts
+                if leads_outside or not (member.isfile() or member.isdir()):
                     raise InputError(f"{archive}: the entry '{member.name}' is unsafe. Use another source.")
-                if name.is_relative_to(inner) and (content := tar.extractfile(member)):
-                    path = folder / name.relative_to(inner)
+                if not name.is_relative_to(inner_folder):
+                    continue
+                if content := tar.extractfile(member):  # None for a folder
+                    path = folder / name.relative_to(inner_folder)
                     path.parent.mkdir(parents=True, exist_ok=True)
                     with open(path, "wb") as file:
                         shutil.copyfileobj(content, file)
                     progress.advance()
             if not progress.done:
-                raise InputError(f"{archive}: there is no folder {inner} in it. Check corpus.url.")
+                raise InputError(f"{archive}: there is no folder {inner_folder} in it. Check corpus.url.")
     except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{archive}: this is not a whole tar archive. Run again to download it afresh.") from None

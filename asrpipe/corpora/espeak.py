@@ -1,4 +1,7 @@
-"""A program: `espeak.py FOLDER` reads {id: {voice, text, rate, pitch}} as JSON and writes FOLDER/id.wav."""
+"""A standalone program that synthesises the demo's speech with eSpeak NG.
+
+`espeak.py FOLDER` reads {id: {voice, text, rate, pitch}} as JSON from its standard input, and writes FOLDER/id.wav.
+"""
 
 import ctypes
 import json
@@ -13,38 +16,55 @@ import numpy as np
 import soundfile
 import soxr
 
-RATE = 16000
-PAUSE_SECONDS = 0.15
-NOISE = 0.001  # pure digital silence is unlike any recording
+SAMPLE_RATE = 16000
+PAUSE_SECONDS = 0.15  # before and after the speech
+NOISE_STD = 0.001  # pure digital silence is unlike any recording
 
-_SYNCHRONOUS, _UTF8, _RATE_PARAMETER, _PITCH_PARAMETER = 2, 1, 1, 3
-_Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p)
+_BYTES_PER_SAMPLE = 2
+_SAMPLE_DIVISOR = 2**16  # brings 16-bit samples to at most half of full scale
+
+# From eSpeak NG's speak_lib.h.
+_AUDIO_OUTPUT_SYNCHRONOUS = 2
+_POS_CHARACTER = 1
+_CHARS_UTF8 = 1
+_RATE_PARAMETER = 1
+_PITCH_PARAMETER = 3
+_SynthCallback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p)
 
 
-def synthesise(orders: dict[str, dict[str, Any]], folder: Path, data_path: Path) -> None:
+def synthesise(requests: dict[str, dict[str, Any]], folder: Path, data_path: Path) -> None:
+    """Write a sound file for each request. `data_path` is eSpeak NG's folder of voices and dictionaries."""
     library = ctypes.CDLL(espeakng_loader.get_library_path())
-    native_rate = library.espeak_Initialize(_SYNCHRONOUS, 0, os.fsencode(data_path), 0)
+    native_rate = library.espeak_Initialize(_AUDIO_OUTPUT_SYNCHRONOUS, 0, os.fsencode(data_path), 0)
     chunks: list[bytes] = []
 
-    @_Callback
-    def collect(samples: Any, count: int, events: int) -> int:
-        chunks.append(ctypes.string_at(samples, 2 * count) if count else b"")
-        return 0
+    @_SynthCallback
+    def collect_chunk(samples: Any, count: int, events: int) -> int:
+        if count:
+            chunks.append(ctypes.string_at(samples, _BYTES_PER_SAMPLE * count))
+        return 0  # 1 would stop the synthesis
 
-    library.espeak_SetSynthCallback(collect)
-    for seed, (utterance, order) in enumerate(orders.items()):
+    library.espeak_SetSynthCallback(collect_chunk)
+    for seed, (utterance, request) in enumerate(requests.items()):
         chunks.clear()
-        if library.espeak_SetVoiceByName(order["voice"].encode()):
-            sys.exit(f"eSpeak NG has no voice {order['voice']}")
-        library.espeak_ng_SetRandSeed(ctypes.c_long(seed))
-        library.espeak_SetParameter(_RATE_PARAMETER, order["rate"], 0)
-        library.espeak_SetParameter(_PITCH_PARAMETER, order["pitch"], 0)
-        text = order["text"].lower().encode()
-        library.espeak_Synth(text, ctypes.c_size_t(len(text) + 1), 0, 1, 0, _UTF8, None, None)
-        speech = soxr.resample(np.frombuffer(b"".join(chunks), np.int16) / 2**16, native_rate, RATE)
-        speech = np.pad(speech, int(PAUSE_SECONDS * RATE))
-        speech += np.random.default_rng(seed).normal(0, NOISE, len(speech))
-        soundfile.write(folder / f"{utterance}.wav", speech, RATE)
+        _speak(library, request, seed)
+        samples = np.frombuffer(b"".join(chunks), np.int16) / _SAMPLE_DIVISOR
+        speech = soxr.resample(samples, native_rate, SAMPLE_RATE)
+        speech = np.pad(speech, int(PAUSE_SECONDS * SAMPLE_RATE))
+        speech += np.random.default_rng(seed).normal(0, NOISE_STD, len(speech))
+        soundfile.write(folder / f"{utterance}.wav", speech, SAMPLE_RATE)
+
+
+def _speak(library: ctypes.CDLL, request: dict[str, Any], seed: int) -> None:
+    """Synthesise one request. All its samples have gone to the callback when this returns."""
+    if library.espeak_SetVoiceByName(request["voice"].encode()) != 0:
+        sys.exit(f"eSpeak NG has no voice {request['voice']}")
+    library.espeak_ng_SetRandSeed(ctypes.c_long(seed))
+    library.espeak_SetParameter(_RATE_PARAMETER, request["rate"], 0)
+    library.espeak_SetParameter(_PITCH_PARAMETER, request["pitch"], 0)
+    text = request["text"].lower().encode()
+    size_with_terminator = ctypes.c_size_t(len(text) + 1)
+    library.espeak_Synth(text, size_with_terminator, 0, _POS_CHARACTER, 0, _CHARS_UTF8, None, None)
 
 
 if __name__ == "__main__":

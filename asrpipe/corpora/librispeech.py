@@ -20,10 +20,13 @@ ARCHIVES = {  # the OpenSLR resource, and the published MD5 sum
     "test-clean": (12, "32fa31d27d2e1cad72775fee3f4849a9"),
     "test-other": (12, "fb5a50374b501bb3bac4815ee91d3135"),
 }
-_TRANSCRIPTS = "*/*/*.trans.txt"
+_LM_RESOURCE = 11
+_TRANSCRIPTS = "*/*/*.trans.txt"  # in SPEAKER/CHAPTER/, beside the audio
 
 
 class LibriSpeech(Corpus):
+    """The LibriSpeech and Mini LibriSpeech corpora of read audiobooks, with their published lexicon and LMs."""
+
     downloads = (
         "librispeech-lexicon.txt",
         "3-gram.pruned.3e-7.arpa.gz",
@@ -33,11 +36,16 @@ class LibriSpeech(Corpus):
     )
 
     def url_of(self, name: str) -> str:
-        return f"{(self.config.url or URL).rstrip('/')}/11/{name}"
+        return self._resource_url(_LM_RESOURCE, name)
+
+    def _resource_url(self, resource: int, name: str) -> str:
+        base_url = (self.config.url or URL).rstrip("/")
+        return f"{base_url}/{resource}/{name}"
 
     @property
     def _root(self) -> Path:
-        root = self.config.root or self.home
+        """The folder that holds the subsets. `corpus.root` may name the LibriSpeech folder or its parent."""
+        root = self.config.root or self.cache_folder
         return root / "LibriSpeech" if (root / "LibriSpeech").is_dir() else root
 
     def subsets(self) -> list[str]:
@@ -50,7 +58,7 @@ class LibriSpeech(Corpus):
 
     def fetch(self, subset: str) -> None:
         resource, md5 = ARCHIVES[subset]
-        url = f"{(self.config.url or URL).rstrip('/')}/{resource}/{subset}.tar.gz"
+        url = self._resource_url(resource, f"{subset}.tar.gz")
         fetch_archive(url, f"LibriSpeech/{subset}", self.folder(subset), md5)
 
     def utterances(self, subset: str) -> Iterator[Utterance]:
@@ -58,4 +66,5 @@ class LibriSpeech(Corpus):
             chapter = str(transcript.parent)  # a Path for each utterance would take longer than all the rest
             for number, utterance, text in read_rows(transcript):
                 audio = find_audio(f"{chapter}/{utterance}", f"{transcript}:{number}")
-                yield Utterance(utterance, utterance.partition("-")[0], audio, single_spaced(text))
+                speaker = utterance.partition("-")[0]
+                yield Utterance(utterance, speaker, audio, single_spaced(text))
