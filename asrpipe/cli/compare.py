@@ -6,7 +6,7 @@ example: asrpipe compare data/test/text exp/ctc/decode_graph_test/hyp.txt exp/hy
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from asrpipe.cli.transcripts import add_transcript_options, read_all
+from asrpipe.cli.transcripts import add_transcript_options, read_for_scoring
 from asrpipe.scoring.wer import ErrorCounts, score_each
 
 
@@ -20,8 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from asrpipe.scoring.bootstrap import compare
 
-    references, *systems = read_all(arguments, arguments.reference, arguments.a, arguments.b)
-    a, b = (list(score_each(references, hypotheses, arguments.reference).values()) for hypotheses in systems)
-    for name, counts, path in (("A", a, arguments.a), ("B", b, arguments.b)):
-        print(f"{name}: {sum(counts, ErrorCounts()).wer_line()} {path}")
-    print(compare(a, b).verdict())
+    references, hypotheses_a, hypotheses_b = read_for_scoring(arguments, arguments.reference, arguments.a, arguments.b)
+    counts_a = list(score_each(references, hypotheses_a, arguments.reference).values())
+    counts_b = list(score_each(references, hypotheses_b, arguments.reference).values())
+    print(f"A: {sum(counts_a, ErrorCounts()).wer_line()} {arguments.a}")
+    print(f"B: {sum(counts_b, ErrorCounts()).wer_line()} {arguments.b}")
+    print(compare(counts_a, counts_b).verdict())

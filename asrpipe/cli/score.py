@@ -7,7 +7,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from asrpipe.cli.transcripts import add_transcript_options, read_all
+from asrpipe.cli.transcripts import add_transcript_options, read_for_scoring
 from asrpipe.errors import InputError
 from asrpipe.scoring.transcripts import speakers_of
 from asrpipe.scoring.wer import ErrorCounts, score_each
@@ -22,27 +22,35 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--interval", action="store_true", help="add a 95%% bootstrap interval")
     add("--details", type=Path, metavar="DIR", help="write Kaldi's per_utt, per_spk and ops there")
     add("--utt2spk", type=Path, metavar="FILE", help="for per_spk (default: the one beside REF, else the ids' start)")
-    modes = (
-        "a missing hypothesis counts as deletions (all, the default), is left out (present), or is an error (strict)"
+    add(
+        "--mode",
+        choices=["all", "present", "strict"],
+        default="all",
+        help="a missing hypothesis counts as deletions (all, the default), is left out (present), "
+        "or is an error (strict)",
     )
-    add("--mode", choices=["all", "present", "strict"], default="all", help=modes)
 
 
 def execute(arguments: Namespace) -> None:
     if arguments.utt2spk and not arguments.utt2spk.is_file():
         raise InputError(f"--utt2spk: there is no file {arguments.utt2spk}. Correct the path.")
-    references, hypotheses = read_all(arguments, arguments.reference, arguments.hypothesis)
-    each = score_each(references, hypotheses, arguments.reference, arguments.mode)
-    counts = sum(each.values(), ErrorCounts())
-    figures, report = counts.as_dict(), counts.report(len(references.keys() - hypotheses.keys()))
+    references, hypotheses = read_for_scoring(arguments, arguments.reference, arguments.hypothesis)
+    by_utterance = score_each(references, hypotheses, arguments.reference, arguments.mode)
+    total = sum(by_utterance.values(), ErrorCounts())
+    figures = total.as_dict()
+    report = total.report(missing=len(references.keys() - hypotheses.keys()))
+    # The next two options import numpy, which a plain run does without.
     if arguments.interval:
         from asrpipe.scoring.bootstrap import interval
 
-        figures["ci_low"], figures["ci_high"] = interval(list(each.values()))
-        report += "95% interval: {ci_low:.2f} to {ci_high:.2f}\n".format(**figures)
+        low, high = interval(list(by_utterance.values()))
+        figures.update(ci_low=low, ci_high=high)
+        report += f"95% interval: {low:.2f} to {high:.2f}\n"
     if arguments.details:
         from asrpipe.scoring.details import align_all, write_details
 
-        speakers = speakers_of(list(each), arguments.utt2spk or arguments.reference.with_name("utt2spk"))
-        write_details(arguments.details, align_all({key: references[key] for key in each}, hypotheses), speakers)
+        utt2spk = arguments.utt2spk or arguments.reference.with_name("utt2spk")
+        speakers = speakers_of(list(by_utterance), utt2spk)
+        scored_references = {utterance: references[utterance] for utterance in by_utterance}
+        write_details(arguments.details, align_all(scored_references, hypotheses), speakers)
     print(json.dumps(figures) if arguments.json else report.rstrip())

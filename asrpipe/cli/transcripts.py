@@ -1,11 +1,11 @@
-"""What `score` and `compare` share: how references and hypotheses are read."""
+"""Reading references and hypotheses, with the options for it that `score` and `compare` share."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from asrpipe.cli.arguments import add_overrides
-from asrpipe.scoring.transcripts import read_transcripts
-from asrpipe.scoring.wer import Transcripts, as_characters, check_scorable
+from asrpipe.scoring.transcripts import as_characters, check_scorable, read_transcripts
+from asrpipe.scoring.wer import Transcripts
 
 
 def add_transcript_options(parser: ArgumentParser) -> None:
@@ -16,17 +16,22 @@ def add_transcript_options(parser: ArgumentParser) -> None:
     parser.add_argument("--format", choices=["auto", "text", "trn"], default="auto", help="Kaldi text, or sclite trn")
 
 
-def read_all(arguments: Namespace, reference: Path, *hypotheses: Path) -> list[Transcripts]:
-    """In the units that are counted."""
-    texts: list[Transcripts] = [read_transcripts(path, arguments.format) for path in (reference, *hypotheses)]
-    if arguments.overrides or arguments.per:  # these imports take longer than all the scoring
-        texts = _normalised(texts, arguments)
-    for path, text in zip(hypotheses, texts[1:], strict=True):
-        check_scorable(texts[0], text, path)
-    return list(map(as_characters, texts)) if arguments.cer else texts
+def read_for_scoring(arguments: Namespace, reference_path: Path, *hypothesis_paths: Path) -> list[Transcripts]:
+    """The references and then each system's hypotheses, in the units that are counted: words, characters or phones."""
+    paths = (reference_path, *hypothesis_paths)
+    texts: list[Transcripts] = [read_transcripts(path, arguments.format) for path in paths]
+    if arguments.overrides or arguments.per:  # only if needed, since its imports take longer than all the scoring
+        texts = _normalise_all(texts, arguments)
+    references, *systems = texts
+    for path, hypotheses in zip(hypothesis_paths, systems, strict=True):
+        check_scorable(references, hypotheses, path)
+    if arguments.cer:
+        return [as_characters(text) for text in texts]
+    return texts
 
 
-def _normalised(texts: list[Transcripts], arguments: Namespace) -> list[Transcripts]:
+def _normalise_all(texts: list[Transcripts], arguments: Namespace) -> list[Transcripts]:
+    """Apply the text settings, and with --per turn words into phones. The references come first in `texts`."""
     from asrpipe.config.layers import override_layer
     from asrpipe.config.text import TextConfig
     from asrpipe.config.validation import validate
@@ -39,5 +44,8 @@ def _normalised(texts: list[Transcripts], arguments: Namespace) -> list[Transcri
     normalise = Normaliser(validate(TextConfig, [override_layer(settings)]))
     if arguments.per:
         units = Units.phones(read_lexicon(arguments.per))
-        return [as_phones(text, units, normalise, may_be_phones=text is not texts[0]) for text in texts]
-    return [{key: normalise(words) for key, words in text.items()} for text in texts]
+        references, *systems = texts
+        reference_phones = as_phones(references, units, normalise, may_be_phones=False)
+        system_phones = [as_phones(hypotheses, units, normalise, may_be_phones=True) for hypotheses in systems]
+        return [reference_phones, *system_phones]
+    return [{utterance: normalise(words) for utterance, words in text.items()} for text in texts]

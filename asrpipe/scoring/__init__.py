@@ -1,1 +1,1 @@
-"""Words in; error counts and reports out."""
+"""Scoring hypotheses against references: error counts, word alignments, confidence intervals and result tables."""

@@ -1,4 +1,4 @@
-"""Kaldi's wer_details: per_utt, per_spk and ops."""
+"""Writing the files of Kaldi's wer_details folder: per_utt, per_spk and ops."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -6,58 +6,95 @@ from pathlib import Path
 
 from asrpipe.files import write_lines
 from asrpipe.scoring.edits import Edit, align_words
-from asrpipe.scoring.wer import Transcripts
+from asrpipe.scoring.wer import ErrorCounts, Transcripts
 
-GAP = "***"
-_OPERATIONS = {"C": "correct", "D": "deletion", "I": "insertion", "S": "substitution"}
-Aligned = Mapping[str, list[Edit]]
+GAP = "***"  # stands opposite an inserted or a deleted word
+_OPERATION_NAMES = {"C": "correct", "D": "deletion", "I": "insertion", "S": "substitution"}
 
-
-def align_all(references: Transcripts, hypotheses: Transcripts) -> Aligned:
-    return {key: align_words(references[key], hypotheses.get(key, ())) for key in sorted(references)}
+WordAlignments = Mapping[str, list[Edit]]
+"""The alignment of each utterance's hypothesis with its reference, by utterance id."""
 
 
-def write_details(folder: Path, aligned: Aligned, speakers: Mapping[str, str]) -> None:
-    write_lines(folder / "per_utt", (line for key, edits in aligned.items() for line in _utterance(key, edits)))
-    write_lines(folder / "per_spk", _by_speaker(aligned, speakers))
-    write_lines(folder / "ops", _operations(aligned))
+def align_all(references: Transcripts, hypotheses: Transcripts) -> WordAlignments:
+    """Align every reference, in the order of the ids. A missing hypothesis counts as empty."""
+    return {
+        utterance: align_words(references[utterance], hypotheses.get(utterance, ())) for utterance in sorted(references)
+    }
 
 
-def _utterance(key: str, edits: list[Edit]) -> Iterator[str]:
-    columns = [(edit.reference or GAP, edit.hypothesis or GAP, edit.kind) for edit in edits]
-    widths = [max(map(len, column)) for column in columns]
-    for row, title in enumerate(("ref", "hyp", "op ")):
-        cells = (_centred(column[row], width) for column, width in zip(columns, widths, strict=True))
-        yield f"{key} {title}  {'  '.join(cells)}"
-    kinds = Counter(edit.kind for edit in edits)
-    yield f"{key} #csid {' '.join(str(kinds[kind]) for kind in 'CSID')}"
+def write_details(folder: Path, alignments: WordAlignments, speakers: Mapping[str, str]) -> None:
+    """Write per_utt, per_spk and ops into `folder`. `speakers` has the speaker of each utterance."""
+    write_lines(folder / "per_utt", _per_utt_lines(alignments))
+    write_lines(folder / "per_spk", _per_spk_lines(alignments, speakers))
+    write_lines(folder / "ops", _ops_lines(alignments))
+
+
+def _per_utt_lines(alignments: WordAlignments) -> Iterator[str]:
+    """Four lines for each utterance: reference, hypothesis and operations in aligned columns, and then the counts."""
+    for utterance, edits in alignments.items():
+        reference = [edit.reference or GAP for edit in edits]
+        hypothesis = [edit.hypothesis or GAP for edit in edits]
+        kinds = [edit.kind for edit in edits]
+        widths = [max(len(ref), len(hyp)) for ref, hyp in zip(reference, hypothesis, strict=True)]
+        for title, cells in (("ref", reference), ("hyp", hypothesis), ("op ", kinds)):
+            row = "  ".join(map(_centred, cells, widths))
+            yield f"{utterance} {title}  {row}"
+        yield f"{utterance} #csid {kinds.count('C')} {kinds.count('S')} {kinds.count('I')} {kinds.count('D')}"
 
 
 def _centred(word: str, width: int) -> str:
-    return (word + " " * ((width - len(word)) // 2)).rjust(width)
+    """The word padded on both sides. Unlike with `str.center`, an odd space always goes on the left."""
+    right_padding = " " * ((width - len(word)) // 2)
+    return (word + right_padding).rjust(width)
 
 
-def _by_speaker(aligned: Aligned, speakers: Mapping[str, str]) -> Iterator[str]:
-    totals: dict[str, Counter[str]] = defaultdict(Counter)
-    for key, edits in aligned.items():
-        kinds = Counter(edit.kind for edit in edits)
-        totals[speakers[key]].update(kinds, sentences=1, wrong=kinds.total() > kinds["C"])
-
-    def line(speaker: str, kind: str, *cells: object) -> str:
-        return f"{speaker:<15} {kind:<3}" + "".join(f" {cell:>10}" for cell in cells)
-
-    yield line("SPEAKER", "id", "#SENT", "#WORD", "Corr", "Sub", "Ins", "Del", "Err", "S.Err")
-    for speaker, total in [*sorted(totals.items()), ("SUM", sum(totals.values(), Counter()))]:
-        sentences, words = total["sentences"], total["C"] + total["S"] + total["D"]
-        counts = [*(total[kind] for kind in "CSID"), total["S"] + total["I"] + total["D"]]
-        shares = [f"{100 * count / words:.2f}" if words else "-" for count in counts]
-        yield line(speaker, "raw", sentences, words, *counts, int(total["wrong"]))
-        yield line(speaker, "sys", sentences, words, *shares, f"{100 * total['wrong'] / sentences:.2f}")
+def _per_spk_lines(alignments: WordAlignments, speakers: Mapping[str, str]) -> Iterator[str]:
+    by_speaker: dict[str, ErrorCounts] = defaultdict(ErrorCounts)
+    for utterance, edits in alignments.items():
+        by_speaker[speakers[utterance]] += _count_edits(edits)
+    yield _per_spk_line("SPEAKER", "id", "#SENT", "#WORD", "Corr", "Sub", "Ins", "Del", "Err", "S.Err")
+    for speaker in sorted(by_speaker):
+        yield from _speaker_lines(speaker, by_speaker[speaker])
+    yield from _speaker_lines("SUM", sum(by_speaker.values(), ErrorCounts()))
 
 
-def _operations(aligned: Aligned) -> Iterator[str]:
-    counts = Counter(edit for edits in aligned.values() for edit in edits)
-    rows = sorted((_OPERATIONS[e.kind], -n, e.reference or GAP, e.hypothesis or GAP) for e, n in counts.items())
-    width, digits = max(len(word) for row in rows for word in row[2:]), len(str(max(counts.values())))
-    for operation, negated, reference, hypothesis in rows:
-        yield f"{operation:<14}{reference:>{width}}    {hypothesis:>{width}}    {-negated:>{digits}}"
+def _count_edits(edits: list[Edit]) -> ErrorCounts:
+    kinds = Counter(edit.kind for edit in edits)
+    return ErrorCounts(
+        words=kinds["C"] + kinds["S"] + kinds["D"],
+        substitutions=kinds["S"],
+        insertions=kinds["I"],
+        deletions=kinds["D"],
+        sentences=1,
+        wrong_sentences=int(kinds["C"] < len(edits)),
+    )
+
+
+def _speaker_lines(speaker: str, total: ErrorCounts) -> Iterator[str]:
+    """A `raw` line of counts, and a `sys` line with the same as percentages."""
+    correct = total.words - total.substitutions - total.deletions
+    counts = [correct, total.substitutions, total.insertions, total.deletions, total.errors]
+    percentages = [f"{100 * count / total.words:.2f}" if total.words else "-" for count in counts]
+    sentence_error_rate = f"{100 * total.wrong_sentences / total.sentences:.2f}"
+    yield _per_spk_line(speaker, "raw", total.sentences, total.words, *counts, total.wrong_sentences)
+    yield _per_spk_line(speaker, "sys", total.sentences, total.words, *percentages, sentence_error_rate)
+
+
+def _per_spk_line(speaker: str, label: str, *cells: object) -> str:
+    return f"{speaker:<15} {label:<3}" + "".join(f" {cell:>10}" for cell in cells)
+
+
+def _ops_lines(alignments: WordAlignments) -> Iterator[str]:
+    """A line for each distinct edit and its count. Within an operation, the most frequent come first."""
+    counts = Counter(edit for edits in alignments.values() for edit in edits)
+
+    def sort_key(edit: Edit) -> tuple[str, int, str, str]:
+        return _OPERATION_NAMES[edit.kind], -counts[edit], edit.reference or GAP, edit.hypothesis or GAP
+
+    word_width = max(len(word or GAP) for edit in counts for word in edit)
+    count_width = len(str(max(counts.values())))
+    for edit in sorted(counts, key=sort_key):
+        operation = _OPERATION_NAMES[edit.kind]
+        reference = (edit.reference or GAP).rjust(word_width)
+        hypothesis = (edit.hypothesis or GAP).rjust(word_width)
+        yield f"{operation:<14}{reference}    {hypothesis}    {counts[edit]:>{count_width}}"

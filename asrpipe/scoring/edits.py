@@ -1,4 +1,4 @@
-"""Which word stands against which, with the ties broken as by Kaldi's align-text."""
+"""Levenshtein alignment of a hypothesis with its reference, with ties broken as by Kaldi's align-text."""
 
 import math
 from collections.abc import Sequence
@@ -6,58 +6,89 @@ from typing import NamedTuple
 
 import numpy as np
 
-CELLS_AT_ONCE = 1 << 24
+CELLS_AT_ONCE = 1 << 24  # how much of the table of distances is computed as one block
 
 
 class Edit(NamedTuple):
+    """One position of an alignment. An insertion has no reference word, and a deletion has no hypothesis word."""
+
     reference: str | None
     hypothesis: str | None
 
     @property
     def kind(self) -> str:
-        if self.reference is None or self.hypothesis is None:
-            return "I" if self.reference is None else "D"
+        """C for a correct word, S for a substitution, I for an insertion, or D for a deletion."""
+        if self.reference is None:
+            return "I"
+        if self.hypothesis is None:
+            return "D"
         return "C" if self.reference == self.hypothesis else "S"
 
 
 def align_words(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edit]:
-    """Of a large table of distances only some rows are kept, and the block after each is computed again."""
+    """An alignment with the fewest errors.
+
+    Cell [row, column] of the table of distances is the edit distance between `reference[:row]` and
+    `hypothesis[:column]`. The table of a long utterance would not fit in memory, so it is cut into blocks of rows.
+    The forward pass keeps only the top row of each block, and the backtrace computes each block again from that.
+    """
     if reference == hypothesis:
         return list(map(Edit, reference, hypothesis))
-    numbers: dict[str, int] = {}
-    said, heard = (
-        np.array([numbers.setdefault(w, len(numbers)) for w in ws], np.int32) for ws in (reference, hypothesis)
-    )
-    height = max(CELLS_AT_ONCE // (len(heard) + 1), math.isqrt(len(said)), 1)
-    tops = [np.arange(len(heard) + 1, dtype=np.int32)]
-    for first in range(0, len(said) - height, height):
-        tops.append(_distances(tops[-1], said[first : first + height], heard)[-1].copy())
-    edits, row, column = [], len(said), len(heard)
-    while row:
-        first = (len(tops) - 1) * height
-        table = _distances(tops.pop()[: column + 1], said[first:row], heard[:column])
-        while row > first:
-            here, above = table[row - first], table[row - first - 1]
-            if column and here[column] == above[column - 1] + (reference[row - 1] != hypothesis[column - 1]):
-                row, column = row - 1, column - 1
-                edits.append(Edit(reference[row], hypothesis[column]))
-            elif here[column] == above[column] + 1:
+    vocabulary: dict[str, int] = {}
+    reference_ids = _word_ids(reference, vocabulary)
+    hypothesis_ids = _word_ids(hypothesis, vocabulary)
+
+    num_columns = len(hypothesis) + 1
+    # With blocks lower than the square root of the table's height, their top rows would outweigh one block.
+    block_height = max(CELLS_AT_ONCE // num_columns, math.isqrt(len(reference)), 1)
+    top_rows = [np.arange(num_columns, dtype=np.int32)]
+    for start in range(0, len(reference) - block_height, block_height):
+        block_words = reference_ids[start : start + block_height]
+        last_row = _distance_block(top_rows[-1], block_words, hypothesis_ids)[-1].copy()  # a view would keep the block
+        top_rows.append(last_row)
+
+    reversed_edits = []
+    row = len(reference)
+    column = len(hypothesis)
+    while row > 0:
+        start = (len(top_rows) - 1) * block_height
+        top_row = top_rows.pop()
+        block = _distance_block(top_row[: column + 1], reference_ids[start:row], hypothesis_ids[:column])
+        while row > start:
+            current = block[row - start]
+            above = block[row - start - 1]
+            # Among equal paths, a match or a substitution is preferred, then a deletion, and then an insertion.
+            if column > 0 and current[column] == above[column - 1] + (reference[row - 1] != hypothesis[column - 1]):
                 row -= 1
-                edits.append(Edit(reference[row], None))
+                column -= 1
+                reversed_edits.append(Edit(reference[row], hypothesis[column]))
+            elif current[column] == above[column] + 1:
+                row -= 1
+                reversed_edits.append(Edit(reference[row], None))
             else:
                 column -= 1
-                edits.append(Edit(None, hypothesis[column]))
-    return [Edit(None, word) for word in hypothesis[:column]] + edits[::-1]
+                reversed_edits.append(Edit(None, hypothesis[column]))
+    leading_insertions = [Edit(None, word) for word in hypothesis[:column]]
+    return leading_insertions + reversed_edits[::-1]
 
 
-def _distances(top: np.ndarray, said: np.ndarray, heard: np.ndarray) -> np.ndarray:
-    """`top`, and a row for each word of `said`. Less each column's number, insertions are a running minimum."""
-    columns = np.arange(len(top), dtype=np.int32)
-    table = np.empty((len(said) + 1, len(top)), np.int32)
-    table[0] = top - columns
-    for above, row, word in zip(table, table[1:], said, strict=False):
-        np.add(above, 1, out=row)
-        np.minimum(row[1:], above[:-1] - (heard == word), out=row[1:])
-        np.minimum.accumulate(row, out=row)
-    table += columns
-    return table
+def _word_ids(words: Sequence[str], vocabulary: dict[str, int]) -> np.ndarray:
+    """The words as integers. New words are added to `vocabulary`."""
+    return np.array([vocabulary.setdefault(word, len(vocabulary)) for word in words], np.int32)
+
+
+def _distance_block(top_row: np.ndarray, reference_ids: np.ndarray, hypothesis_ids: np.ndarray) -> np.ndarray:
+    """`top_row` and the rows of distances below it, with the shape (reference words + 1, hypothesis words + 1).
+
+    While the rows are computed, each cell holds its distance minus its column's index. A step to the right then costs
+    nothing, so the insertions of a whole row are one running minimum. A substitution costs 0, and a match -1.
+    """
+    column_indices = np.arange(len(top_row), dtype=np.int32)
+    block = np.empty((len(reference_ids) + 1, len(top_row)), np.int32)
+    block[0] = top_row - column_indices
+    for above, row, word in zip(block, block[1:], reference_ids, strict=False):
+        np.add(above, 1, out=row)  # deletions
+        np.minimum(row[1:], above[:-1] - (hypothesis_ids == word), out=row[1:])  # matches and substitutions
+        np.minimum.accumulate(row, out=row)  # insertions
+    block += column_indices
+    return block

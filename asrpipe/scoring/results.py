@@ -1,4 +1,4 @@
-"""The rows of results.json, as the table of RESULTS.md."""
+"""Formatting the rows of results.json as the table of RESULTS.md."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,20 +6,21 @@ from typing import Any
 from asrpipe.markdown import table
 
 _COUNTS = ("errors", "words", "sub", "ins", "del")
+_HEADER = ("set", "decoder", "unit", "%WER", "95% interval", *_COUNTS, "LM weight", "penalty")
 
 
 def results_markdown(results: Sequence[Mapping[str, Any]], notes: Sequence[str]) -> str:
-    header = ["set", "decoder", "unit", "%WER", "95% interval", *_COUNTS, "LM weight", "penalty"]
-    rows = [
-        [
-            row["set"],
-            row["decoder"],
-            row["unit"],
-            f"{row['wer']:.2f}",
-            "{ci_low:.2f} to {ci_high:.2f}".format(**row),
-            *(row[count] for count in _COUNTS),
-        ]
-        + [f"{row[weight]:g}" if weight in row else "" for weight in ("lm_weight", "word_penalty")]
-        for row in results
-    ]
-    return "\n".join([*([table(header, rows)] if rows else []), *(f"{note}\n" for note in notes if note)])
+    """The table, if there are any results, and then a paragraph for each note."""
+    paragraphs = []
+    if results:
+        paragraphs.append(table(_HEADER, [_cells(result) for result in results]))
+    paragraphs += [f"{note}\n" for note in notes if note]
+    return "\n".join(paragraphs)
+
+
+def _cells(result: Mapping[str, Any]) -> list[object]:
+    wer = f"{result['wer']:.2f}"
+    interval = f"{result['ci_low']:.2f} to {result['ci_high']:.2f}"
+    counts = [result[name] for name in _COUNTS]
+    weights = [f"{result[name]:g}" if name in result else "" for name in ("lm_weight", "word_penalty")]
+    return [result["set"], result["decoder"], result["unit"], wer, interval, *counts, *weights]
