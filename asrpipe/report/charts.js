@@ -1,64 +1,92 @@
-// Elements, tables and charts. A string always becomes a text node, never markup.
+// Charts, drawn as SVG: bars, confidence intervals and line charts.
+
 const COLOURS = ["#2f6fd0", "#d9730d", "#1f9668", "#b0469f", "#c23b3b", "#7d7a1c", "#5b57c9", "#14909e"];
-const colour = (number) => COLOURS[number % COLOURS.length];
+const GRID_COLOUR = "var(--line)";
+const BAR_WIDTH = 90;
+const INTERVAL_WIDTH = 170;
+const CHART = { width: 350, height: 166 };
+const PLOT = { left: 36, right: 340, top: 8, bottom: 128 }; // the part of a line chart inside its axis labels
+const TICK_INTERVALS = 5; // roughly how many an axis has
 
-function fill(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  for (const child of children.flat()) node.append(child);
-  return node;
-}
-const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
-const svg = (tag, attributes = {}, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-
-// `numeric` has the numbers of the columns that are set to the right.
-function table(header, rows, numeric = []) {
-  const row = (tag, cells) =>
-    html("tr", {}, cells.map((cell, column) => html(tag, numeric.includes(column) ? { class: "number" } : {}, cell)));
-  return html("table", {}, html("thead", {}, row("th", header)), html("tbody", {}, rows.map((cells) => row("td", cells))));
+function seriesColour(index) {
+  return COLOURS[index % COLOURS.length];
 }
 
-const figure = (title, ...content) => html("figure", {}, html("figcaption", {}, title), ...content);
-
-function bar(share, shade) {
-  return svg("svg", { width: 90, height: 10 }, svg("rect", { width: 90 * share, height: 10, rx: 2, fill: shade }));
+// A horizontal bar. `share` is its length, from 0 to 1.
+function bar(share, colour) {
+  const rectangle = svg("rect", { width: BAR_WIDTH * share, height: 10, rx: 2, fill: colour });
+  return svg("svg", { width: BAR_WIDTH, height: 10 }, rectangle);
 }
 
-function whisker(low, value, high, most, shade) {
-  const x = (number) => (170 * number) / most;
-  return svg("svg", { width: 170, height: 12, role: "img", "aria-label": "95% interval" },
-    svg("line", { x2: 170, y1: 6, y2: 6, stroke: "var(--line)" }),
-    svg("line", { x1: x(low), x2: x(high), y1: 6, y2: 6, stroke: shade, "stroke-width": 2 }),
-    svg("circle", { cx: x(value), cy: 6, r: 4, fill: shade }));
+// A dot at `value` on a line from `low` to `high`, on a scale from 0 to `scaleEnd`.
+function intervalPlot(low, value, high, scaleEnd, colour) {
+  const toX = (number) => (INTERVAL_WIDTH * number) / scaleEnd;
+  const y = 6;
+  const axis = svg("line", { x2: INTERVAL_WIDTH, y1: y, y2: y, stroke: GRID_COLOUR });
+  const interval = svg("line", { x1: toX(low), x2: toX(high), y1: y, y2: y, stroke: colour, "stroke-width": 2 });
+  const dot = svg("circle", { cx: toX(value), cy: y, r: 4, fill: colour });
+  const attributes = { width: INTERVAL_WIDTH, height: 2 * y, role: "img", "aria-label": "95% interval" };
+  return svg("svg", attributes, axis, interval, dot);
 }
 
-// Round numbers from at or below `low` to at or above `high`.
-function ticks(low, high, smallestStep = 0) {
-  const rough = (high - low || Math.abs(high) || 1) / 5, power = 10 ** Math.floor(Math.log10(rough));
-  const step = Math.max(smallestStep, power * [1, 2, 5, 10].find((factor) => factor * power >= rough));
-  const first = Math.floor(low / step), count = Math.max(1, Math.ceil(high / step) - first);
-  return Array.from({ length: count + 1 }, (_, number) => Number(((first + number) * step).toPrecision(6)));
+// Evenly spaced round numbers that span all the values. Their step is 1, 2 or 5 times a power of ten.
+function axisTicks(values, minStep = 0) {
+  const low = values.reduce((a, b) => Math.min(a, b));
+  const high = values.reduce((a, b) => Math.max(a, b));
+  const span = high - low || Math.abs(high) || 1; // never 0, even if all the values are equal
+  const roughStep = span / TICK_INTERVALS;
+  const powerOfTen = 10 ** Math.floor(Math.log10(roughStep));
+  const factor = [1, 2, 5, 10].find((candidate) => candidate * powerOfTen >= roughStep);
+  const step = Math.max(minStep, powerOfTen * factor);
+  const first = Math.floor(low / step);
+  const intervals = Math.max(1, Math.ceil(high / step) - first);
+  const tick = (index) => Number(((first + index) * step).toPrecision(6)); // 0.3, and not 0.30000000000000004
+  return Array.from({ length: intervals + 1 }, (_, index) => tick(index));
 }
 
-// Each line is {name, points: [[x, y]], colour, dashed}.
-function lineChart(title, xLabel, lines) {
-  const points = lines.flatMap((line) => line.points);
-  const range = (axis) => [Math.min, Math.max].map((pick) => points.reduce((a, point) => pick(a, point[axis]), points[0][axis]));
-  const xs = ticks(...range(0), xLabel === "epoch" ? 1 : 0), ys = ticks(...range(1));
-  const x = (value) => 36 + (304 * (value - xs[0])) / (xs.at(-1) - xs[0]);
-  const y = (value) => 128 - (120 * (value - ys[0])) / (ys.at(-1) - ys[0]);
-  const drawing = svg("svg", { viewBox: "0 0 350 166", role: "img", "aria-label": title },
-    ys.map((tick) => svg("line", { x1: 36, x2: 340, y1: y(tick), y2: y(tick), stroke: "var(--line)" })),
-    ys.map((tick) => svg("text", { x: 30, y: y(tick) + 4, "text-anchor": "end" }, tick)),
-    xs.map((tick) => svg("text", { x: x(tick), y: 145, "text-anchor": "middle" }, tick)),
-    svg("text", { x: 188, y: 162, "text-anchor": "middle" }, xLabel),
-    lines.map((line) => svg("g", { fill: line.colour },
-      svg("polyline", {
-        points: line.points.map(([a, b]) => `${x(a)},${y(b)}`).join(" "),
-        fill: "none", stroke: line.colour, "stroke-width": 1.6, "stroke-dasharray": line.dashed ? "4 3" : "none",
-      }),
-      line.points.map(([a, b]) =>
-        svg("circle", { cx: x(a), cy: y(b), r: 2 }, svg("title", {}, `${line.name}: ${b.toFixed(2)} at ${a}`))))));
-  const key = (line) => html("span", {}, html("b", { style: `color: ${line.colour}` }, line.dashed ? "┅ " : "━ "), line.name);
-  return figure(title, drawing, html("div", { class: "legend" }, lines.map(key)));
+// A line chart with a legend. Each series is {name, points: [[x, y], ...], colour, dashed}.
+function lineChart(title, xLabel, allSeries) {
+  const points = allSeries.flatMap((series) => series.points);
+  const minXStep = xLabel === "epoch" ? 1 : 0;
+  const xTicks = axisTicks(points.map(([x]) => x), minXStep);
+  const yTicks = axisTicks(points.map(([, y]) => y));
+  const toX = (x) => PLOT.left + ((PLOT.right - PLOT.left) * (x - xTicks[0])) / (xTicks.at(-1) - xTicks[0]);
+  const toY = (y) => PLOT.bottom - ((PLOT.bottom - PLOT.top) * (y - yTicks[0])) / (yTicks.at(-1) - yTicks[0]);
+
+  const gridLines = yTicks.map((tick) =>
+    svg("line", { x1: PLOT.left, x2: PLOT.right, y1: toY(tick), y2: toY(tick), stroke: GRID_COLOUR }));
+  const yTickLabels = yTicks.map((tick) => label(tick, PLOT.left - 6, toY(tick) + 4, "end"));
+  const xTickLabels = xTicks.map((tick) => label(tick, toX(tick), PLOT.bottom + 17, "middle"));
+  const xAxisLabel = label(xLabel, (PLOT.left + PLOT.right) / 2, PLOT.bottom + 34, "middle");
+  const lines = allSeries.map((series) => seriesLine(series, toX, toY));
+
+  const attributes = { viewBox: `0 0 ${CHART.width} ${CHART.height}`, role: "img", "aria-label": title };
+  const drawing = svg("svg", attributes, gridLines, yTickLabels, xTickLabels, xAxisLabel, lines);
+  const legend = html("div", { class: "legend" }, allSeries.map(legendEntry));
+  return figure(title, drawing, legend);
+}
+
+function label(text, x, y, anchor) {
+  return svg("text", { x, y, "text-anchor": anchor }, text);
+}
+
+// The line of one series, and a dot with a tooltip at each point. `toX` and `toY` map values to coordinates.
+function seriesLine({ name, points, colour, dashed }, toX, toY) {
+  const line = svg("polyline", {
+    points: points.map(([x, y]) => `${toX(x)},${toY(y)}`).join(" "),
+    fill: "none",
+    stroke: colour,
+    "stroke-width": 1.6,
+    "stroke-dasharray": dashed ? "4 3" : "none",
+  });
+  const dots = points.map(([x, y]) => {
+    const tooltip = svg("title", {}, `${name}: ${y.toFixed(2)} at ${x}`);
+    return svg("circle", { cx: toX(x), cy: toY(y), r: 2 }, tooltip);
+  });
+  return svg("g", { fill: colour }, line, dots);
+}
+
+function legendEntry({ name, colour, dashed }) {
+  const sample = html("b", { style: `color: ${colour}` }, dashed ? "┅ " : "━ ");
+  return html("span", {}, sample, name);
 }

@@ -1,4 +1,4 @@
-"""One HTML file that needs no server and no network."""
+"""Building the report: one HTML file that needs no server and no network."""
 
 import base64
 import hashlib
@@ -12,31 +12,40 @@ from asrpipe.errors import InputError, check_version
 from asrpipe.files import read_json
 from asrpipe.report.gather import REPORT_VERSION
 
-STORED = "scoring/report.json"
+REPORT_FILE = "scoring/report.json"
+_SCRIPTS = ("elements.js", "charts.js", "page.js")  # joined into one script, in this order
 
 
 def read_experiments(folders: Sequence[Path]) -> dict[str, Any]:
-    """By the shortest names that tell them apart."""
-    paths, experiments = list(dict.fromkeys(map(os.path.abspath, folders))), {}
-    top = os.path.commonpath([os.path.dirname(path) for path in paths])
+    """The stored report of each experiment, named by its path below the folder that they all share."""
+    paths = list(dict.fromkeys(os.path.abspath(folder) for folder in folders))
+    common_folder = os.path.commonpath([os.path.dirname(path) for path in paths])
+    experiments = {}
     for path in map(Path, paths):
-        if not ((path / STORED).is_file() and (path / "results.json").is_file()):
+        report_file = path / REPORT_FILE
+        if not (report_file.is_file() and (path / "results.json").is_file()):
             raise InputError(
                 f"{path} has no finished results. Name an experiment's folder, and run it through stage 7."
             )
-        stored = read_json(path / STORED)
-        check_version(stored["version"], REPORT_VERSION, path / STORED)
-        experiments[str(path.relative_to(top))] = stored
+        report = read_json(report_file)
+        check_version(report["version"], REPORT_VERSION, report_file)
+        experiments[str(path.relative_to(common_folder))] = report
     return experiments
 
 
 def report_page(experiments: Mapping[str, Any]) -> str:
-    """Users' text travels as JSON without a '<', and the script only ever sets it as text. No other script may run."""
-    page, style, charts, script = (
-        Path(__file__).with_name(name).read_text("utf-8") for name in ("page.html", "page.css", "charts.js", "page.js")
-    )
-    script = f'"use strict";\n{charts}{script}'
-    named = [stored | {"name": name} for name, stored in experiments.items()]
-    data = json.dumps(named, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+    """The HTML of the page. `experiments` has the stored report of each experiment, by its name.
+
+    Users' text cannot become markup: it is embedded as JSON with every '<' escaped, and the script only ever inserts
+    it as text. The page's Content-Security-Policy names the script by its hash, so no other script may run.
+    """
+    script = '"use strict";\n' + "".join(_read_asset(name) for name in _SCRIPTS)
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return page.format(style=style, script=script, script_hash=script_hash, data=data)
+    reports = [report | {"name": name} for name, report in experiments.items()]
+    data = json.dumps(reports, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+    template = _read_asset("page.html")
+    return template.format(style=_read_asset("page.css"), script=script, script_hash=script_hash, data=data)
+
+
+def _read_asset(name: str) -> str:
+    return Path(__file__).with_name(name).read_text("utf-8")
