@@ -1,4 +1,4 @@
-"""How kernels are compiled: free of the GIL, and once per install."""
+"""Numba decorators and helpers for kernels: compiled functions that release the GIL, and are cached on disk."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -10,11 +10,17 @@ from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Widens an integer inside a kernel, where int() would leave an int32 as it is and so compile callees twice.
+# Widens an integer to int64 inside a kernel, where int() would keep an int32 and so compile callees twice.
 as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+
+# The arguments of llvm.prefetch that follow the address.
+_PREFETCH_FOR_READING = 0
+_PREFETCH_HIGHEST_LOCALITY = 3
+_PREFETCH_DATA_CACHE = 1
 
 
 def kernel(function: F, **options: Any) -> F:
+    """Compile a function with numba on its first call. As in numpy, a division by zero does not raise."""
     options = {"nogil": True, "error_model": "numpy", "_nrt": True, **options}
     try:
         return numba.njit(cache=True, **options)(function)
@@ -23,31 +29,38 @@ def kernel(function: F, **options: Any) -> F:
 
 
 def inner_kernel(function: F) -> F:
-    """One that neither makes nor returns an array, and so can skip the atomic reference counts on its arguments."""
+    """Compile a kernel that neither allocates nor returns an array.
+
+    Such a kernel can do without numba's runtime, and so skips the atomic reference counts on its arguments.
+    """
     return kernel(function, _nrt=False)
 
 
 @intrinsic
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    """In a kernel: start to bring `array[index]` into the cache. The index need not be in range."""
+    """Start to load `array[index]` into the CPU's cache, from inside a kernel. The index need not be in range."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.gep(data, [context.cast(builder, arguments[1], index, numba.int64)])
-        pointer, int32 = ir.IntType(8).as_pointer(), ir.IntType(32)
-        function_type = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], function_type)
-        builder.call(function, [builder.bitcast(address, pointer), int32(0), int32(3), int32(1)])  # to read; data
+        array_value, index_value = arguments  # LLVM values, whereas `array` and `index` are their numba types
+        data = context.make_array(array)(context, builder, array_value).data
+        offset = context.cast(builder, index_value, index, numba.int64)
+        address = builder.gep(data, [offset])
+        byte_pointer = ir.IntType(8).as_pointer()
+        int32 = ir.IntType(32)
+        function_type = ir.FunctionType(ir.VoidType(), [byte_pointer, int32, int32, int32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte_pointer], function_type)
+        hints = [int32(_PREFETCH_FOR_READING), int32(_PREFETCH_HIGHEST_LOCALITY), int32(_PREFETCH_DATA_CACHE)]
+        builder.call(function, [builder.bitcast(address, byte_pointer), *hints])
 
     return numba.void(array, index), generate
 
 
-prefetch: Any = _prefetch
+prefetch: Any = _prefetch  # typed as Any because callers do not pass the typing context
 
 
 @kernel
 def with_room(array: np.ndarray, size: int) -> np.ndarray:
-    """The array, or a longer one that begins with it."""
+    """The array itself if it has at least `size` items, and otherwise a longer copy whose tail is uninitialised."""
     if size <= len(array):
         return array
     longer = np.empty(2 * size, array.dtype)

@@ -3,12 +3,26 @@
 import re
 from collections.abc import Iterable, Sequence
 
+# The characters that Markdown or HTML would interpret. An underscore between two letters or digits is harmless.
 _SPECIAL = re.compile(r"[&<>|*`\[\]\\]|(?<![^\W_])_|_(?![^\W_])")
+_MIN_COLUMN_WIDTH = 3  # the rule under the header needs three dashes
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Columns are padded, so the table also reads well in a terminal."""
-    cells = [[_SPECIAL.sub(lambda match: f"&#{ord(match[0])};", str(cell)) for cell in row] for row in [header, *rows]]
-    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in cells)
+    """A Markdown table. Its columns are padded, so that it also reads well in a terminal."""
+    header_cells = [_escape(cell) for cell in header]
+    body = [[_escape(cell) for cell in row] for row in rows]
+    columns = zip(header_cells, *body, strict=True)
+    widths = [max(_MIN_COLUMN_WIDTH, *map(len, column)) for column in columns]
+    rule = ["-" * width for width in widths]
+    return "".join(_line(cells, widths) for cells in [header_cells, rule, *body])
+
+
+def _escape(cell: object) -> str:
+    """The cell as text, with an HTML character reference for each special character."""
+    return _SPECIAL.sub(lambda match: f"&#{ord(match[0])};", str(cell))
+
+
+def _line(cells: list[str], widths: list[int]) -> str:
+    padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=True)]
+    return f"| {' | '.join(padded)} |\n"

@@ -6,12 +6,20 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
+# The parameters of mallopt, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
+
+_MIB = 1 << 20
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """While tables are read: millions of small objects without cycles would be searched again and again."""
+    """Turn the garbage collector off inside the block.
+
+    Reading large tables makes millions of small objects without cycles, which it would search again and again.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -22,17 +30,23 @@ def collector_paused() -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """Else glibc hands large blocks back, only to fault them in again for the next batch."""
+    """Make glibc keep freed memory for reuse.
+
+    By default it hands large blocks back to the system, only to fault them in again for the next batch.
+    """
     if sys.platform == "linux":
         with suppress(AttributeError):  # another C library
             mallopt = ctypes.CDLL(None).mallopt
-            mallopt(_TRIM_THRESHOLD, 1 << 30)
-            mallopt(_MMAP_THRESHOLD, 1 << 25)
-            mallopt(_MMAP_MAX, 0)  # the threshold goes no higher, and a batch's logits are larger
+            mallopt(_M_TRIM_THRESHOLD, 1024 * _MIB)
+            mallopt(_M_MMAP_THRESHOLD, 32 * _MIB)
+            mallopt(_M_MMAP_MAX, 0)  # no mmap at all: the threshold goes no higher, and a batch's logits are larger
 
 
 def release_freed_memory() -> None:
-    """Now and then: batches of ever new shapes leave holes in the memory that is kept."""
+    """Hand the freed memory that glibc keeps back to the system.
+
+    Call this now and then, because batches of ever new shapes leave holes in that memory.
+    """
     if sys.platform == "linux":
-        with suppress(AttributeError):
+        with suppress(AttributeError):  # another C library
             ctypes.CDLL(None).malloc_trim(0)

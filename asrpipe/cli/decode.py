@@ -11,7 +11,8 @@ from pathlib import Path
 
 from asrpipe.cli.arguments import add_jobs, number_from, positive_int
 
-_POSITIVE, _AT_LEAST_ZERO = number_from(1e-9, 1e30), number_from(0, 1e30)
+_POSITIVE = number_from(1e-9, 1e30)
+_AT_LEAST_ZERO = number_from(0, 1e30)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -41,5 +42,6 @@ def execute(arguments: Namespace) -> None:
     arguments.nj = arguments.nj or available_cores()
     decoded = decode_table(Request(**vars(arguments)))
     if decoded.counts:
-        print(decoded.counts.wer_line(), "at LM weight {:g}, word penalty {:g}".format(*decoded.weights))
+        lm_weight, word_penalty = decoded.weights
+        print(f"{decoded.counts.wer_line()} at LM weight {lm_weight:g}, word penalty {word_penalty:g}")
     print(f"Done {decoded.utterances} utterances, {decoded.partial} of them partial: {arguments.out / 'hyp.txt'}")

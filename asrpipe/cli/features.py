@@ -28,11 +28,14 @@ def execute(arguments: Namespace) -> None:
     from asrpipe.progress import log
     from asrpipe.workers import available_cores
 
-    given = override_layer(arguments.overrides)
-    own = arguments.data / f"conf/{given.tree.get('type', 'fbank')}.conf"
-    if "conf" not in given.tree and own.is_file():
-        log.info("using the options in %s; conf=null would not", own)
-        given.tree["conf"] = own
-    options, jobs = validate(ExtractionConfig, with_kaldi_confs([given], None)), arguments.nj or available_cores()
-    done = extract_data_dir(arguments.data, arguments.out, options, jobs, arguments.channel, not arguments.no_pipes)
-    print(f"Done {done} utterances: {arguments.out / 'feats.scp'}")
+    overrides = override_layer(arguments.overrides)
+    feature_type = overrides.tree.get("type", "fbank")
+    default_conf = arguments.data / f"conf/{feature_type}.conf"
+    if "conf" not in overrides.tree and default_conf.is_file():
+        log.info("using the options in %s; conf=null would not", default_conf)
+        overrides.tree["conf"] = default_conf
+    options = validate(ExtractionConfig, with_kaldi_confs([overrides], None))
+    jobs = arguments.nj or available_cores()
+    allow_pipes = not arguments.no_pipes
+    num_utterances = extract_data_dir(arguments.data, arguments.out, options, jobs, arguments.channel, allow_pipes)
+    print(f"Done {num_utterances} utterances: {arguments.out / 'feats.scp'}")

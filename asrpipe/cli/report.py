@@ -21,7 +21,8 @@ def execute(arguments: Namespace) -> None:
     from asrpipe.report.page import read_experiments, report_page
 
     folders = arguments.experiments
-    out = arguments.out or (folders[0] if len(folders) == 1 else Path()) / "report.html"
+    default_folder = folders[0] if len(folders) == 1 else Path()
+    out = arguments.out or default_folder / "report.html"
     if out.is_dir():
         raise InputError(f"--out: {out} is a folder. Name a file, such as {out / 'report.html'}.")
     write_text(out, report_page(read_experiments(folders)))
