@@ -1,4 +1,4 @@
-"""ARPA files. Logarithms are base 10 in the file and natural everywhere else."""
+"""Reading and writing ARPA files. Logarithms are base 10 in the file and natural everywhere else."""
 
 import gzip
 import math
@@ -15,28 +15,35 @@ from asrpipe.lang.ngram import END, START, NgramModel, Ngrams, build_model
 
 LN_10 = math.log(10)
 
-_COUNT = re.compile(r"ngram\s+(\d{1,3})\s*=\s*(\d{1,18})", re.ASCII)
-_SECTION = re.compile(r"\\(\d{1,3})-grams:", re.ASCII)
+_COUNT_LINE = re.compile(r"ngram\s+(\d{1,3})\s*=\s*(\d{1,18})", re.ASCII)
+_SECTION_LINE = re.compile(r"\\(\d{1,3})-grams:", re.ASCII)
 _KENLM_MAGIC = b"mmap lm http"
 
-Lines = Iterator[tuple[int, str]]
+# These four are base-10 logarithms.
+_LOG_PROB_LIMIT = 1  # a line with this value or more is refused
+_BACKOFF_LIMIT = 1e4  # likewise
+_READ_AS_LOG_ZERO = -1e30  # this value or less becomes -inf
+_WRITTEN_LOG_ZERO = -99  # the usual stand-in for -inf
+
+NumberedLine = tuple[int, str]
 
 
 def read_arpa(path: Path) -> NgramModel:
+    """Parse an ARPA file, plain or gzipped, and check it against the counts in its header."""
     with open_input(path) as file:
         if file.read(len(_KENLM_MAGIC)) == _KENLM_MAGIC:
             raise InputError(f"{path}: this is a KenLM binary. Give the ARPA file that it was built from.")
     lines = read_lines(path)
     counts, (number, line) = _read_header(lines, path)
-    vocabulary: dict[str, int] = {}
+    word_ids: dict[str, int] = {}
     tables = []
     for order, count in enumerate(counts, 1):
-        section = _SECTION.fullmatch(line)
+        section = _SECTION_LINE.fullmatch(line)
         if section and int(section[1]) == order:
-            table, (number, line) = _read_ngrams(lines, order, vocabulary, path)
+            table, (number, line) = _read_section(lines, order, word_ids, path)
         elif count:
             raise InputError(f"{path}:{number}: expected '\\{order}-grams:', but got '{line[:50]}'.")
-        else:
+        else:  # an order without n-grams needs no section
             table = Ngrams(np.empty((0, order), np.int32), np.empty(0), np.empty(0))
         if len(table.words) != count:
             raise InputError(
@@ -47,43 +54,52 @@ def read_arpa(path: Path) -> NgramModel:
     if line != "\\end\\":
         raise InputError(f"{path}:{number}: expected '\\end\\', but got '{line[:50]}'. Check the header's counts.")
     for mark in (START, END):
-        if mark not in vocabulary:
+        if mark not in word_ids:
             raise InputError(f"{path}: there is no unigram for {mark}. Train the LM with sentence marks.")
     tables[-1].backoffs[:] = 0  # nothing backs off from the highest order
-    return build_model(list(vocabulary), tables, str(path))
+    return build_model(list(word_ids), tables, str(path))
 
 
-def _read_header(lines: Lines, path: Path) -> tuple[list[int], tuple[int, str]]:
-    """The promised counts, and the line after them."""
-    if not any(line == "\\data\\" for _, line in lines):
+def _read_header(lines: Iterator[NumberedLine], path: Path) -> tuple[list[int], NumberedLine]:
+    """Return the number of n-grams that the header gives for each order, and the line after the header."""
+    if not any(line == "\\data\\" for _, line in lines):  # this consumes the lines up to the header
         raise InputError(f"{path}: there is no '\\data\\' line, so this is not an ARPA file.")
     counts: list[int] = []
     for number, line in lines:
-        if (match := _COUNT.fullmatch(line)) and int(match[1]) == len(counts) + 1:
+        next_order = len(counts) + 1
+        match = _COUNT_LINE.fullmatch(line)
+        if match and int(match[1]) == next_order:
             counts.append(int(match[2]))
         elif counts and line.startswith("\\"):
             return counts, (number, line)
         else:
-            raise InputError(f"{path}:{number}: expected 'ngram {len(counts) + 1}=COUNT', but got '{line[:50]}'.")
-    raise _truncated(path)
+            raise InputError(f"{path}:{number}: expected 'ngram {next_order}=COUNT', but got '{line[:50]}'.")
+    raise _truncation_error(path)
 
 
-def _read_ngrams(lines: Lines, order: int, vocabulary: dict[str, int], path: Path) -> tuple[Ngrams, tuple[int, str]]:
-    """One section, and the line that ends it."""
-    words, log_probs, backoffs = array("i"), array("f"), array("f")
-    number_of = vocabulary.__getitem__
+def _read_section(
+    lines: Iterator[NumberedLine], order: int, word_ids: dict[str, int], path: Path
+) -> tuple[Ngrams, NumberedLine]:
+    """Return the n-grams of one order, and the line that ends their section. Unigrams are added to `word_ids`."""
+    words = array("i")
+    log_probs = array("f")
+    backoffs = array("f")
+    word_id = word_ids.__getitem__  # looked up once, as the loop may see millions of lines
     for number, line in lines:
         if line[0] == "\\":
-            logs = (np.array(values) * np.float32(LN_10) for values in (log_probs, backoffs))
-            return Ngrams(np.array(words).reshape(-1, order), *logs), (number, line)
-        fields = split_fields(line)
+            table = Ngrams(np.array(words).reshape(-1, order), _natural_logs(log_probs), _natural_logs(backoffs))
+            return table, (number, line)
+        fields = split_fields(line)  # a probability, `order` words, and perhaps a back-off weight
         try:
-            log_prob, backoff = float(fields[0]), float(fields[order + 1]) if len(fields) > order + 1 else 0.0
-            if not (order < len(fields) <= order + 2 and log_prob < 1 and backoff < 1e4):  # NaN fails too
+            if not order + 1 <= len(fields) <= order + 2:
+                raise ValueError
+            log_prob = float(fields[0])
+            backoff = float(fields[-1]) if len(fields) == order + 2 else 0.0
+            if not (log_prob < _LOG_PROB_LIMIT and backoff < _BACKOFF_LIMIT):  # NaN fails too
                 raise ValueError
             if order == 1:
-                vocabulary.setdefault(fields[1], len(vocabulary))
-            words.extend(map(number_of, fields[1 : order + 1]))
+                word_ids.setdefault(fields[1], len(word_ids))
+            words.extend(map(word_id, fields[1 : order + 1]))
         except ValueError:
             raise InputError(
                 f"{path}:{number}: expected a log10 probability, {order} word(s) and perhaps a back-off weight, "
@@ -93,33 +109,43 @@ def _read_ngrams(lines: Lines, order: int, vocabulary: dict[str, int], path: Pat
             raise InputError(
                 f"{path}:{number}: the word {error} has no unigram. Add one, or remove this line."
             ) from None
-        log_probs.append(log_prob if log_prob > -1e30 else -math.inf)
-        backoffs.append(backoff if backoff > -1e30 else -math.inf)
-    raise _truncated(path)
+        log_probs.append(log_prob if log_prob > _READ_AS_LOG_ZERO else -math.inf)
+        backoffs.append(backoff if backoff > _READ_AS_LOG_ZERO else -math.inf)
+    raise _truncation_error(path)
 
 
-def _truncated(path: Path) -> InputError:
+def _natural_logs(log10_values: Sequence[float]) -> np.ndarray:
+    return np.array(log10_values) * np.float32(LN_10)
+
+
+def _truncation_error(path: Path) -> InputError:
     return InputError(f"{path}: the file ends before '\\end\\', so it is truncated. Get a whole copy.")
 
 
 def write_arpa(path: Path, words: Sequence[str], tables: Sequence[Ngrams]) -> None:
-    """Gzipped if the name ends in .gz."""
+    """Write the n-grams of each order as an ARPA file, which is gzipped if its name ends in .gz."""
     with atomic_file(path) as file:
         lines = (f"{line}\n".encode() for line in _arpa_lines(words, tables))
         if path.suffix == ".gz":
-            with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
-                packed.writelines(lines)
+            # Without a name or time in the gzip header, equal models give equal bytes.
+            with gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file, mtime=0) as compressed:
+                compressed.writelines(lines)
         else:
             file.writelines(lines)
 
 
 def _arpa_lines(words: Sequence[str], tables: Sequence[Ngrams]) -> Iterator[str]:
     yield "\\data\\"
-    yield from (f"ngram {order}={len(table.words)}" for order, table in enumerate(tables, 1))
+    for order, table in enumerate(tables, 1):
+        yield f"ngram {order}={len(table.words)}"
     for order, table in enumerate(tables, 1):
         yield f"\n\\{order}-grams:"
-        log_probs, backoffs = np.maximum(table.log_probs / LN_10, -99), table.backoffs / LN_10
+        log_probs = np.maximum(table.log_probs / LN_10, _WRITTEN_LOG_ZERO)
+        backoffs = table.backoffs / LN_10
         for ngram, log_prob, backoff in zip(table.words, log_probs, backoffs, strict=True):
-            line = f"{log_prob:.7g}\t{' '.join([words[word] for word in ngram.tolist()])}"
-            yield f"{line}\t{backoff:.7g}" if backoff else line
+            text = " ".join([words[word] for word in ngram.tolist()])
+            if backoff:
+                yield f"{log_prob:.7g}\t{text}\t{backoff:.7g}"
+            else:
+                yield f"{log_prob:.7g}\t{text}"
     yield "\n\\end\\"

@@ -1,4 +1,11 @@
-"""Interpolated modified Kneser-Ney estimation (Chen and Goodman, 1998), in back-off form."""
+"""Interpolated modified Kneser-Ney estimation (Chen and Goodman, 1998), in back-off form.
+
+For a word w after a history h, where h' is h without its first word:
+
+    P(w | h) = (count(h w) - discount(h w)) / total(h) + backoff(h) * P(w | h')
+
+`total(h)` sums the counts of all n-grams that continue h, and `backoff(h)` is the share that their discounts take.
+"""
 
 from array import array
 from collections.abc import Iterable, Sequence
@@ -9,76 +16,102 @@ import numpy as np
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
 from asrpipe.lang.ngram import END, START, Ngrams
 
-FALLBACK_DISCOUNTS = np.array([0, 0.5, 1, 1.5])  # for texts too small to estimate them from
-_START, _END = 0, 1
+FALLBACK_DISCOUNTS = np.array([0, 0.5, 1, 1.5])  # for texts too small to estimate the discounts from
+_START_ID = 0
+_END_ID = 1
 
 
-class _Counts(NamedTuple):
-    words: np.ndarray  # [count, order]
-    counts: np.ndarray
-    histories: np.ndarray  # the row, one order down, without the last word
-    suffixes: np.ndarray  # the row, one order down, without the first word
+class _NgramCounts(NamedTuple):
+    """The distinct n-grams of one order in the text, with their counts and their links to the order below."""
+
+    words: np.ndarray  # [ngrams, order]
+    counts: np.ndarray  # [ngrams]
+    histories: np.ndarray  # [ngrams] the row, one order down, without the last word
+    suffixes: np.ndarray  # [ngrams] the row, one order down, without the first word
 
 
 def train_kneser_ney(sentences: Iterable[Sequence[str]], order: int) -> tuple[list[str], list[Ngrams]]:
-    """The vocabulary, which always has an unknown word, and the n-grams of each order."""
-    words, tokens = _number_words(sentences)
-    levels = _count(tokens, len(words), order)
+    """Estimate an LM. Return its vocabulary, which always has an unknown word, and the n-grams of each order."""
+    words, tokens = _encode_text(sentences)
+    by_order = _count_ngrams(tokens, len(words), order)
     tables: list[Ngrams] = []
-    lower = np.array([1 / (len(words) - 1)])  # below the unigrams, all words but <s> are alike
-    for level, higher in zip(levels, [*levels[1:], None], strict=True):
-        counts = _adjusted_counts(level, higher)
-        discounts = _discounts(counts)[np.minimum(counts, 3)]
-        totals = np.bincount(level.histories, counts, len(lower))
-        reserved = np.bincount(level.histories, discounts, len(lower))
-        backoffs = np.divide(reserved, totals, out=np.ones(len(lower)), where=totals > 0)
-        lower = (counts - discounts) / totals[level.histories] + backoffs[level.histories] * lower[level.suffixes]
+    lower_probs = np.array([1 / (len(words) - 1)])  # below the unigrams, all words but <s> are equally likely
+    for ngrams, higher_order in zip(by_order, [*by_order[1:], None], strict=True):
+        counts = _adjusted_counts(ngrams, higher_order)
+        discounts = _estimate_discounts(counts)[np.minimum(counts, 3)]
+
+        num_histories = len(lower_probs)
+        totals = np.bincount(ngrams.histories, weights=counts, minlength=num_histories)
+        discount_totals = np.bincount(ngrams.histories, weights=discounts, minlength=num_histories)
+        backoffs = np.divide(discount_totals, totals, out=np.ones(num_histories), where=totals > 0)
         if tables:
             tables[-1].backoffs[:] = np.log(backoffs)
-        tables.append(Ngrams(level.words, np.log(lower), np.zeros(len(lower))))
-    tables[0].log_probs[_START] = -np.inf
+
+        probs = (counts - discounts) / totals[ngrams.histories]
+        probs += backoffs[ngrams.histories] * lower_probs[ngrams.suffixes]
+        tables.append(Ngrams(ngrams.words, log_probs=np.log(probs), backoffs=np.zeros(len(probs))))
+        lower_probs = probs
+    tables[0].log_probs[_START_ID] = -np.inf
     return words, tables
 
 
-def _number_words(sentences: Iterable[Sequence[str]]) -> tuple[list[str], np.ndarray]:
-    numbers = {START: _START, END: _END}
+def _encode_text(sentences: Iterable[Sequence[str]]) -> tuple[list[str], np.ndarray]:
+    """Return the vocabulary, and the whole text as word ids with <s> and </s> around each sentence."""
+    word_ids = {START: _START_ID, END: _END_ID}
     tokens = array("i")
     for sentence in sentences:
-        inner = [numbers.setdefault(word, len(numbers)) for word in sentence if word not in (START, END)]
-        tokens.extend([_START, *inner, _END])
-    if not any(word in numbers for word in UNKNOWN_WORDS):
-        numbers[UNKNOWN_WORDS[0]] = len(numbers)
-    return list(numbers), np.array(tokens)
+        ids = [word_ids.setdefault(word, len(word_ids)) for word in sentence if word not in (START, END)]
+        tokens.extend([_START_ID, *ids, _END_ID])
+    if not any(word in word_ids for word in UNKNOWN_WORDS):
+        word_ids[UNKNOWN_WORDS[0]] = len(word_ids)
+    return list(word_ids), np.array(tokens)
 
 
-def _count(tokens: np.ndarray, vocabulary: int, order: int) -> list[_Counts]:
-    nothing = np.zeros(vocabulary, np.int64)
-    levels = [_Counts(np.arange(vocabulary)[:, None], np.bincount(tokens, minlength=vocabulary), nothing, nothing)]
-    rows = tokens.astype(np.int64)  # the n-gram that ends at each position, or -1 if it would cross <s>
+def _count_ngrams(tokens: np.ndarray, vocabulary_size: int, order: int) -> list[_NgramCounts]:
+    """Count the n-grams of each order up to `order`. Each order extends the one below by a word."""
+    empty_history = np.zeros(vocabulary_size, np.int64)
+    unigrams = _NgramCounts(
+        words=np.arange(vocabulary_size)[:, None],
+        counts=np.bincount(tokens, minlength=vocabulary_size),
+        histories=empty_history,
+        suffixes=empty_history,
+    )
+    by_order = [unigrams]
+    # [tokens] the row of the latest order's n-gram that ends at each token, or -1 if it would span two sentences
+    rows = tokens.astype(np.int64)
     for _ in range(1, order):
-        ends = 1 + np.flatnonzero((rows[:-1] >= 0) & (tokens[1:] != _START))
-        keys, first, inverse, counts = np.unique(rows[ends - 1] * vocabulary + tokens[ends], True, True, True)
-        histories, last_words = np.divmod(keys, vocabulary)
-        words = np.column_stack([levels[-1].words[histories], last_words])
-        levels.append(_Counts(words, counts, histories, rows[ends[first]]))
+        ends = 1 + np.flatnonzero((rows[:-1] >= 0) & (tokens[1:] != _START_ID))  # the tokens that end a longer one
+        keys, first_occurrences, new_rows, counts = np.unique(
+            rows[ends - 1] * vocabulary_size + tokens[ends], return_index=True, return_inverse=True, return_counts=True
+        )
+        histories, last_words = np.divmod(keys, vocabulary_size)
+        words = np.column_stack([by_order[-1].words[histories], last_words])
+        by_order.append(_NgramCounts(words, counts, histories, suffixes=rows[ends[first_occurrences]]))
         rows = np.full(len(tokens), -1)
-        rows[ends] = inverse
-    return levels
+        rows[ends] = new_rows
+    return by_order
 
 
-def _adjusted_counts(level: _Counts, higher: _Counts | None) -> np.ndarray:
-    """Below the highest order, count the different words before an n-gram; nothing can come before <s>."""
-    counts = level.counts
-    if higher is not None:
-        counts = np.where(level.words[:, 0] == _START, counts, np.bincount(higher.suffixes, minlength=len(counts)))
-    return np.where(level.words[:, -1] == _START, 0, counts)
+def _adjusted_counts(ngrams: _NgramCounts, higher_order: _NgramCounts | None) -> np.ndarray:
+    """Return the counts that Kneser-Ney uses: below the highest order, how many different words precede an n-gram."""
+    counts = ngrams.counts
+    if higher_order is not None:
+        continuation_counts = np.bincount(higher_order.suffixes, minlength=len(counts))
+        begins_sentence = ngrams.words[:, 0] == _START_ID  # nothing can precede these, so they keep their counts
+        counts = np.where(begins_sentence, counts, continuation_counts)
+    return np.where(ngrams.words[:, -1] == _START_ID, 0, counts)  # <s> is never predicted
 
 
-def _discounts(counts: np.ndarray) -> np.ndarray:
-    """For counts of 0, 1, 2, and 3 or more."""
-    seen = np.bincount(np.minimum(counts, 5), minlength=6)[1:5]
-    if not seen[:3].all():
+def _estimate_discounts(counts: np.ndarray) -> np.ndarray:
+    """Return the discounts for counts of 0, 1, 2, and 3 or more.
+
+    With n[k] n-grams of count k, the discount for k is `k - (k + 1) * n[1] / (n[1] + 2 n[2]) * n[k + 1] / n[k]`.
+    """
+    n = np.bincount(np.minimum(counts, 5), minlength=6)  # only n[1] to n[4] are needed
+    k = np.array([1, 2, 3])
+    if not n[k].all():
         return FALLBACK_DISCOUNTS
-    count = np.arange(1, 4)
-    discounts = count - (count + 1) * seen[0] / (seen[0] + 2 * seen[1]) * seen[1:] / seen[:3]
-    return np.array([0, *discounts]) if (discounts > 0).all() else FALLBACK_DISCOUNTS
+    discounts = k - (k + 1) * n[1] / (n[1] + 2 * n[2]) * n[k + 1] / n[k]
+    if not (discounts > 0).all():
+        return FALLBACK_DISCOUNTS
+    return np.array([0, *discounts])

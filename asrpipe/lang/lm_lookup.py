@@ -1,4 +1,4 @@
-"""Scoring words with an n-gram model. A state is the node of the history."""
+"""Scoring words with an n-gram model. An LM state is the trie node of the history."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -8,75 +8,101 @@ import numpy as np
 
 from asrpipe.jit import as_int, inner_kernel, kernel
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
-from asrpipe.lang.ngram import END, ROOT, START, NgramModel
+from asrpipe.lang.ngram import END, FIRST_UNIGRAM, ROOT, START, NgramModel
 
-NO_WORD = -1
-UNSEEN = -100 * math.log(10)  # for a word outside a model that has no <unk>, as in KenLM
+NO_WORD = -1  # the id of a word that the model lacks
+UNSEEN = -100 * math.log(10)  # the log-probability of such a word if the model has no <unk>, as in KenLM
 
 
 class Lm(NamedTuple):
-    """A model as kernels take it."""
+    """An n-gram model in the form that numba kernels can take."""
 
     nodes: np.ndarray
     start: int  # the state after <s>
-    end: int  # the word </s>
-    unknown: int  # the word <unk>, or NO_WORD
+    end: int  # the id of </s>
+    unknown: int  # the id of <unk>, or NO_WORD
 
 
 def for_kernels(model: NgramModel) -> Lm:
+    """Return a view of the model for numba kernels. The nodes are not copied."""
     nodes = model.nodes.view()
-    nodes.flags.writeable = False  # like a mapped array, or numba compiles everything twice
-    unknown = next((model.numbers[word] for word in UNKNOWN_WORDS if word in model.numbers), NO_WORD)
-    return Lm(nodes, 1 + model.numbers[START], model.numbers[END], unknown)
+    nodes.flags.writeable = False  # like a memory-mapped array, or numba would compile everything twice
+    word_ids = model.numbers
+    unknown = next((word_ids[word] for word in UNKNOWN_WORDS if word in word_ids), NO_WORD)
+    return Lm(nodes, start=FIRST_UNIGRAM + word_ids[START], end=word_ids[END], unknown=unknown)
 
 
 @inner_kernel
 def score_word(nodes: np.ndarray, state: int, word: int) -> tuple[float, int]:
-    """The natural log-probability of the word, and the state after it."""
-    log_prob, found = 0.0, 1 + word
+    """Return the natural log-probability of the word in this state, and the state after it."""
+    log_prob = 0.0
+    ngram = FIRST_UNIGRAM + word  # unless a longer one is found; for NO_WORD this is the root
     while state != ROOT:
-        low, end = as_int(nodes[state].first_child), as_int(nodes[state + 1].first_child)
-        high = end
+        # Binary search for the word among the state's children.
+        low = as_int(nodes[state].first_child)
+        children_end = as_int(nodes[state + 1].first_child)
+        high = children_end
         while low < high:
             middle = (low + high) >> 1
             if nodes[middle].word < word:
                 low = middle + 1
             else:
                 high = middle
-        if low < end and nodes[low].word == word:
-            found = low
+        if low < children_end and nodes[low].word == word:
+            ngram = low
             break
         log_prob += nodes[state].backoff
         state = nodes[state].suffix
-    log_prob += UNSEEN if word == NO_WORD else nodes[found].log_prob
-    # A history that changes no later score is forgotten, so that paths which differ only in it can merge.
-    while found != ROOT and nodes[found].backoff == 0 and nodes[found].first_child == nodes[found + 1].first_child:
-        found = as_int(nodes[found].suffix)
-    return log_prob, found
+    log_prob += UNSEEN if word == NO_WORD else nodes[ngram].log_prob
+    # A history with no back-off weight and no children changes no later score. It is shortened, so that paths which
+    # differ only in it can merge.
+    while ngram != ROOT and nodes[ngram].backoff == 0 and nodes[ngram].first_child == nodes[ngram + 1].first_child:
+        ngram = as_int(nodes[ngram].suffix)
+    return log_prob, ngram
 
 
 @kernel
 def score_sentence(lm: Lm, words: np.ndarray) -> np.ndarray:
-    log_probs, state = np.empty(len(words)), lm.start
+    """Return the natural log-probability of each word id, given <s> and the words before it."""
+    log_probs = np.empty(len(words))
+    state = lm.start
     for position in range(len(words)):
         log_probs[position], state = score_word(lm.nodes, state, as_int(words[position]))
     return log_probs
 
 
 def perplexity(model: NgramModel, sentences: Iterable[Sequence[str]]) -> dict[str, float]:
-    """Each sentence's </s> is scored. Unknown words are scored as <unk>; a model without one passes over them."""
+    """Return the perplexity of a text with and without its out-of-vocabulary words (OOVs), and the counts behind it.
+
+    Each sentence's </s> is scored. OOVs are scored as <unk>, or left out if the model has none.
+    """
     lm = for_kernels(model)
-    known_sum = unknown_sum = 0.0
-    words = oovs = count = 0
+    known_log_prob = oov_log_prob = 0.0
+    num_words = num_oovs = num_sentences = 0
     for sentence in sentences:
-        numbers = np.array([*(model.numbers.get(w, NO_WORD) for w in sentence if w not in (START, END)), lm.end])
-        unknown = numbers == NO_WORD
-        log_probs = score_sentence(lm, np.where(unknown, lm.unknown, numbers))
-        known_sum, unknown_sum = known_sum + log_probs[~unknown].sum(), unknown_sum + log_probs[unknown].sum()
-        words, oovs, count = words + len(numbers) - 1, oovs + int(unknown.sum()), count + 1
-    known = words - oovs + count
-    total, scored = (known_sum, known) if lm.unknown == NO_WORD else (known_sum + unknown_sum, known + oovs)
+        word_ids = [model.numbers.get(word, NO_WORD) for word in sentence if word not in (START, END)]
+        tokens = np.array([*word_ids, lm.end])
+        is_oov = tokens == NO_WORD
+        log_probs = score_sentence(lm, np.where(is_oov, lm.unknown, tokens))
+        known_log_prob += log_probs[~is_oov].sum()
+        oov_log_prob += log_probs[is_oov].sum()
+        num_words += len(word_ids)
+        num_oovs += int(is_oov.sum())
+        num_sentences += 1
+
+    num_known = num_words - num_oovs + num_sentences
+    log_prob = known_log_prob
+    num_scored = num_known
+    if lm.unknown != NO_WORD:
+        log_prob = known_log_prob + oov_log_prob
+        num_scored = num_known + num_oovs
     with np.errstate(over="ignore"):
-        ppl, without_oovs = np.exp([-total / scored, -known_sum / known]).tolist()
-    counts = {"words": words, "oovs": oovs, "sentences": count}
-    return {"ppl": ppl, "log10_prob": float(total) / math.log(10), **counts, "ppl_without_oovs": without_oovs}
+        ppl, ppl_without_oovs = np.exp([-log_prob / num_scored, -known_log_prob / num_known]).tolist()
+    return {
+        "ppl": ppl,
+        "log10_prob": float(log_prob) / math.log(10),
+        "words": num_words,
+        "oovs": num_oovs,
+        "sentences": num_sentences,
+        "ppl_without_oovs": ppl_without_oovs,
+    }

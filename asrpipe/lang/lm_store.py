@@ -1,4 +1,4 @@
-"""N-gram models on disk in their own layout, so that a large one is memory-mapped at once."""
+"""N-gram models stored on disk as their trie, so that a large one is memory-mapped instead of parsed."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,7 @@ from asrpipe.lang.ngram import NODE, NgramModel
 from asrpipe.progress import log
 
 STORE_VERSION = 1
-WORTH_CACHING = 1 << 20  # bytes of ARPA
+WORTH_CACHING = 1 << 20  # an ARPA file with fewer bytes is parsed each time
 
 
 def save_lm(model: NgramModel, folder: Path) -> None:
@@ -21,35 +21,46 @@ def save_lm(model: NgramModel, folder: Path) -> None:
 
 
 def open_lm(folder: Path) -> NgramModel:
-    """Checked, so that a lookup stays inside the array and comes to an end."""
-    about = read_json(folder / "lm.json")
-    check_version(about["version"], STORE_VERSION, folder)
+    """Memory-map a model that `save_lm` wrote. A damaged one is refused."""
+    metadata = read_json(folder / "lm.json")
+    check_version(metadata["version"], STORE_VERSION, folder)
     try:
         nodes = np.asarray(np.load(folder / "nodes.npy", mmap_mode="r"))
     except (OSError, ValueError, EOFError):
-        nodes = np.zeros(0, NODE)
-    sound = nodes.dtype == NODE and nodes.ndim == 1 and len(nodes) >= len(about["words"]) + 2
-    sound = sound and nodes["first_child"].view("<u4").max() < len(nodes)
-    if not (sound and (nodes["suffix"][1:].view("<u4") <= np.arange(len(nodes) - 1, dtype=np.uint32)).all()):
+        nodes = None
+    if nodes is None or not _is_valid_trie(nodes, len(metadata["words"])):
         raise InputError(f"{folder}: this stored LM is damaged. Delete the folder; it is rebuilt from its ARPA file.")
-    return NgramModel(about["words"], about["order"], nodes)
+    return NgramModel(metadata["words"], metadata["order"], nodes)
+
+
+def _is_valid_trie(nodes: np.ndarray, vocabulary_size: int) -> bool:
+    """Whether every lookup stays inside the array and comes to an end. The kernels do not check that."""
+    min_nodes = vocabulary_size + 2  # the unigrams, the root and the sentinel
+    if nodes.dtype != NODE or nodes.ndim != 1 or len(nodes) < min_nodes:
+        return False
+    # Viewed as unsigned, a negative index is too large, so one comparison checks both bounds.
+    if nodes["first_child"].view("<u4").max() >= len(nodes):
+        return False
+    # Backing off reaches the root if each node's suffix comes before it.
+    suffixes = nodes["suffix"][1:].view("<u4")
+    return bool((suffixes < np.arange(1, len(nodes), dtype=np.uint32)).all())
 
 
 def load_lm(arpa: Path) -> NgramModel:
-    """Through the user's cache, where a large file is known by its path, size and mtime."""
+    """Load an ARPA file. A large one goes through the user's cache, where its path, size and mtime identify it."""
     with open_input(arpa) as file:
-        status = os.fstat(file.fileno())
-    if status.st_size < WORTH_CACHING:
+        stat = os.fstat(file.fileno())
+    if stat.st_size < WORTH_CACHING:
         return read_arpa(arpa)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "asrpipe/lm"
-    folder = cache / digest([STORE_VERSION, str(arpa.resolve()), status.st_size, status.st_mtime_ns])
+    folder = cache / digest([STORE_VERSION, str(arpa.resolve()), stat.st_size, stat.st_mtime_ns])
     try:
         return open_lm(folder)
-    except InputError:
+    except InputError:  # not cached yet, or damaged
         model = read_arpa(arpa)
     try:
-        with locked(cache / ".lock"), atomic_folder(folder) as aside:
-            save_lm(model, aside)
+        with locked(cache / ".lock"), atomic_folder(folder) as temporary:
+            save_lm(model, temporary)
     except OSError as error:
         log.warning("%s could not be cached in %s (%s); it will be parsed again", arpa, cache, error.strerror)
     return model

@@ -1,4 +1,7 @@
-"""A back-off n-gram model as a trie in flat arrays, 20 bytes an n-gram."""
+"""A back-off n-gram model as a trie in flat arrays, 20 bytes an n-gram.
+
+Each node of the trie is an n-gram. Its parent is its history: the same n-gram without the last word.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,17 +13,21 @@ import numpy as np
 from asrpipe.errors import InputError
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
 
-START, END = "<s>", "</s>"
-NOT_WORDS = (START, END, "<eps>", "#0", *UNKNOWN_WORDS)
-ROOT = 0
+START = "<s>"
+END = "</s>"
+NOT_WORDS = (START, END, "<eps>", "#0", *UNKNOWN_WORDS)  # symbols that an LM may list, but a decoder never outputs
+
+ROOT = 0  # the node of the empty history
+FIRST_UNIGRAM = 1  # the unigram of word w is node FIRST_UNIGRAM + w
+_NOT_FOUND = -1
 
 NODE = np.dtype(
     [
-        ("word", "<i4"),
-        ("log_prob", "<f4"),  # natural logarithms
+        ("word", "<i4"),  # the n-gram's last word
+        ("log_prob", "<f4"),  # this and the back-off weight are natural logarithms
         ("backoff", "<f4"),
         ("first_child", "<i4"),  # the children end where the next node's begin, and are sorted by word
-        ("suffix", "<i4"),  # the longest n-gram in the model that this one ends with
+        ("suffix", "<i4"),  # the node of the longest shorter n-gram in the model that this one ends with
     ]
 )
 
@@ -28,100 +35,138 @@ NODE = np.dtype(
 class Ngrams(NamedTuple):
     """The n-grams of one order, as an ARPA file lists them."""
 
-    words: np.ndarray  # [count, order] word numbers
-    log_probs: np.ndarray
-    backoffs: np.ndarray
+    words: np.ndarray  # [ngrams, order] word ids
+    log_probs: np.ndarray  # [ngrams]
+    backoffs: np.ndarray  # [ngrams]
 
 
 @dataclass(frozen=True)
 class NgramModel:
+    """A back-off n-gram language model. `lm_lookup` scores words with it."""
+
     words: list[str]
     order: int
     nodes: np.ndarray
-    """The root; the unigram of word w at 1 + w; the higher orders in turn; and a sentinel."""
+    """An array of NODE: the root, the unigrams in the order of `words`, the higher orders in turn, and a sentinel."""
 
     @cached_property
     def numbers(self) -> dict[str, int]:
+        """The id of each word, which is its index in `words`."""
         return {word: number for number, word in enumerate(self.words)}
 
 
 def build_model(words: list[str], tables: Sequence[Ngrams], place: str) -> NgramModel:
-    """`tables[0]` lists every word. An n-gram whose history is missing gets it, at its backed-off probability."""
+    """Build the trie from the n-grams of each order. `tables[0]` lists every word, and `place` names the LM in errors.
+
+    If the history of an n-gram is missing, it is added with its backed-off probability.
+    """
     tables = list(tables)
     trie = _TrieBuilder(len(words))
-    while (done := len(trie.keys)) < len(tables):
-        parents = trie.find(tables[done].words[:, :-1])
-        if (parents < 0).any():
-            tables[done - 1] = _with_placeholders(tables[done - 1], tables[done].words[parents < 0, :-1])
+    while trie.order < len(tables):
+        table = tables[trie.order]
+        histories = table.words[:, :-1]
+        parents = trie.find(histories)
+        missing = parents == _NOT_FOUND
+        if missing.any():
+            # The order below is built again with these histories, whose own histories may be missing in turn.
             trie.drop_last_order()
-        elif (repeated := trie.add_order(tables[done], parents)) is not None:
-            ngram = " ".join(words[word] for word in repeated)
+            tables[trie.order] = _with_placeholders(tables[trie.order], histories[missing])
+            continue
+        duplicate = trie.add_order(table, parents)
+        if duplicate is not None:
+            ngram = " ".join(words[word] for word in duplicate)
             raise InputError(f"{place}: the n-gram '{ngram}' is listed twice. Remove one.")
     return NgramModel(words, len(tables), trie.finish())
 
 
 def _with_placeholders(table: Ngrams, missing: np.ndarray) -> Ngrams:
+    """Add the `missing` n-grams to a table, with NaN for the probabilities that the trie builder will work out."""
     missing = np.unique(missing, axis=0)
-    extra = Ngrams(missing, np.full(len(missing), np.nan, np.float32), np.zeros(len(missing), np.float32))
-    return Ngrams(*map(np.concatenate, zip(table, extra, strict=True)))
+    return Ngrams(
+        words=np.concatenate([table.words, missing]),
+        log_probs=np.concatenate([table.log_probs, np.full(len(missing), np.nan, np.float32)]),
+        backoffs=np.concatenate([table.backoffs, np.zeros(len(missing), np.float32)]),
+    )
 
 
 class _TrieBuilder:
-    """Adds one order at a time. A node's key, parent * vocabulary + word, sorts the whole trie."""
+    """A trie under construction, which grows by one order at a time.
 
-    def __init__(self, vocabulary: int) -> None:
-        self.vocabulary = vocabulary
-        self.keys: list[np.ndarray] = []
-        self._all_keys = np.array([-1])
+    A node's key is `parent * vocabulary_size + word`. All nodes are sorted by key, so a binary search finds a child.
+    """
+
+    def __init__(self, vocabulary_size: int) -> None:
+        self._vocabulary_size = vocabulary_size
+        self._order_sizes: list[int] = []
+        self._keys = np.array([-1])  # the root sorts before all other nodes
         self._nodes = np.zeros(1, NODE)
 
+    @property
+    def order(self) -> int:
+        """The highest order so far."""
+        return len(self._order_sizes)
+
     def find(self, ngrams: np.ndarray) -> np.ndarray:
-        """The node of each row, or -1."""
+        """Return the node of each row of `ngrams` [ngrams, order], or _NOT_FOUND."""
         nodes = np.full(len(ngrams), ROOT)
         for words in ngrams.T:
-            nodes = np.where(nodes < 0, -1, self._children(nodes, words))
+            nodes = np.where(nodes == _NOT_FOUND, _NOT_FOUND, self._find_children(nodes, words))
         return nodes
 
-    def _children(self, parents: np.ndarray, words: np.ndarray) -> np.ndarray:
-        keys = parents.astype(np.int64) * self.vocabulary + words
-        order = np.argsort(keys)  # sorted queries make the search many times faster
-        found = np.empty(len(keys), np.int64)
-        found[order] = np.minimum(np.searchsorted(self._all_keys, keys[order]), len(self._all_keys) - 1)
-        return np.where(self._all_keys[found] == keys, found, -1)
+    def _find_children(self, parents: np.ndarray, words: np.ndarray) -> np.ndarray:
+        """Return each parent's child for the corresponding word, or _NOT_FOUND."""
+        keys = parents.astype(np.int64) * self._vocabulary_size + words
+        by_key = np.argsort(keys)  # sorted queries make the search many times faster
+        candidates = np.empty(len(keys), np.int64)
+        candidates[by_key] = np.minimum(np.searchsorted(self._keys, keys[by_key]), len(self._keys) - 1)
+        return np.where(self._keys[candidates] == keys, candidates, _NOT_FOUND)
 
     def add_order(self, table: Ngrams, parents: np.ndarray) -> np.ndarray | None:
-        """Returns an n-gram that occurs twice, if there is one."""
-        keys = parents * self.vocabulary + table.words[:, -1]
-        order = np.argsort(keys)
-        keys = keys[order]
-        if len(repeats := np.flatnonzero(keys[1:] == keys[:-1])):
-            return table.words[order[repeats[0]]]
+        """Add the n-grams of the next order. If one of them occurs twice, add nothing and return its words."""
+        keys = parents * self._vocabulary_size + table.words[:, -1]
+        by_key = np.argsort(keys)
+        keys = keys[by_key]
+        duplicates = np.flatnonzero(keys[1:] == keys[:-1])
+        if len(duplicates):
+            return table.words[by_key[duplicates[0]]]
         nodes = np.zeros(len(keys), NODE)
-        nodes["word"], nodes["log_prob"] = table.words[order, -1], table.log_probs[order]
-        nodes["backoff"] = table.backoffs[order]
-        if self.keys:
-            self._link_suffixes(nodes, parents[order])
-        self.keys.append(keys)
-        self._all_keys, self._nodes = np.concatenate([self._all_keys, keys]), np.concatenate([self._nodes, nodes])
+        nodes["word"] = table.words[by_key, -1]
+        nodes["log_prob"] = table.log_probs[by_key]
+        nodes["backoff"] = table.backoffs[by_key]
+        if self.order > 0:  # a unigram's suffix is the root
+            self._link_suffixes(nodes, parents[by_key])
+        self._order_sizes.append(len(nodes))
+        self._keys = np.concatenate([self._keys, keys])
+        self._nodes = np.concatenate([self._nodes, nodes])
         return None
 
     def _link_suffixes(self, nodes: np.ndarray, histories: np.ndarray) -> None:
-        backed_off = np.zeros(len(nodes), np.float32)
-        waiting = np.arange(len(nodes))
-        while len(waiting):
-            backed_off[waiting] += self._nodes["backoff"][histories]
+        """Set the suffix of each new node, and give each placeholder its backed-off probability.
+
+        A node's history is shortened until the trie continues it with the node's word.
+        """
+        backoff_sums = np.zeros(len(nodes), np.float32)
+        pending = np.arange(len(nodes))
+        while len(pending):
+            backoff_sums[pending] += self._nodes["backoff"][histories]
             histories = self._nodes["suffix"][histories]
-            nodes["suffix"][waiting] = found = self._children(histories, nodes["word"][waiting])
-            waiting, histories = waiting[found < 0], histories[found < 0]
+            suffixes = self._find_children(histories, nodes["word"][pending])
+            nodes["suffix"][pending] = suffixes
+            not_found = suffixes == _NOT_FOUND
+            pending = pending[not_found]
+            histories = histories[not_found]
         placeholders = np.isnan(nodes["log_prob"])
-        shorter = self._nodes["log_prob"][nodes["suffix"][placeholders]]
-        nodes["log_prob"][placeholders] = backed_off[placeholders] + shorter
+        suffix_log_probs = self._nodes["log_prob"][nodes["suffix"][placeholders]]
+        nodes["log_prob"][placeholders] = backoff_sums[placeholders] + suffix_log_probs
 
     def drop_last_order(self) -> None:
-        size = len(self._nodes) - len(self.keys.pop())
-        self._all_keys, self._nodes = self._all_keys[:size], self._nodes[:size]
+        size = len(self._nodes) - self._order_sizes.pop()
+        self._keys = self._keys[:size]
+        self._nodes = self._nodes[:size]
 
     def finish(self) -> np.ndarray:
+        """Return the nodes with `first_child` set, and with a sentinel that ends the last node's children."""
         nodes = np.concatenate([self._nodes, np.zeros(1, NODE)])
-        nodes["first_child"] = np.searchsorted(self._all_keys, np.arange(len(nodes)) * self.vocabulary)
+        lowest_child_keys = np.arange(len(nodes)) * self._vocabulary_size
+        nodes["first_child"] = np.searchsorted(self._keys, lowest_child_keys)
         return nodes

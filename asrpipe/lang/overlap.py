@@ -1,4 +1,4 @@
-"""Whether an LM and a model's units were made for each other."""
+"""Which of an LM's words a model can output, and a check that the two were made for each other."""
 
 from collections.abc import Callable, Collection
 
@@ -6,34 +6,44 @@ import numpy as np
 
 from asrpipe.errors import InputError, some_of
 from asrpipe.lang.lexicon import case_hint
-from asrpipe.lang.ngram import NOT_WORDS, NgramModel
+from asrpipe.lang.ngram import FIRST_UNIGRAM, NOT_WORDS, NgramModel
 from asrpipe.lang.units import Units
 from asrpipe.progress import log
 
-MIN_OVERLAP = 0.05  # of the LM's unigram probability
+MIN_OVERLAP = 0.05  # the usable words must have more than this share of the LM's unigram probability
 
 
 def words_for_units(
-    lm: NgramModel, units: Units, lm_name: str, can_say: Callable[[str], object] | None = None
+    lm: NgramModel, units: Units, lm_name: str, is_usable: Callable[[str], object] | None = None
 ) -> list[str]:
-    can_say = can_say or units.pronunciations
+    """Return the LM's words that have a pronunciation in these units, sorted. `is_usable` replaces that test."""
+    is_usable = is_usable or units.pronunciations
     if units.kind == "phone":
-        return sayable_words(lm, can_say, units.lexicon, "are in the lexicon", lm_name)
-    how = "can be spelled with the training text's characters"
-    return sayable_words(lm, can_say, set("".join(units.spellings)), how, lm_name)
+        return sayable_words(lm, is_usable, units.lexicon, "are in the lexicon", lm_name)
+    characters = set("".join(units.spellings))
+    return sayable_words(lm, is_usable, characters, "can be spelled with the training text's characters", lm_name)
 
 
 def sayable_words(
-    lm: NgramModel, can_say: Callable[[str], object], known: Collection[str], how: str, lm_name: str
+    lm: NgramModel, is_usable: Callable[[str], object], known: Collection[str], criterion: str, lm_name: str
 ) -> list[str]:
-    """The LM's words that can be said, sorted. `known` has the words, or else the letters, that can."""
-    unigrams = np.exp(lm.nodes["log_prob"][1 : 1 + len(lm.words)]).tolist()
-    shares = {word: share for word, share in zip(lm.words, unigrams, strict=True) if word not in NOT_WORDS}
-    words = sorted(filter(can_say, shares))
-    missing = sorted(shares.keys() - set(words))
-    overlap = f"{len(words)} of the LM's {len(shares)} words {how}"
-    if sum(shares[word] for word in words) <= MIN_OVERLAP * sum(shares.values()):
-        hint = case_hint(missing, known) or case_hint("".join(missing), known)
-        raise InputError(f"{lm_name}: only {overlap}.{hint or ' Use an LM for this language and these units.'}")
-    log.info("  %s%s", overlap, f"; left out: {some_of(missing)}" if missing else "")
-    return words
+    """Return the LM's words that pass `is_usable`, sorted. An LM with hardly any is refused.
+
+    `criterion` describes the test, and completes the message "3 of the LM's 9 words ...". `known` holds the usable
+    words or characters, so that the error can tell whether letter case is the cause.
+    """
+    unigrams = lm.nodes[FIRST_UNIGRAM : FIRST_UNIGRAM + len(lm.words)]
+    probabilities = {
+        word: probability
+        for word, probability in zip(lm.words, np.exp(unigrams["log_prob"]).tolist(), strict=True)
+        if word not in NOT_WORDS
+    }
+    usable = sorted(filter(is_usable, probabilities))
+    missing = sorted(probabilities.keys() - set(usable))
+    summary = f"{len(usable)} of the LM's {len(probabilities)} words {criterion}"
+    if sum(probabilities[word] for word in usable) <= MIN_OVERLAP * sum(probabilities.values()):
+        missing_characters = "".join(missing)
+        hint = case_hint(missing, known) or case_hint(missing_characters, known)
+        raise InputError(f"{lm_name}: only {summary}.{hint or ' Use an LM for this language and these units.'}")
+    log.info("  %s%s", summary, f"; left out: {some_of(missing)}" if missing else "")
+    return usable
