@@ -13,9 +13,11 @@ Lexicon: TypeAlias = dict[str, dict[tuple[str, ...], float]]
 
 UNKNOWN_WORDS = ("<unk>", "<UNK>")
 
+_COMMENT_LINE = ";;;"  # CMUdict has both kinds of comment
+_TRAILING_COMMENT = " # "
 _VARIANT_MARK = re.compile(r"(?<=.)\(\d+\)$")
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_RESERVED_PHONE = re.compile(r"<eps>|<blk>|#\d+")
+_RESERVED_SYMBOL = re.compile(r"<eps>|<blk>|#\d+")
 
 
 def read_lexicon(path: Path) -> Lexicon:
@@ -23,47 +25,64 @@ def read_lexicon(path: Path) -> Lexicon:
 
 
 def parse_lexicon(lines: Iterable[tuple[int, str]], place: str) -> Lexicon:
-    rows = [(number, split_fields(line.partition(" # ")[0])) for number, line in lines if not line.startswith(";;;")]
+    """Parse numbered lines, each with a word, perhaps a probability, and phones. `place` names the file in errors."""
+    rows = [
+        (number, split_fields(line.partition(_TRAILING_COMMENT)[0]))
+        for number, line in lines
+        if not line.startswith(_COMMENT_LINE)
+    ]
     if not rows:
         raise InputError(f"{place}: the lexicon is empty. Write a word and its phones on each line.")
-    # Phones may be numerals, so a column of probabilities is known by its decimal points, or by being all 1.
-    seconds = {fields[1] for _, fields in rows if len(fields) > 1}
-    weighted = seconds == {"1"} or any("." in field and _NUMBER.fullmatch(field) for field in seconds)
+    second_column = {fields[1] for _, fields in rows if len(fields) > 1}
+    has_probabilities = _is_probability_column(second_column)
     lexicon: Lexicon = {}
     for number, (word, *phones) in rows:
-        probability = _probability(phones.pop(0), f"{place}:{number}") if weighted and phones else 1.0
+        probability = 1.0
+        if has_probabilities and phones:
+            probability = _parse_probability(phones.pop(0), f"{place}:{number}")
         if not phones:
             raise InputError(f"{place}:{number}: '{word}' has no phones. Separate word and phones with spaces.")
-        lexicon.setdefault(headword(word), {}).setdefault(tuple(phones), probability)
-    if reserved := sorted(filter(_RESERVED_PHONE.fullmatch, phones_of(lexicon))):
-        raise InputError(f"{place}: '{reserved[0]}' cannot be a phone. Give the lexicon without such symbols.")
+        pronunciations = lexicon.setdefault(headword(word), {})
+        pronunciations.setdefault(tuple(phones), probability)
+    reserved = [phone for phone in phones_of(lexicon) if _RESERVED_SYMBOL.fullmatch(phone)]
+    if reserved:
+        raise InputError(f"{place}: '{min(reserved)}' cannot be a phone. Give the lexicon without such symbols.")
     return lexicon
 
 
 def headword(field: str) -> str:
-    """Without CMUdict's mark of a variant, as in `read(2)`."""
+    """Return the word without CMUdict's mark of a variant: `read(2)` becomes `read`."""
     return _VARIANT_MARK.sub("", field)
 
 
-def _probability(field: str, place: str) -> float:
+def _is_probability_column(fields: set[str]) -> bool:
+    """Phones may be numerals, so a column of probabilities is known by its decimal points, or by being all 1."""
+    return fields == {"1"} or any("." in field and _NUMBER.fullmatch(field) for field in fields)
+
+
+def _parse_probability(field: str, place: str) -> float:
     if not (_NUMBER.fullmatch(field) and 0 < float(field) <= 1):
         raise InputError(f"{place}: other lines have a probability in (0, 1] after the word, but this has '{field}'.")
     return float(field)
 
 
 def format_lexicon(lexicon: Lexicon) -> list[str]:
-    """As lexiconp.txt."""
+    """Return the lines of a lexiconp.txt."""
     return [
-        f"{word} {p:#.6g} {' '.join(phones)}" for word, variants in lexicon.items() for phones, p in variants.items()
+        f"{word} {probability:#.6g} {' '.join(phones)}"
+        for word, pronunciations in lexicon.items()
+        for phones, probability in pronunciations.items()
     ]
 
 
 def phones_of(lexicon: Lexicon) -> set[str]:
-    return {phone for variants in lexicon.values() for phones in variants for phone in phones}
+    return {phone for pronunciations in lexicon.values() for phones in pronunciations for phone in phones}
 
 
 def case_hint(words: Iterable[str], known: Collection[str]) -> str:
-    """A sentence for an error about words that are not known, if letter case is most of the cause."""
+    """Return a sentence for an error about unknown `words` if most differ from `known` ones only in case, else ""."""
     folded = {word.casefold() for word in known}
     matches = [word.casefold() in folded for word in words]
-    return " They differ in letter case: use the same case everywhere." if 2 * sum(matches) > len(matches) else ""
+    if sum(matches) > len(matches) / 2:
+        return " They differ in letter case: use the same case everywhere."
+    return ""

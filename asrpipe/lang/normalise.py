@@ -9,69 +9,104 @@ from asrpipe.config.text import TextConfig
 from asrpipe.errors import InputError
 from asrpipe.files import read_lines, split_fields
 
-_TAG = r"\[[^\[\]]+\]|<[^<>]+>|\{[^{}]+\}|\+\+[^+]+\+\+"
-_TAGGED_WORD = re.compile(rf"[^\w\s]*?({_TAG})[^\w\s]*")
+_NOISE_TAG = r"\[[^\[\]]+\]|<[^<>]+>|\{[^{}]+\}|\+\+[^+]+\+\+"  # [noise], <unk>, {laugh} or ++um++
+_TAG_WITH_PUNCTUATION = re.compile(rf"[^\w\s]*?(?P<tag>{_NOISE_TAG})[^\w\s]*")
 _APOSTROPHES = "'\u2019"
 
 
 class Normaliser:
+    """A function from words to normalised words, as the `text` section of the config describes it.
+
+    A word is first cleaned (Unicode form, noise tags, case, punctuation), and then looked up in the map. Either step
+    may remove it or turn it into several words.
+    """
+
     def __init__(self, config: TextConfig) -> None:
         self.config = config
         self.map = _read_map(config.map, config.map_columns) if config.map else {}
-        if unstable := [word for words in self.map.values() for word in words if self._cleaned(word) != word]:
-            raise InputError(
-                f"{config.map}: the other text settings would change '{unstable[0]}'. Write it as they do."
-            )
-        self._known: dict[str, list[str]] = {}
+        self._cache: dict[str, list[str]] = {}
+        for replacement in self.map.values():
+            for word in replacement:
+                if self._clean(word) != word:
+                    raise InputError(
+                        f"{config.map}: the other text settings would change '{word}'. Write it as they do."
+                    )
 
     def __call__(self, words: Iterable[str]) -> list[str]:
-        return [part for word in words for part in self._word(word)]
+        return [part for word in words for part in self._normalise_word(word)]
 
     def mapped(self, words: Iterable[str]) -> list[str]:
+        """Apply only the map, as is done for phones."""
         return [part for word in words for part in self.map.get(word, [word])]
 
-    def _word(self, word: str) -> list[str]:
-        if word not in self._known:
-            self._known[word] = self.mapped(split_fields(self._cleaned(word)))
-        return self._known[word]
+    def _normalise_word(self, word: str) -> list[str]:
+        if word not in self._cache:
+            self._cache[word] = self.mapped(split_fields(self._clean(word)))
+        return self._cache[word]
 
-    def _cleaned(self, word: str) -> str:
+    def _clean(self, word: str) -> str:
+        """Apply every setting but the map. The result may be empty, or contain spaces."""
         config = self.config
-        word = self._in_form(word)
-        if tagged := _TAGGED_WORD.fullmatch(word):
-            return "" if config.noise_tags == "remove" else tagged[1] if config.punctuation == "remove" else word
+        word = self._to_unicode_form(word)
+        if match := _TAG_WITH_PUNCTUATION.fullmatch(word):
+            if config.noise_tags == "remove":
+                return ""
+            return match["tag"] if config.punctuation == "remove" else word
         if config.case != "keep":
-            word = self._in_form(word.lower() if config.case == "lower" else word.upper())
-        return _without_punctuation(word) if config.punctuation == "remove" else word
+            word = word.lower() if config.case == "lower" else word.upper()
+            word = self._to_unicode_form(word)  # a change of case can undo the form
+        if config.punctuation == "remove":
+            word = _remove_punctuation(word)
+        return word
 
-    def _in_form(self, word: str) -> str:
-        return word if self.config.unicode == "keep" else unicodedata.normalize(self.config.unicode, word)
+    def _to_unicode_form(self, word: str) -> str:
+        if self.config.unicode == "keep":
+            return word
+        return unicodedata.normalize(self.config.unicode, word)
 
 
-def _without_punctuation(word: str) -> str:
-    kinds = " " + "".join(unicodedata.category(sign)[0] for sign in word) + " "
-
-    def replacement(place: int, sign: str) -> str:
-        inside = kinds[place - 1] in "LMN" and kinds[place + 1] in "LN"
-        return "'" if sign in _APOSTROPHES and inside else " " if kinds[place] == "P" else sign
-
-    return "".join(replacement(place, sign) for place, sign in enumerate(word, 1))
+def _remove_punctuation(word: str) -> str:
+    """Replace punctuation with spaces, except for an apostrophe inside a word, which becomes the ASCII one."""
+    # Unicode's major categories: L is a letter, M a combining mark, N a number and P punctuation.
+    categories = [unicodedata.category(character)[0] for character in f" {word} "]
+    characters = []
+    for index, character in enumerate(word, 1):
+        inside_word = categories[index - 1] in "LMN" and categories[index + 1] in "LN"
+        if character in _APOSTROPHES and inside_word:
+            characters.append("'")
+        elif categories[index] == "P":
+            characters.append(" ")
+        else:
+            characters.append(character)
+    return "".join(characters)
 
 
 def _read_map(path: Path, columns: tuple[int, int] | None) -> dict[str, list[str]]:
-    table: dict[str, list[str]] = {}
-    lines = {}
+    """Read what replaces each word: the rest of its line, or another column if `columns` (from, to) is given."""
+    replacements: dict[str, list[str]] = {}
+    line_numbers = {}
     for number, line in read_lines(path):
         fields = split_fields(line)
-        sources, targets = (fields[n - 1 : n] for n in columns) if columns else (fields[:1], fields[1:])
-        for source in sources:
-            lines[source] = number
-            if table.setdefault(source, targets) != targets:
-                raise InputError(f"{path}:{number}: '{source}' is already mapped to something else. Keep one line.")
-    if chained := [(source, t) for source, targets in table.items() for t in targets if table.get(t, [t]) != [t]]:
-        source, target = chained[0]
-        raise InputError(
-            f"{path}:{lines[source]}: '{source}' becomes '{target}', which the map changes too. Map it to its final "
-            "form; or, for a table with three columns, set text.map_columns."
-        )
-    return table
+        if columns:
+            source_column, target_column = columns  # counted from 1; a short line may lack either
+            sources = fields[source_column - 1 : source_column]
+            targets = fields[target_column - 1 : target_column]
+        else:
+            sources = fields[:1]
+            targets = fields[1:]
+        if not sources:
+            continue
+        source = sources[0]
+        if source in replacements and replacements[source] != targets:
+            raise InputError(f"{path}:{number}: '{source}' is already mapped to something else. Keep one line.")
+        replacements[source] = targets
+        line_numbers[source] = number
+
+    for source, targets in replacements.items():
+        for target in targets:
+            if target in replacements and replacements[target] != [target]:
+                raise InputError(
+                    f"{path}:{line_numbers[source]}: '{source}' becomes '{target}', which the map changes too. "
+                    "Map it to its final form; or, for a table with three columns, set text.map_columns."
+                )
+    return replacements

@@ -1,4 +1,4 @@
-"""Subword units from sentencepiece. Its piece 0, the unknown one, gives its place to the CTC blank."""
+"""Subword units from sentencepiece. The CTC blank takes the id of its unknown piece."""
 
 import io
 from collections import Counter
@@ -8,19 +8,25 @@ from typing import Any
 from asrpipe.errors import InputError
 
 WORD_START = "▁"
+UNKNOWN_PIECE = 0
 
 
 def train_subwords(counts: Counter[str], size: int) -> tuple[bytes, list[str]]:
-    """The model, and its pieces from 1 on. A small text may give fewer than `size`."""
+    """Train BPE on word counts. Return the serialised model, and its pieces without the unknown one.
+
+    A small text may give fewer pieces than `size`.
+    """
     import sentencepiece
 
-    if size < (needed := len(set("".join(counts))) + 2):
+    characters = set("".join(counts))
+    needed = len(characters) + 2  # WORD_START and the unknown piece are units too
+    if size < needed:
         raise InputError(f"lang.subwords: the training text's characters alone need {needed} units. Ask for more.")
-    model = io.BytesIO()
+    buffer = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=(f"{word}\t{count}" for word, count in sorted(counts.items())),
         input_format="tsv",
-        model_writer=model,
+        model_writer=buffer,
         model_type="bpe",
         vocab_size=size,
         hard_vocab_limit=False,
@@ -31,17 +37,19 @@ def train_subwords(counts: Counter[str], size: int) -> tuple[bytes, list[str]]:
         num_threads=1,
         minloglevel=2,
     )
-    processor = _processor(model.getvalue())
-    return model.getvalue(), [processor.id_to_piece(number) for number in range(1, processor.get_piece_size())]
+    model = buffer.getvalue()
+    processor = _load_processor(model)
+    piece_ids = range(UNKNOWN_PIECE + 1, processor.get_piece_size())
+    return model, [processor.id_to_piece(piece_id) for piece_id in piece_ids]
 
 
 def split_word(model: bytes, word: str) -> list[int]:
-    """Piece numbers, with 0 for a character that the model does not know."""
-    return _processor(model).encode(word)
+    """Return the ids of the word's pieces, with UNKNOWN_PIECE for a character that the model does not know."""
+    return _load_processor(model).encode(word)
 
 
 @cache
-def _processor(model: bytes) -> Any:
+def _load_processor(model: bytes) -> Any:
     import sentencepiece
 
     return sentencepiece.SentencePieceProcessor(model_proto=model)

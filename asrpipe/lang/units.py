@@ -1,4 +1,4 @@
-"""The network's output classes, and the way from words to them and back."""
+"""The output units of a CTC model, and the conversion of words to units and back."""
 
 import re
 from base64 import b64decode, b64encode
@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 from asrpipe.files import read_json, write_json
 from asrpipe.kaldi.tables import write_symbols
 from asrpipe.lang.lexicon import UNKNOWN_WORDS, Lexicon, format_lexicon, parse_lexicon, phones_of
-from asrpipe.lang.subwords import WORD_START, split_word, train_subwords
+from asrpipe.lang.subwords import UNKNOWN_PIECE, WORD_START, split_word, train_subwords
 
 BLANK = "<blk>"
 WORD_END = "<space>"
@@ -20,7 +20,13 @@ WORD_END = "<space>"
 
 @dataclass(frozen=True)
 class Units:
-    """Class 0 is the CTC blank. Characters end a word with WORD_END, and subwords begin one with WORD_START."""
+    """A set of characters, subwords or phones, together with the way to spell words in them.
+
+    Unit 0 is the CTC blank. Characters end a word with WORD_END, and subwords begin one with WORD_START.
+
+    >>> Units.characters(["no", "on"]).spell(["noon"])
+    ['n', 'o', 'o', 'n', '<space>']
+    """
 
     kind: Literal["char", "subword", "phone"]
     symbols: Sequence[str]
@@ -29,10 +35,12 @@ class Units:
 
     @classmethod
     def characters(cls, words: Iterable[str]) -> Self:
-        return cls("char", [BLANK, WORD_END, *sorted({character for word in words for character in word})])
+        characters = {character for word in words for character in word}
+        return cls("char", [BLANK, WORD_END, *sorted(characters)])
 
     @classmethod
     def subwords(cls, counts: Counter[str], size: int) -> Self:
+        """Learn at most `size` units from the counts of the training text's words."""
         model, pieces = train_subwords(counts, size)
         return cls("subword", [BLANK, *pieces], subword_model=model)
 
@@ -42,59 +50,89 @@ class Units:
 
     @cached_property
     def numbers(self) -> dict[str, int]:
+        """The id of each symbol, which is its index in `symbols` and its column in the network's output."""
         return {symbol: number for number, symbol in enumerate(self.symbols)}
 
     def pronunciations(self, word: str) -> dict[tuple[str, ...], float]:
-        """Empty if these units cannot say the word."""
+        """Return each sequence of symbols that spells the word, with its probability. There may be none."""
         if self.kind == "phone":
             return self.lexicon.get(word, {})
         if self.kind == "subword":
             pieces = split_word(self.subword_model, word)
-            return {tuple(self.symbols[piece] for piece in pieces): 1.0} if pieces and all(pieces) else {}
-        return {(*word, WORD_END): 1.0} if all(character in self.numbers for character in word) else {}
+            if not pieces or UNKNOWN_PIECE in pieces:
+                return {}
+            return {tuple(self.symbols[piece] for piece in pieces): 1.0}
+        if not all(character in self.numbers for character in word):
+            return {}
+        return {(*word, WORD_END): 1.0}
+
+    def lookup_order(self, word: str) -> tuple[str, ...]:
+        """Return the words whose pronunciations to try for `word`: itself, and then a lexicon's unknown word."""
+        return (word, *UNKNOWN_WORDS) if self.kind == "phone" else (word,)
 
     def spell(self, words: Iterable[str]) -> list[str]:
-        """Each word's likeliest pronunciation, the first among equals; for an unknown word, that of <unk>.
+        """Return the symbols of each word's likeliest pronunciation, or of the first among equals.
 
-        Where there is none, the word gives "<unk>", which is no unit and so matches nothing.
+        A word that the lexicon lacks takes the pronunciation of <unk>. A word that is still without one gives "<unk>",
+        which is no unit and so matches nothing.
         """
-        return [symbol for word in words for symbol in self._spelling(word)]
+        return [symbol for word in words for symbol in self._spell_word(word)]
 
-    def _spelling(self, word: str) -> tuple[str, ...]:
-        if word not in self._spelled:
-            candidates = (word, *UNKNOWN_WORDS) if self.kind == "phone" else (word,)
-            variants = next(filter(None, map(self.pronunciations, candidates)), {})
-            self._spelled[word] = max(variants, key=variants.__getitem__) if variants else ("<unk>",)
-        return self._spelled[word]
+    def _spell_word(self, word: str) -> tuple[str, ...]:
+        if word not in self._spell_cache:
+            self._spell_cache[word] = self._best_pronunciation(word)
+        return self._spell_cache[word]
 
     @cached_property
-    def _spelled(self) -> dict[str, tuple[str, ...]]:
+    def _spell_cache(self) -> dict[str, tuple[str, ...]]:
         return {}
+
+    def _best_pronunciation(self, word: str) -> tuple[str, ...]:
+        for candidate in self.lookup_order(word):
+            if probabilities := self.pronunciations(candidate):
+                return max(probabilities, key=probabilities.__getitem__)
+        return ("<unk>",)
 
     @cached_property
     def spellings(self) -> list[str]:
-        """What each class adds to the text. Phones stay phones: only a graph turns them into words."""
+        """The text that each unit adds to a hypothesis. Phones stay phones: only a graph turns them into words."""
+        non_blank = self.symbols[1:]
         if self.kind == "phone":
-            return ["", *(f"{symbol} " for symbol in self.symbols[1:])]
-        separator = WORD_END if self.kind == "char" else WORD_START
-        return ["", *(symbol.replace(separator, " ") for symbol in self.symbols[1:])]
+            texts = [f"{symbol} " for symbol in non_blank]
+        else:
+            separator = WORD_END if self.kind == "char" else WORD_START
+            texts = [symbol.replace(separator, " ") for symbol in non_blank]
+        return ["", *texts]
 
     def read_out(self, numbers: Iterable[int]) -> list[str]:
-        return [word for word in "".join([self.spellings[number] for number in numbers]).split(" ") if word]
+        """Return the words that a sequence of unit ids spells."""
+        return [word for word in self._text(numbers).split(" ") if word]
 
     def group(self, numbers: Sequence[int]) -> list[tuple[str, int, int]]:
-        """The words of `read_out`, each with the positions of its first and last unit."""
-        owners = [position for position, number in enumerate(numbers) for _ in self.spellings[number]]
-        words = re.finditer("[^ ]+", "".join(self.spellings[number] for number in numbers))
-        return [(word[0], owners[word.start()], owners[word.end() - 1]) for word in words]
+        """Return the words of `read_out`, each with the positions in `numbers` of its first and last unit."""
+        position_of_character = [position for position, number in enumerate(numbers) for _ in self.spellings[number]]
+        return [
+            (match.group(), position_of_character[match.start()], position_of_character[match.end() - 1])
+            for match in re.finditer("[^ ]+", self._text(numbers))
+        ]
+
+    def _text(self, numbers: Iterable[int]) -> str:
+        return "".join([self.spellings[number] for number in numbers])
 
     def as_dict(self) -> dict[str, Any]:
-        stored = {"kind": self.kind, "symbols": list(self.symbols), "lexicon": "\n".join(format_lexicon(self.lexicon))}
-        return stored | {"subword_model": b64encode(self.subword_model).decode()}
+        return {
+            "kind": self.kind,
+            "symbols": list(self.symbols),
+            "lexicon": "\n".join(format_lexicon(self.lexicon)),
+            "subword_model": b64encode(self.subword_model).decode(),
+        }
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        lexicon = parse_lexicon(enumerate(stored["lexicon"].split("\n"), 1), "lexicon") if stored["lexicon"] else {}
+        lexicon: Lexicon = {}
+        if stored["lexicon"]:
+            numbered_lines = enumerate(stored["lexicon"].split("\n"), 1)
+            lexicon = parse_lexicon(numbered_lines, "lexicon")
         return cls(stored["kind"], stored["symbols"], lexicon, b64decode(stored["subword_model"]))
 
     def save(self, folder: Path) -> None:
