@@ -1,4 +1,7 @@
-"""The CTC decoding graph T ∘ min(det(L ∘ G)). Its input label n reads score column n - 1."""
+"""The CTC decoding graph TLG = T ∘ min(det(L ∘ G)).
+
+Label 0 is epsilon, so unit n has the label n + 1: input label n reads score column n - 1.
+"""
 
 from pathlib import Path
 
@@ -7,32 +10,50 @@ import numpy as np
 
 from asrpipe.kaldi.fst import Fst, make_arcs, make_fst
 from asrpipe.kaldi.tables import write_symbols
+from asrpipe.lang.arc_list import EPSILON
+from asrpipe.lang.fst_ops import to_kaldifst, write_const_fst
 from asrpipe.lang.ngram import NgramModel
 from asrpipe.lang.overlap import words_for_units
 from asrpipe.lang.units import Units
-from asrpipe.lang.word_graph import build_word_graph, editable, save
+from asrpipe.lang.word_graph import build_word_graph
 from asrpipe.progress import log
+
+_BLANK_UNIT = 0
 
 
 def build_graph(units: Units, lm: NgramModel, lm_name: str, folder: Path) -> None:
     """Write TLG.fst, words.txt, tokens.txt, and the pronunciations that give word times."""
 
     def pronounce(word: str) -> dict[tuple[int, ...], float]:
-        return {tuple(units.numbers[s] + 1 for s in symbols): p for symbols, p in units.pronunciations(word).items()}
+        return {
+            tuple(units.numbers[symbol] + 1 for symbol in symbols): probability
+            for symbols, probability in units.pronunciations(word).items()
+        }
 
-    path, classes = folder / "TLG.fst", len(units.symbols)
-    lg, marks = build_word_graph(words_for_units(lm, units, lm_name), pronounce, classes, lm, lm_name, path)
-    tlg = kaldifst.compose(editable(_ctc_fst(classes, len(marks)), "olabel", path), lg)
+    path = folder / "TLG.fst"
+    num_units = len(units.symbols)
+    words = words_for_units(lm, units, lm_name)
+    lg, disambig_labels = build_word_graph(words, pronounce, num_units, lm, lm_name, path)
+    topology = to_kaldifst(_ctc_topology(num_units, disambig_labels), "olabel", scratch=path)
+    tlg = kaldifst.compose(topology, lg)
     kaldifst.arcsort(tlg, "ilabel")
-    save(tlg, path)
+    write_const_fst(path, tlg)
     write_symbols(folder / "tokens.txt", ["<eps>", *units.symbols])
     log.info("  the graph has %d states", tlg.num_states)
 
 
-def _ctc_fst(classes: int, disambiguators: int) -> Fst:
-    """T. The state is the last frame's class; a class is put out when it is neither that nor the blank."""
-    last, heard = np.divmod(np.arange(classes * classes), classes)
-    frame_arcs = make_arcs(heard + 1, np.where((heard == last) | (heard == 0), 0, heard + 1), 0, heard)
-    states, marks = np.divmod(np.arange(classes * disambiguators), disambiguators)
-    silent_loops = make_arcs(0, classes + 1 + marks, 0, states)
-    return make_fst(0, np.zeros(classes), np.concatenate([last, states]), np.concatenate([frame_arcs, silent_loops]))
+def _ctc_topology(num_units: int, disambig_labels: range) -> Fst:
+    """Return T, which removes repeats and blanks. Its state is the previous frame's unit, and every state is final."""
+    # There is an arc for each pair of units.
+    previous, current = np.divmod(np.arange(num_units * num_units), num_units)
+    labels = current + 1
+    is_removed = (current == previous) | (current == _BLANK_UNIT)
+    frame_arcs = make_arcs(labels, np.where(is_removed, EPSILON, labels), 0, current)
+
+    # In each state, a self-loop supplies each disambiguation symbol of LG without reading a frame.
+    loop_states = np.repeat(np.arange(num_units), len(disambig_labels))
+    disambig_loops = make_arcs(EPSILON, np.tile(disambig_labels, num_units), 0, loop_states)
+
+    final_costs = np.zeros(num_units)
+    sources = np.concatenate([previous, loop_states])
+    return make_fst(_BLANK_UNIT, final_costs, sources, np.concatenate([frame_arcs, disambig_loops]))

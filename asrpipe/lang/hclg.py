@@ -1,4 +1,4 @@
-"""The hybrid decoding graph, by the steps of Kaldi's mkgraph.sh. Its input labels are transition-ids."""
+"""The hybrid decoding graph HCLG, built by the steps of Kaldi's mkgraph.sh. Its input labels are transition-ids."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,62 +9,104 @@ import numpy as np
 from asrpipe.files import write_text
 from asrpipe.kaldi.fst import Fst, make_arcs, make_fst, read_fst, write_fst
 from asrpipe.kaldi.transition_model import TransitionModel
-from asrpipe.lang.hmms import Hmms, Move
+from asrpipe.lang.arc_list import EPSILON, Arc, fst_from_arcs
+from asrpipe.lang.fst_ops import determinise_and_minimise, to_kaldifst, write_const_fst
+from asrpipe.lang.hmms import Hmms, Transition
 from asrpipe.lang.ngram import NgramModel
 from asrpipe.lang.overlap import words_for_units
-from asrpipe.lang.word_graph import build_word_graph, editable, optimise, save
+from asrpipe.lang.word_graph import build_word_graph
 from asrpipe.progress import log
+
+_BETWEEN_PHONES = 0  # the state of H where every HMM begins and ends
 
 
 def build_hclg(hmms: Hmms, lm: NgramModel, lm_name: str, folder: Path) -> None:
-    """Write HCLG.fst, words.txt and the pronunciations. Transitions cost nothing, as their probabilities are even."""
-    tree, path = hmms.require_tree(), folder / "HCLG.fst"
-    words = words_for_units(lm, hmms.spelling, lm_name, hmms.pronunciations)
-    phones = max(hmms.model.topology)
-    lg, marks = build_word_graph(words, hmms.pronunciations, phones, lm, lm_name, path, hmms.silence)
-    clg, windows = kaldifst.compose_context(list(marks), tree.width, tree.centre, lg)
+    """Write HCLG.fst, words.txt, num_pdfs, and the pronunciations that give word times.
+
+    HMM transitions cost nothing, as their probabilities are uniform.
+    """
+    tree = hmms.require_tree()
+    path = folder / "HCLG.fst"
+    words = words_for_units(lm, hmms.spelling, lm_name, is_usable=hmms.pronunciations)
+    max_phone = max(hmms.model.topology)
+    lg, disambig_labels = build_word_graph(words, hmms.pronunciations, max_phone, lm, lm_name, path, hmms.silence)
+
+    clg, windows = kaldifst.compose_context(list(disambig_labels), tree.width, tree.centre, lg)
     kaldifst.arcsort(clg, "ilabel")
-    hclg = kaldifst.compose(editable(_hmm_fst(hmms, windows), "olabel", path), clg)
-    optimise(hclg)
-    save(hclg, path)
-    write_fst(path, graph := _with_self_loops(read_fst(path), hmms.model))
+    hclg = kaldifst.compose(to_kaldifst(_hmm_fst(hmms, windows), "olabel", scratch=path), clg)
+    determinise_and_minimise(hclg)
+
+    write_const_fst(path, hclg)  # to read it back as arrays
+    graph = _add_self_loops(read_fst(path), hmms.model)
+    write_fst(path, graph)
     write_text(folder / "num_pdfs", f"{hmms.model.num_pdfs}\n")
     log.info("  the graph has %d states", len(graph.states))
 
 
 def _hmm_fst(hmms: Hmms, windows: Sequence[Sequence[int]]) -> Fst:
-    """H without self-loops. Output label n is `windows[n]`; disambiguation labels come after the transition-ids."""
-    rows: list[tuple[int, int, int, int]] = []
-    entries: dict[tuple[Move, ...], list[tuple[int, int]]] = {}  # windows with the same HMM share its states
-    states, mark = 1, len(hmms.model.pdfs)
+    """Return H without self-loops, which turns transition-ids into context-dependent phones.
+
+    `windows` is Kaldi's ilabel_info: for each input label of CLG, a window of phones or a disambiguation symbol. The
+    disambiguation symbols get input labels after the last transition-id.
+    """
+    arcs: list[Arc] = []
+    num_states = 1
+    next_disambig_label = len(hmms.model.pdfs)
+    # Windows with the same HMM share its states, and have only their own arcs into it: (transition-id, target).
+    entries_of_hmm: dict[tuple[Transition, ...], list[tuple[int, int]]] = {}
     for label, window in enumerate(windows[1:], 1):
-        if len(window) == 1 and window[0] <= 0:
-            rows.append((0, mark, label, 0))
-            mark += 1
+        is_disambig = len(window) == 1 and window[0] <= 0
+        if is_disambig:
+            arcs.append((_BETWEEN_PHONES, next_disambig_label, label, 0.0, _BETWEEN_PHONES))
+            next_disambig_label += 1
             continue
-        if (moves := hmms.moves(tuple(window))) not in entries:
-            arcs = [(move.source, move.id, 0 if move.target is None else states + move.target) for move in moves]
-            rows += [(states + source, transition, 0, target) for source, transition, target in arcs]
-            entries[moves] = [(transition, target) for source, transition, target in arcs if source == 0]
-            states += moves[-1].source + 1
-        rows += [(0, transition, label, target) for transition, target in entries[moves]]
-    sources, inputs, outputs, targets = np.array(rows).T
-    return make_fst(0, np.where(np.arange(states) == 0, 0, np.inf), sources, make_arcs(inputs, outputs, 0, targets))
+        hmm = hmms.moves(tuple(window))
+        if hmm not in entries_of_hmm:
+            entries_of_hmm[hmm] = []
+            first_state = num_states
+            num_states += hmm[-1].source + 1
+            for transition in hmm:
+                target = _BETWEEN_PHONES if transition.target is None else first_state + transition.target
+                arcs.append((first_state + transition.source, transition.id, EPSILON, 0.0, target))
+                if transition.source == 0:
+                    entries_of_hmm[hmm].append((transition.id, target))
+        for transition_id, target in entries_of_hmm[hmm]:
+            arcs.append((_BETWEEN_PHONES, transition_id, label, 0.0, target))
+    return fst_from_arcs(arcs, num_states, start=_BETWEEN_PHONES, final_states=[_BETWEEN_PHONES])
 
 
-def _with_self_loops(fst: Fst, model: TransitionModel) -> Fst:
-    """Each arc's loop goes on its target. Where the arcs into a state differ, each kind gets a state in front of it."""
-    arcs, count = fst.arcs.copy(), len(fst.states)
-    arcs["input"] *= arcs["input"] < len(model.pdfs)  # disambiguation is over
-    loop_of_state = np.zeros(model.states.max() + 1, np.int64)
-    loop_of_state[model.states[model.is_self_loop]] = np.flatnonzero(model.is_self_loop)
-    arrivals = arcs["target"].astype(np.int64) * len(model.pdfs) + loop_of_state[model.states[arcs["input"]]]
-    kinds, kind_of_arc = np.unique(np.append(arrivals, fst.start * len(model.pdfs)), return_inverse=True)
-    targets, loops = np.divmod(kinds, len(model.pdfs))
-    in_front = (np.bincount(targets)[targets] > 1) & (loops > 0)
-    homes = np.where(in_front, count + np.cumsum(in_front) - 1, targets)
-    arcs["target"] = homes[kind_of_arc[:-1]]
-    sources = [np.repeat(np.arange(count), fst.states["arcs"]), homes[in_front], homes[loops > 0]]
-    added = [make_arcs(0, 0, 0, targets[in_front]), make_arcs(loops[loops > 0], 0, 0, homes[loops > 0])]
-    finals = np.append(fst.states["final"], np.full(in_front.sum(), np.inf))
-    return make_fst(fst.start, finals, np.concatenate(sources), np.concatenate([arcs, *added]))
+def _add_self_loops(fst: Fst, model: TransitionModel) -> Fst:
+    """Remove the disambiguation symbols, and add the HMMs' self-loops.
+
+    The self-loop that belongs to an arc's transition-id goes on the arc's target. If the arcs into a state need
+    different loops, each loop gets a new state of its own, with an epsilon arc to the old one.
+    """
+    num_ids = len(model.pdfs)
+    num_states = len(fst.states)
+    arcs = fst.arcs.copy()
+    arcs["input"][arcs["input"] >= num_ids] = EPSILON
+
+    loop_of_transition_state = np.zeros(model.states.max() + 1, np.int64)  # 0 where there is none
+    loop_of_transition_state[model.states[model.is_self_loop]] = np.flatnonzero(model.is_self_loop)
+    loop_of_id = loop_of_transition_state[model.states]
+
+    # An arrival is a distinct pair (target, loop), packed into one integer. The start counts as one without a loop.
+    arc_keys = arcs["target"].astype(np.int64) * num_ids + loop_of_id[arcs["input"]]
+    arrival_keys, arrival_of_arc = np.unique(np.append(arc_keys, fst.start * num_ids), return_inverse=True)
+    targets, loops = np.divmod(arrival_keys, num_ids)  # [arrivals]
+    has_loop = loops > 0
+    shares_target = np.bincount(targets)[targets] > 1
+    needs_new_state = has_loop & shares_target
+    new_states = num_states + np.arange(needs_new_state.sum())
+    state_of_arrival = targets.copy()
+    state_of_arrival[needs_new_state] = new_states
+
+    arcs["target"] = state_of_arrival[arrival_of_arc[:-1]]
+    arc_sources = np.repeat(np.arange(num_states), fst.states["arcs"])
+    epsilon_arcs = make_arcs(EPSILON, EPSILON, 0, targets[needs_new_state])
+    loop_states = state_of_arrival[has_loop]
+    self_loops = make_arcs(loops[has_loop], EPSILON, 0, loop_states)
+
+    final_costs = np.append(fst.states["final"], np.full(len(new_states), np.inf))
+    sources = np.concatenate([arc_sources, new_states, loop_states])
+    return make_fst(fst.start, final_costs, sources, np.concatenate([arcs, epsilon_arcs, self_loops]))

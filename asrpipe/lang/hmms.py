@@ -17,82 +17,118 @@ from asrpipe.kaldi.tree import Tree, parse_tree
 from asrpipe.lang.units import WORD_END, Units
 
 HMMS_VERSION = 1
-POSITIONS = ("_B", "_E", "_I", "_S")
-_POSITION = re.compile(r"(?<=.)_[BEIS]$")
+EDGE_PHONE = 0  # the neighbour of the first and the last phone of an utterance
+POSITIONS = ("_B", "_E", "_I", "_S")  # Kaldi's marks of a phone's position in its word: begin, end, internal, singleton
+_POSITION_MARK = re.compile(r"(?<=.)_[BEIS]$")
 
 
-class Move(NamedTuple):
-    """A transition from one state of an HMM to another. As in Kaldi's graphs, the first one's self-loop follows it."""
+class Transition(NamedTuple):
+    """A transition from one state of a phone's HMM to another.
 
-    id: int
-    loop: int  # 0 if there is none
+    As in Kaldi's graphs, the self-loop of the source state comes after the transition, not before it.
+    """
+
+    id: int  # the transition-id
+    loop: int  # the transition-id of the source state's self-loop, or 0 if it has none
     source: int
     target: int | None  # None leaves the phone
 
 
 def without_position(phone: str) -> str:
-    return _POSITION.sub("", phone)
+    """Return the phone without its word-position mark: `AH_B` becomes `AH`."""
+    return _POSITION_MARK.sub("", phone)
 
 
 @dataclass(frozen=True)
 class Hmms:
+    """A hybrid system without its acoustic model: the transition model, the decision tree, phones and lexicon."""
+
     model: TransitionModel
     tree: Tree | None
+    """None if the Kaldi folder had none. Only building a graph needs it."""
     phones: dict[int, str]
+    """The name of each phone id."""
     silence: int
     """The phone that may come between words."""
     spelling: Units
-    """Gives the phones of words, without position marks."""
+    """The units that give the phones of words, without position marks."""
     subsampling: int = 1
-    """Feature frames for each HMM frame."""
+    """The number of feature frames for each HMM frame."""
     counts: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    """The training frames of each transition-id."""
+    """The number of training frames of each transition-id."""
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
-        return {phone: number for number, phone in self.phones.items() if number in self.model.topology}
+    def _phone_ids(self) -> dict[str, int]:
+        """The id of each phone that has an HMM."""
+        return {name: phone for phone, name in self.phones.items() if phone in self.model.topology}
 
     def pronunciations(self, word: str) -> dict[tuple[int, ...], float]:
-        """As phone numbers. Those with a phone that has no HMM are left out."""
-        variants = self.spelling.pronunciations(word).items()
-        numbered = ((self._numbered([s for s in symbols if s != WORD_END]), p) for symbols, p in variants)
-        return {phones: probability for phones, probability in numbered if phones and all(phones)}
+        """Return the word's pronunciations as phone ids, with their probabilities.
 
-    def _numbered(self, symbols: Sequence[str]) -> tuple[int, ...]:
-        marks = ["_S"] if len(symbols) == 1 else ["_B", *["_I"] * (len(symbols) - 2), "_E"]
-        number = self._numbers.get
-        return tuple(number(symbol + mark) or number(symbol, 0) for symbol, mark in zip(symbols, marks, strict=False))
+        Those with a phone that has no HMM are left out.
+        """
+        pronunciations = {}
+        for symbols, probability in self.spelling.pronunciations(word).items():
+            phones = self._to_phone_ids([symbol for symbol in symbols if symbol != WORD_END])
+            if phones and 0 not in phones:
+                pronunciations[phones] = probability
+        return pronunciations
+
+    def _to_phone_ids(self, symbols: Sequence[str]) -> tuple[int, ...]:
+        """Look up each phone of a word with its position mark, and then without. One that has no HMM gets 0."""
+        if len(symbols) == 1:
+            marks = ["_S"]
+        else:
+            internal = ["_I"] * (len(symbols) - 2)
+            marks = ["_B", *internal, "_E"]
+        ids = self._phone_ids
+        return tuple(ids.get(symbol + mark) or ids.get(symbol, 0) for symbol, mark in zip(symbols, marks, strict=False))
 
     def require_tree(self) -> Tree:
-        if self.tree is None or self.tree.centre > 1 or self.tree.width - self.tree.centre > 2:
-            raise InputError(
-                "building a graph for these HMMs needs Kaldi's 'tree' in align.kaldi_dir, with at most one phone of "
-                "context on each side. Add it, or decode with a ready lang.graph."
-            )
-        return self.tree
+        """Return the tree, or raise an InputError if there is none or its context is wider than a triphone's."""
+        if self.tree is not None:
+            left_context = self.tree.centre
+            right_context = self.tree.width - self.tree.centre - 1
+            if left_context <= 1 and right_context <= 1:
+                return self.tree
+        raise InputError(
+            "building a graph for these HMMs needs Kaldi's 'tree' in align.kaldi_dir, with at most one phone of "
+            "context on each side. Add it, or decode with a ready lang.graph."
+        )
 
-    def moves(self, window: tuple[int, ...]) -> tuple[Move, ...]:
-        """The HMM of the central phone in a window of the tree's width."""
+    def moves(self, window: tuple[int, ...]) -> tuple[Transition, ...]:
+        """Return the transitions of a phone's HMM in context, in the order of their source states.
+
+        `window` holds the phone and its neighbours, and has the tree's width.
+        """
         assert self.tree
-        phone, moves = window[self.tree.centre], []
+        phone = window[self.tree.centre]
         hmm = self.model.topology[phone]
-        for source, state in enumerate(hmm[:-1]):
-            pdfs = {pdf_class: self.tree.pdf(window, pdf_class) for pdf_class in set(state[:2])}
-            key: Any = (phone, source, pdfs[state.forward_class], pdfs[state.loop_class])
-            if (first := self.model.first_ids.get(key)) is None:
+        final_state = len(hmm) - 1
+        transitions = []
+        for source, state in enumerate(hmm[:final_state]):
+            forward_pdf = self.tree.pdf(window, state.forward_class)
+            loop_pdf = forward_pdf
+            if state.loop_class != state.forward_class:  # as in chain models
+                loop_pdf = self.tree.pdf(window, state.loop_class)
+            transition_state: Any = (phone, source, forward_pdf, loop_pdf)
+            first_id = self.model.first_ids.get(transition_state)
+            if first_id is None:
                 raise InputError("the tree gives a pdf that final.mdl lacks. Take both from the same Kaldi folder.")
-            loop = first + state.targets.index(source) if source in state.targets else 0
-            for number, target in enumerate(state.targets, first):
+            # A state's transition-ids are consecutive, in the order of its targets.
+            loop_id = first_id + state.targets.index(source) if source in state.targets else 0
+            for transition_id, target in enumerate(state.targets, first_id):
                 if target != source:
-                    moves.append(Move(number, loop, source, target if target < len(hmm) - 1 else None))
-        return tuple(moves)
+                    next_state = target if target < final_state else None
+                    transitions.append(Transition(transition_id, loop_id, source, next_state))
+        return tuple(transitions)
 
     def as_dict(self) -> dict[str, Any]:
         return {
             "version": HMMS_VERSION,
             "model": self.model.as_text(),
-            "tree": self.tree and self.tree.as_text(),
-            "phones": {phone: number for number, phone in self.phones.items()},
+            "tree": self.tree.as_text() if self.tree else None,
+            "phones": {name: phone for phone, name in self.phones.items()},
             "silence": self.silence,
             "spelling": self.spelling.as_dict(),
             "subsampling": self.subsampling,
@@ -101,15 +137,16 @@ class Hmms:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], place: object = "the HMMs") -> Self:
+        """Rebuild the HMMs from `as_dict`. `place` names their source in an error about the version."""
         check_version(stored["version"], HMMS_VERSION, place)
         return cls(
-            parse_transition_model(Tokens(stored["model"].encode())),
-            stored["tree"] and parse_tree(Tokens(stored["tree"].encode())),
-            {number: phone for phone, number in stored["phones"].items()},
-            stored["silence"],
-            Units.from_dict(stored["spelling"]),
-            stored["subsampling"],
-            np.array(stored["counts"]),
+            model=parse_transition_model(Tokens(stored["model"].encode())),
+            tree=parse_tree(Tokens(stored["tree"].encode())) if stored["tree"] else None,
+            phones={phone: name for name, phone in stored["phones"].items()},
+            silence=stored["silence"],
+            spelling=Units.from_dict(stored["spelling"]),
+            subsampling=stored["subsampling"],
+            counts=np.array(stored["counts"]),
         )
 
     def save(self, folder: Path) -> None:
@@ -117,4 +154,5 @@ class Hmms:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls.from_dict(read_json(folder / "hmms.json"), folder / "hmms.json")
+        path = folder / "hmms.json"
+        return cls.from_dict(read_json(path), path)

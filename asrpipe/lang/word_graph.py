@@ -1,120 +1,158 @@
-"""min(det(L ∘ G)): the part of a decoding graph that CTC and hybrid systems share."""
+"""LG = min(det(L ∘ G)): the part of a decoding graph that CTC and hybrid systems share.
 
+The lexicon L turns phones, or other units, into words. The grammar G is the n-gram LM. As in Kaldi, disambiguation
+symbols make their composition determinisable: #0 marks the LM's back-off arcs, and #1, #2, ... end the pronunciations
+that are shared by several words or are the prefix of another.
+"""
+
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from math import log as ln
 from pathlib import Path
+from typing import NamedTuple
 
 import kaldifst
 import numpy as np
 
 from asrpipe.errors import InputError
 from asrpipe.files import write_lines
-from asrpipe.kaldi.fst import Fst, make_arcs, make_fst, write_fst
+from asrpipe.kaldi.fst import Fst, make_arcs, make_fst
 from asrpipe.kaldi.graph_dir import ALIGN_LEXICON
 from asrpipe.kaldi.tables import write_symbols
-from asrpipe.lang.ngram import END, ROOT, START, NgramModel
+from asrpipe.lang.arc_list import EPSILON, Arc, fst_from_arcs
+from asrpipe.lang.fst_ops import determinise_and_minimise, to_kaldifst
+from asrpipe.lang.ngram import END, FIRST_UNIGRAM, ROOT, START, NgramModel
 
-Pronounce = Callable[[str], Mapping[tuple[int, ...], float]]
-Entry = tuple[int, tuple[int, ...], float]  # word, labels, cost
+SILENCE_COST = math.log(2)  # optional silence has a probability of one half, so skipping it costs the same
 
-
-def editable(fst: Fst, sort_by: str, scratch: Path) -> kaldifst.StdVectorFst:
-    write_fst(scratch, fst)  # far faster than handing over arc by arc
-    result = kaldifst.StdVectorFst(kaldifst.StdConstFst.read(str(scratch)))
-    kaldifst.connect(result)
-    kaldifst.arcsort(result, sort_by)
-    return result
+Pronouncer = Callable[[str], Mapping[tuple[int, ...], float]]
+"""A function from a word to its pronunciations, as input labels of L, each with its probability."""
 
 
-def optimise(fst: kaldifst.StdVectorFst) -> None:
-    kaldifst.determinize_star(fst, use_log=True)
-    kaldifst.minimize_encoded(fst)
-    kaldifst.arcsort(fst, "ilabel")
+class _LexiconEntry(NamedTuple):
+    """One pronunciation of a word, which becomes one path through L."""
 
-
-def save(fst: kaldifst.StdVectorFst, path: Path) -> None:
-    if not kaldifst.StdConstFst(fst).write(str(path)):
-        raise OSError(f"{path}: writing failed. Is the disk full?")
+    word: int  # the output label; EPSILON for optional silence
+    phones: tuple[int, ...]  # the input labels
+    cost: float
 
 
 def build_word_graph(
-    words: Sequence[str], pronounce: Pronounce, labels: int, lm: NgramModel, lm_name: str, path: Path, silence: int = 0
+    words: Sequence[str],
+    pronounce: Pronouncer,
+    max_phone: int,
+    lm: NgramModel,
+    lm_name: str,
+    graph_path: Path,
+    silence: int | None = None,
 ) -> tuple[kaldifst.StdVectorFst, range]:
-    """Returns it with its disambiguation labels, which follow the `labels` that pronunciations use.
+    """Return LG, and the input labels of its disambiguation symbols, which come after `max_phone`.
 
-    `path` serves as scratch. Beside it go words.txt, and the pronunciations that give word times.
+    `words[n]` gets the output label n + 1, and the phone `silence` may come before and after each word. `graph_path`
+    is used as a scratch file. Beside it are written words.txt, and the pronunciations that give word times.
     """
-    entries = [(n, said, -ln(p)) for n, word in enumerate(words, 1) for said, p in pronounce(word).items()]
-    entries += [(0, (silence,), ln(2))] if silence else []
-    lexicon, marks = _lexicon_fst(entries, labels, len(words))
-    graph = kaldifst.compose(editable(lexicon, "olabel", path), editable(_grammar_fst(lm, words), "ilabel", path))
-    if not graph.num_states:
+    entries = [
+        _LexiconEntry(label, phones, cost=-math.log(probability))
+        for label, word in enumerate(words, 1)
+        for phones, probability in pronounce(word).items()
+    ]
+    if silence:
+        entries.append(_LexiconEntry(EPSILON, (silence,), SILENCE_COST))
+    backoff_word = len(words) + 1  # #0 as a word
+    lexicon, disambig_labels = _lexicon_fst(entries, max_phone, backoff_word)
+    lg = kaldifst.compose(
+        to_kaldifst(lexicon, "olabel", scratch=graph_path),
+        to_kaldifst(_grammar_fst(lm, words, backoff_word), "ilabel", scratch=graph_path),
+    )
+    if not lg.num_states:
         raise InputError(f"{lm_name}: this LM allows no sentence of words that have a pronunciation. Use another.")
-    optimise(graph)
-    write_symbols(path.with_name("words.txt"), ["<eps>", *words])
-    write_lines(path.parent / ALIGN_LEXICON, (" ".join(map(str, (word, word, *said))) for word, said, _ in entries))
-    return graph, marks
+    determinise_and_minimise(lg)
+
+    folder = graph_path.parent
+    write_symbols(folder / "words.txt", ["<eps>", *words])
+    write_lines(folder / ALIGN_LEXICON, map(_align_lexicon_line, entries))
+    return lg, disambig_labels
 
 
-def _grammar_fst(lm: NgramModel, words: Sequence[str]) -> Fst:
-    """G. Word n of `words` has label n + 1, and back-off arcs read the label after the last word."""
-    nodes = lm.nodes[:-1]
-    children = np.diff(lm.nodes["first_child"])
-    is_state = children > 0
-    state_of = np.cumsum(is_state) - 1
+def _align_lexicon_line(entry: _LexiconEntry) -> str:
+    """Kaldi's align_lexicon.int has the word twice, and then its phones."""
+    return " ".join(map(str, [entry.word, entry.word, *entry.phones]))
 
-    def settle(node: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A history that nothing continues is no state: back off from it at once."""
-        cost = np.zeros(len(node), np.float32)
-        while (passing := ~is_state[node]).any():
-            cost[passing] -= nodes["backoff"][node[passing]]
-            node = np.where(passing, nodes["suffix"][node], node)
-        return state_of[node], cost
 
-    label_of = {word: label for label, word in enumerate(words, 1)}
-    ngrams = np.arange(1, len(nodes))
-    sources = np.repeat(state_of, children)
-    labels = np.array([label_of.get(word, 0) for word in lm.words])[nodes["word"][ngrams]]
-    targets, costs = settle(ngrams)
-    word_arcs = make_arcs(labels, labels, costs - nodes["log_prob"][ngrams], targets)
+def _grammar_fst(lm: NgramModel, words: Sequence[str], backoff_word: int) -> Fst:
+    """Return G, which has a state for each history that some n-gram continues, and only the arcs for `words`."""
+    nodes = lm.nodes[:-1]  # without the sentinel
+    num_children = np.diff(lm.nodes["first_child"])
+    is_state = num_children > 0
+    state_of_node = np.cumsum(is_state) - 1
 
+    def back_off_to_states(histories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Back off from each of these nodes until it is a state. Return the states, and the costs of reaching them."""
+        costs = np.zeros(len(histories), np.float32)
+        while (pending := ~is_state[histories]).any():
+            costs[pending] -= nodes["backoff"][histories[pending]]
+            histories = np.where(pending, nodes["suffix"][histories], histories)
+        return state_of_node[histories], costs
+
+    # Each n-gram is an arc from its history. A word that is not in `words` gets EPSILON here, and is dropped below.
+    label_of_word = {word: label for label, word in enumerate(words, 1)}
+    label_of_lm_word = np.array([label_of_word.get(word, EPSILON) for word in lm.words])
+    ngrams = nodes[FIRST_UNIGRAM:]
+    labels = label_of_lm_word[ngrams["word"]]
+    word_sources = np.repeat(state_of_node, num_children)
+    targets, costs = back_off_to_states(np.arange(FIRST_UNIGRAM, len(nodes)))
+    word_arcs = make_arcs(labels, labels, costs - ngrams["log_prob"], targets)
+
+    # Each state but the root has a back-off arc.
     histories = np.flatnonzero(is_state)[ROOT + 1 :]
-    targets, costs = settle(nodes["suffix"][histories])
-    backoff_arcs = make_arcs(len(words) + 1, 0, costs - nodes["backoff"][histories], targets)
-
-    finals = np.full(is_state.sum(), np.inf)
-    ends = nodes["word"][ngrams] == lm.words.index(END)
-    finals[sources[ends]] = -nodes["log_prob"][ngrams][ends]
+    targets, costs = back_off_to_states(nodes["suffix"][histories])
+    backoff_arcs = make_arcs(backoff_word, EPSILON, costs - nodes["backoff"][histories], targets)
 
     # The start state is an extra one, since <s> too may have to back off.
-    (first,), (cost,) = settle(np.array([1 + lm.words.index(START)]))
-    arcs = np.concatenate([word_arcs, backoff_arcs, make_arcs(len(words) + 1, 0, cost, first)])
-    sources = np.concatenate([sources, state_of[histories], [len(finals)]])
-    usable = (arcs["input"] > 0) & np.isfinite(arcs["weight"])
-    return make_fst(len(finals), np.append(finals, np.inf), sources[usable], arcs[usable])
+    start = int(is_state.sum())
+    targets, costs = back_off_to_states(np.array([FIRST_UNIGRAM + lm.words.index(START)]))
+    start_arc = make_arcs(backoff_word, EPSILON, costs, targets)
+
+    # An n-gram that ends in </s> makes its history final.
+    final_costs = np.full(start + 1, np.inf)
+    ends_sentence = ngrams["word"] == lm.words.index(END)
+    final_costs[word_sources[ends_sentence]] = -ngrams["log_prob"][ends_sentence]
+
+    arcs = np.concatenate([word_arcs, backoff_arcs, start_arc])
+    sources = np.concatenate([word_sources, state_of_node[histories], [start]])
+    keep = (arcs["input"] != EPSILON) & np.isfinite(arcs["weight"])
+    return make_fst(start, final_costs, sources[keep], arcs[keep])
 
 
-def _lexicon_fst(entries: list[Entry], labels: int, words: int) -> tuple[Fst, range]:
-    """L, and its disambiguation labels #0, #1, ... An entry for word 0 is optional silence.
+def _lexicon_fst(entries: list[_LexiconEntry], max_phone: int, backoff_word: int) -> tuple[Fst, range]:
+    """Return L, and the input labels of its disambiguation symbols #0, #1, ...
 
-    Words leave from state 0. With silence they end in state 1, from which it is said or passed over.
+    Every word leaves from one state, and returns to it. With optional silence, a word ends in a second state instead,
+    from which the first is reached through silence or directly.
     """
-    uses = Counter(path for _, path, _ in entries)
-    prefixes = {path[:length] for path in uses for length in range(1, len(path))}
-    backoff_label, after_word = labels + 1, int(any(word == 0 for word, _, _ in entries))
-    marks: Counter[tuple[int, ...]] = Counter()
-    rows = [(0, backoff_label, words + 1, 0.0, 0)] + [(1, 0, 0, ln(2), 0)] * after_word
-    states = 1 + after_word
-    for word, path, cost in entries:
-        if uses[path] > 1 or path in prefixes:  # determinisation needs such words told apart
-            marks[path] += 1
-            path = (*path, backoff_label + marks[path])
-        first, last = (0, after_word) if word else (1, 0)
-        chain = [first, *range(states, states + len(path) - 1), last]
-        states += len(path) - 1
-        rows.append((first, path[0], word, cost, chain[1]))
-        rows.extend((chain[i], path[i], 0, 0.0, chain[i + 1]) for i in range(1, len(path)))
-    sources, *columns = map(np.array, zip(*rows, strict=True))
-    fst = make_fst(after_word, np.where(np.arange(states) == 0, 0, np.inf), sources, make_arcs(*columns))
-    return fst, range(backoff_label, backoff_label + 1 + max(marks.values(), default=0))
+    backoff_phone = max_phone + 1  # #0 as a phone
+    word_start = word_end = 0
+    arcs: list[Arc] = [(word_start, backoff_phone, backoff_word, 0.0, word_start)]
+    if any(entry.word == EPSILON for entry in entries):
+        word_end = 1
+        arcs.append((word_end, EPSILON, EPSILON, SILENCE_COST, word_start))
+    num_states = word_end + 1
+
+    occurrences = Counter(entry.phones for entry in entries)
+    prefixes = {phones[:length] for phones in occurrences for length in range(1, len(phones))}
+    disambig_used: Counter[tuple[int, ...]] = Counter()  # how many symbols each pronunciation has taken
+    for word, phones, cost in entries:
+        labels = phones
+        if occurrences[phones] > 1 or phones in prefixes:
+            disambig_used[phones] += 1
+            labels = (*phones, backoff_phone + disambig_used[phones])
+        inner_states = range(num_states, num_states + len(labels) - 1)
+        num_states += len(inner_states)
+        is_silence = word == EPSILON
+        path = [word_end, *inner_states, word_start] if is_silence else [word_start, *inner_states, word_end]
+        arcs.append((path[0], labels[0], word, cost, path[1]))
+        arcs.extend((path[i], labels[i], EPSILON, 0.0, path[i + 1]) for i in range(1, len(labels)))
+
+    fst = fst_from_arcs(arcs, num_states, start=word_end, final_states=[word_start])
+    last_disambig_label = backoff_phone + max(disambig_used.values(), default=0)
+    return fst, range(backoff_phone, last_disambig_label + 1)
