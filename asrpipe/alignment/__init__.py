@@ -1,1 +1,1 @@
-"""Which phone and HMM state each frame of a transcribed utterance has."""
+"""Forced alignment, which finds the phone and HMM state of each frame of a transcribed utterance; the flat start."""

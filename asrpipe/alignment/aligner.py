@@ -1,4 +1,4 @@
-"""Forced alignment: the graph search, on a transcript's own graph."""
+"""Forced alignment: the decoder's graph search, run on the graph of one transcript."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -6,80 +6,125 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.alignment.transcript import BLANK_LABEL, Node, Variants, ctc_graph, hmm_grapher, make_transcript
+from asrpipe.alignment.training_graph import (
+    BLANK_LABEL,
+    HmmExpander,
+    PhoneGraph,
+    PhoneNode,
+    Pronunciations,
+    ctc_fst,
+    make_phone_graph,
+)
 from asrpipe.decoding.graph import Graph, read_only
 from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.lattice import best_path
 from asrpipe.decoding.search import GraphSearch, SearchOptions
 from asrpipe.kaldi.fst import Fst
 from asrpipe.lang.classes import Classes, FrameClasses
-from asrpipe.lang.lexicon import UNKNOWN_WORDS
 from asrpipe.lang.units import Units
 
-BEAMS = (20.0, 80.0, 1000.0)  # each is tried if the one before reaches no end
+BEAMS = (20.0, 80.0, 1000.0)  # each is tried if the one before reaches no final state
+MIN_ACTIVE = 20
 HMM_ACOUSTIC_SCALE = 0.1
 SEARCH_CAPACITY = 1 << 16
 
 Scorer = Callable[[np.ndarray], np.ndarray]
-"""From the numbers of some classes to their scores, [frames, classes]. Gaussians need compute no others."""
+"""A function from some class ids to their scores, [frames, those classes]. A GMM need not compute the others."""
 
 
 class Unalignable(Exception):
-    """Its text is the reason, which many utterances may share."""
+    """An utterance cannot be aligned. The message names no utterance, so that failures can be grouped by it."""
 
 
-class Compiled(NamedTuple):
-    nodes: list[Node]
+class TrainingGraph(NamedTuple):
+    """A transcript compiled for the search. The FST's output labels are indices into `nodes`."""
+
+    nodes: list[PhoneNode]
     fst: Fst
 
 
 class Alignment(NamedTuple):
-    labels: np.ndarray  # for each frame: a transition-id, or a CTC class + 1
-    nodes: list[Node]  # the phones that were said
-    starts: np.ndarray
-    ends: np.ndarray
+    """The best path through a transcript's graph, by frame and by phone."""
+
+    labels: np.ndarray  # [frames] a transition-id, or a CTC unit + 1
+    phones: list[PhoneNode]
+    starts: np.ndarray  # [phones] the first frame of each
+    ends: np.ndarray  # [phones] the frame after its last
 
 
 class Aligner:
+    """A forced aligner for the classes of a hybrid or a CTC model.
+
+    With `scores` of shape [frames, classes]:
+
+        alignment = aligner.align(aligner.compile(words), lambda classes: scores[:, classes])
+    """
+
     def __init__(self, classes: Classes) -> None:
         self.classes = classes
+        self._expand: Callable[[PhoneGraph], Fst]
+        self._silence: int | None
         if isinstance(classes, FrameClasses):
-            self._graph, self._columns, self._scale = hmm_grapher(classes.hmms), classes.columns, HMM_ACOUSTIC_SCALE
+            self._units = classes.hmms.spelling
+            self._silence = classes.hmms.silence
+            self._expand = HmmExpander(classes.hmms)
+            self._class_of_label = classes.columns
+            self._acoustic_scale = HMM_ACOUSTIC_SCALE
         else:
-            self._graph, self._columns, self._scale = ctc_graph, np.arange(-1, len(classes.symbols)).clip(0), 1.0
+            self._units = classes
+            self._silence = None
+            self._expand = ctc_fst
+            self._class_of_label = np.array([0, *range(len(classes.symbols))])  # label 0, epsilon, is never read
+            self._acoustic_scale = 1.0
 
-    def pronunciations(self, word: str) -> Variants:
-        if not isinstance(units := self.classes, Units):
-            return units.hmms.pronunciations(word)
-        return {tuple(map(units.numbers.__getitem__, said)): p for said, p in units.pronunciations(word).items()}
+    def pronunciations(self, word: str) -> Pronunciations:
+        """Return the word's own pronunciations, as ids of phones or units. There may be none."""
+        if isinstance(self.classes, FrameClasses):
+            return self.classes.hmms.pronunciations(word)
+        return {
+            tuple(self._units.numbers[symbol] for symbol in symbols): probability
+            for symbols, probability in self._units.pronunciations(word).items()
+        }
 
-    def variants(self, word: str) -> Variants:
-        """For an unknown word, those of <unk> if the lexicon has it."""
-        spelling = self.classes if isinstance(self.classes, Units) else self.classes.hmms.spelling
-        candidates = (word, *UNKNOWN_WORDS) if spelling.kind == "phone" else (word,)
-        if not (found := next(filter(None, map(self.pronunciations, candidates)), None)):
-            raise Unalignable("a word has no pronunciation")
-        return found
+    def require_pronunciations(self, word: str) -> Pronunciations:
+        """Return the word's pronunciations, or else those of the lexicon's <unk>, or else raise Unalignable."""
+        for candidate in self._units.lookup_order(word):
+            if pronunciations := self.pronunciations(candidate):
+                return pronunciations
+        raise Unalignable("a word has no pronunciation")
 
-    def compile(self, words: Sequence[str]) -> Compiled:
-        silence = self.classes.hmms.silence if isinstance(self.classes, FrameClasses) else 0
-        transcript = make_transcript(list(map(self.variants, words)), silence)
-        return Compiled(transcript.nodes, self._graph(transcript))
+    def compile(self, words: Sequence[str]) -> TrainingGraph:
+        """Build the graph of a transcript. Raises Unalignable if a word has no pronunciation."""
+        phone_graph = make_phone_graph([self.require_pronunciations(word) for word in words], self._silence)
+        return TrainingGraph(phone_graph.nodes, self._expand(phone_graph))
 
-    def align(self, compiled: Compiled, scorer: Scorer) -> Alignment:
-        needed = np.unique(self._columns[compiled.fst.arcs["input"]])
-        graph = Graph(read_only(compiled.fst), np.searchsorted(needed, self._columns).astype(np.uint32), {}, Path())
-        graph.columns[graph.columns == len(needed)] = 0
-        search, scores = GraphSearch(graph, SEARCH_CAPACITY), scorer(needed)
-        for beam in BEAMS if len(scores) else ():
-            lattice = search(scores, SearchOptions(beam, min_active=20, acoustic_scale=self._scale))
-            if lattice.complete:
-                return self._describe(best_path(lattice, Weights(1 / self._scale)), compiled.nodes)
+    def align(self, graph: TrainingGraph, scorer: Scorer) -> Alignment:
+        """Find the best path through the graph. Raises Unalignable if no path ends in a final state."""
+        # Only the classes that occur in the graph are scored.
+        used_classes = np.unique(self._class_of_label[graph.fst.arcs["input"]])
+        scores = scorer(used_classes)
+        column_of_label = np.searchsorted(used_classes, self._class_of_label).astype(np.uint32)
+        column_of_label[column_of_label == len(used_classes)] = 0  # unused labels too must be in range
+
+        if len(scores):
+            search = GraphSearch(Graph(read_only(graph.fst), column_of_label, {}, Path()), SEARCH_CAPACITY)
+            for beam in BEAMS:
+                options = SearchOptions(beam, min_active=MIN_ACTIVE, acoustic_scale=self._acoustic_scale)
+                lattice = search(scores, options)
+                if lattice.complete:
+                    path = best_path(lattice, Weights(1 / self._acoustic_scale))
+                    return self._path_to_alignment(path, graph.nodes)
         raise Unalignable("the audio is too short for the transcript, or does not match it")
 
-    def _describe(self, path: np.ndarray, nodes: list[Node]) -> Alignment:
-        starts = np.flatnonzero(path["word"])
-        ends = np.append(starts[1:], len(path))[: len(starts)]
-        if isinstance(self.classes, Units) and len(starts):  # a unit ends where its blanks begin
-            ends = starts + np.add.reduceat(path["input"] != BLANK_LABEL, starts)
-        return Alignment(path["input"].copy(), [nodes[number] for number in path["word"][starts]], starts, ends)
+    def _path_to_alignment(self, path: np.ndarray, nodes: list[PhoneNode]) -> Alignment:
+        """Cut a path, which has one arc for each frame, into phones."""
+        labels = path["input"].copy()
+        entered_nodes = path["word"]  # the arcs' output labels: 0 within a phone
+        starts = np.flatnonzero(entered_nodes)
+        if not len(starts):
+            ends = starts
+        elif isinstance(self.classes, Units):  # a CTC unit ends where its blanks begin
+            ends = starts + np.add.reduceat(labels != BLANK_LABEL, starts)
+        else:
+            ends = np.append(starts[1:], len(path))
+        return Alignment(labels, [nodes[number] for number in entered_nodes[starts]], starts, ends)

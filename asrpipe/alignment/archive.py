@@ -1,4 +1,4 @@
-"""A set's alignments as a Kaldi archive, and an account of the utterances that have none."""
+"""Writing a set's alignments as a Kaldi archive, with a list of the utterances that have none."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -15,41 +15,59 @@ from asrpipe.kaldi.int_vectors import write_int_vector
 from asrpipe.kaldi.tables import write_table
 from asrpipe.progress import Progress
 
-ABSENT = "there is no alignment"
+ABSENT = "there is no alignment"  # the reason for an utterance that Kaldi's archives lack
 
 
-class Written(NamedTuple):
-    counts: np.ndarray  # by transition-id
-    aligned: int
-    failed: dict[str, list[str]]  # by reason
+class AlignmentSummary(NamedTuple):
+    """The totals of one set's alignments, and the utterances that failed."""
+
+    counts: np.ndarray  # the frames of each transition-id
+    aligned: int  # utterances
+    failed: dict[str, list[str]]  # the utterance ids for each reason
 
     @property
     def failures(self) -> int:
-        return sum(map(len, self.failed.values()))
+        return sum(len(keys) for keys in self.failed.values())
 
 
 def describe_failures(failed: Mapping[str, list[str]]) -> str:
+    """Return a clause for a message: each reason, with its number of utterances and a few of their ids."""
     return "; ".join(f"for {len(keys)}, {reason} ({some_of(keys)})" for reason, keys in failed.items())
 
 
 def write_alignments(
-    folder: Path, name: str, alignments: Iterable[tuple[str, np.ndarray | Exception]], total: int, transitions: int
-) -> Written:
-    """Write ali.NAME.ark with its scp and index, the lengths in frames.NAME, and the rest in failed.NAME."""
-    ark, counts = folder / f"ali.{name}.ark", np.zeros(transitions, np.int64)
-    locations, lengths, failed = {}, {}, defaultdict(list)
-    with open(ark, "wb") as file, Progress(f"align {name}", total, "utt") as progress:
-        for key, ids in alignments:
-            if isinstance(ids, Exception):
-                failed[str(ids)].append(key)
+    folder: Path,
+    name: str,
+    alignments: Iterable[tuple[str, np.ndarray | Exception]],
+    num_utterances: int,
+    num_transition_ids: int,
+) -> AlignmentSummary:
+    """Write ali.NAME.ark with its scp and index, and the lengths in frames.NAME.
+
+    An utterance that comes with an exception in place of transition-ids is listed in failed.NAME, with the reason.
+    """
+    ark = folder / f"ali.{name}.ark"
+    counts = np.zeros(num_transition_ids, np.int64)
+    locations: dict[str, Location] = {}
+    lengths: dict[str, int] = {}
+    failed: dict[str, list[str]] = defaultdict(list)
+    with open(ark, "wb") as file, Progress(f"align {name}", num_utterances, "utt") as progress:
+        for key, alignment in alignments:
+            if isinstance(alignment, Exception):
+                failed[str(alignment)].append(key)
             else:
-                locations[key], lengths[key] = Location(str(ark), write_int_vector(file, key, ids)), len(ids)
-                np.add.at(counts, ids, 1)
+                offset = write_int_vector(file, key, alignment)
+                locations[key] = Location(str(ark), offset)
+                lengths[key] = len(alignment)
+                np.add.at(counts, alignment, 1)
             progress.advance()
     write_scp(ark.with_suffix(".scp"), locations)
     write_table(folder / f"frames.{name}", lengths)
     write_lines(folder / f"failed.{name}", (f"{key} {reason}" for reason, keys in failed.items() for key in keys))
-    missing = [key for keys in failed.values() for key in keys]
-    offsets, blanks = [location.offset for location in locations.values()], [0] * len(missing)
-    write_index(index_of(ark), [*locations, *missing], offsets=offsets + blanks, lengths=[*lengths.values(), *blanks])
-    return Written(counts, len(locations), failed)
+
+    # The index lists the failed utterances too, with an offset and a length of 0.
+    failed_keys = [key for keys in failed.values() for key in keys]
+    zeros = [0] * len(failed_keys)
+    offsets = [location.offset for location in locations.values()]
+    write_index(index_of(ark), [*locations, *failed_keys], offsets=offsets + zeros, lengths=[*lengths.values(), *zeros])
+    return AlignmentSummary(counts, len(locations), failed)

@@ -1,5 +1,6 @@
-"""A user's Kaldi system: its HMMs, and its alignments checked against our features."""
+"""Importing a user's Kaldi system: its HMMs, and its alignments checked against our features."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -14,80 +15,147 @@ from asrpipe.files import read_lines
 from asrpipe.kaldi.graph_dir import ALIGN_LEXICON, read_align_lexicon
 from asrpipe.kaldi.int_vectors import read_int_vectors
 from asrpipe.kaldi.tables import read_symbols
-from asrpipe.kaldi.transition_model import read_transition_model
+from asrpipe.kaldi.transition_model import TransitionModel, read_transition_model
 from asrpipe.kaldi.tree import read_tree
 from asrpipe.lang.hmms import Hmms, without_position
 from asrpipe.lang.lexicon import Lexicon
 from asrpipe.lang.units import Units
 from asrpipe.progress import log
 
-RATE_SAMPLE = 200  # utterances
+RATE_UTTERANCES = 200  # the alignments from which their frame rate is estimated
+RATE_TOLERANCE = 0.1  # how far that estimate may be from a whole subsampling factor, as a share of it
+CHAIN_SUBSAMPLING = 3
+
+_SILENCE_WORD = 0  # in align_lexicon.int, the pronunciation of word 0 is the optional silence
+
+AlignLexicon = Mapping[int, list[list[int]]]
+"""The pronunciations of each word id, as phone ids."""
 
 
 def read_hmms(folder: Path, graph: Path | None, units: Units) -> Hmms:
-    """What the folder lacks is taken from the graph's: the phones' names and, without a lexicon, the words'."""
+    """Read the HMMs in a Kaldi folder such as exp/tri3_ali.
+
+    The graph folder supplies what is missing: the names of the phones and, unless `units` has one, the lexicon.
+    """
     model = read_transition_model(folder / "final.mdl")
-    tables = [path / "phones.txt" for path in (folder, graph) if path and (path / "phones.txt").exists()]
-    phones = read_symbols(tables[0]) if tables else {phone: str(phone) for phone in model.topology}
-    if unnamed := model.topology.keys() - phones.keys():
-        raise InputError(f"{tables[0]}: the model's phone {min(unnamed)} is not here. Use the model's own phones.txt.")
-    entries = read_align_lexicon(graph) if graph else {}
-    named_silence = (number for number, name in phones.items() if name.lower() == "sil")
-    silence = entries[0][0][0] if entries.get(0) else next(named_silence, min(model.topology))
-    if graph and entries and units.kind != "phone":
-        words, lexicon = read_symbols(graph / "words.txt"), Lexicon()
+    phones = _read_phone_names(model, folder, graph)
+    align_lexicon = read_align_lexicon(graph) if graph else {}
+    silence = _silence_phone(model, phones, align_lexicon)
+    if graph and align_lexicon and units.kind != "phone":
+        words = read_symbols(graph / "words.txt")
         try:
-            for word in sorted(entries.keys() - {0}):
-                lexicon[words[word]] = {tuple(without_position(phones[p]) for p in said): 1.0 for said in entries[word]}
+            lexicon = _to_lexicon(align_lexicon, words, phones)
         except KeyError:
             raise InputError(
                 f"{graph / ALIGN_LEXICON}: this graph is not for {folder}. Use the one made for it."
             ) from None
         units = Units.phones(lexicon)
-    return Hmms(model, read_tree(folder / "tree") if (folder / "tree").exists() else None, phones, silence, units)
+    tree = read_tree(folder / "tree") if (folder / "tree").exists() else None
+    return Hmms(model, tree, phones, silence, units)
+
+
+def _read_phone_names(model: TransitionModel, folder: Path, graph: Path | None) -> dict[int, str]:
+    """Read the folder's phones.txt, or else the graph's. Without either, phones are named by their ids."""
+    table = folder / "phones.txt"
+    if graph and not table.exists():
+        table = graph / "phones.txt"
+    if not table.exists():
+        return {phone: str(phone) for phone in model.topology}
+    names = read_symbols(table)
+    if unnamed := model.topology.keys() - names.keys():
+        raise InputError(f"{table}: the model's phone {min(unnamed)} is not here. Use the model's own phones.txt.")
+    return names
+
+
+def _silence_phone(model: TransitionModel, phones: dict[int, str], align_lexicon: AlignLexicon) -> int:
+    """Return the graph's optional silence, or else the phone named "sil", or else the model's first phone."""
+    if pronunciations := align_lexicon.get(_SILENCE_WORD):
+        return pronunciations[0][0]
+    for phone, name in phones.items():
+        if name.lower() == "sil":
+            return phone
+    return min(model.topology)
+
+
+def _to_lexicon(align_lexicon: AlignLexicon, words: dict[int, str], phones: dict[int, str]) -> Lexicon:
+    """Replace ids with names, without position marks. An id that has no name raises KeyError."""
+    lexicon: Lexicon = {}
+    for word in sorted(align_lexicon.keys() - {_SILENCE_WORD}):
+        lexicon[words[word]] = {
+            tuple(without_position(phones[phone]) for phone in pronunciation): 1.0
+            for pronunciation in align_lexicon[word]
+        }
+    return lexicon
 
 
 def at_their_rate(hmms: Hmms, folder: Path, files: Sequence[Path], frames: Mapping[str, int]) -> Hmms:
-    """Refuses alignments that are for other utterances, or at a rate that their model does not explain."""
-    ours = ((key, ids) for path in files for key, ids in read_int_vectors(path) if frames.get(key) and len(ids))
-    if not (ratios := [frames[key] / len(ids) for key, ids in islice(ours, RATE_SAMPLE)]):
-        theirs = [key for key, _ in islice(read_int_vectors(files[0]), 3)]
+    """Return the HMMs with the subsampling factor of the alignments in `files`.
+
+    `frames` has the number of feature frames of each training utterance. Alignments are refused if they are for other
+    utterances, or at a frame rate that their model does not explain.
+    """
+    ratios = list(islice(_length_ratios(files, frames), RATE_UTTERANCES))
+    if not ratios:
+        aligned_keys = [key for key, _ in islice(read_int_vectors(files[0]), 3)]
         raise InputError(
             f"{folder}: none of the {len(frames)} training utterances has an alignment here. Its ids are like "
-            f"{some_of(theirs)}, and the set's like {some_of(list(frames)[:3])}. Use the data that was aligned."
+            f"{some_of(aligned_keys)}, and the set's like {some_of(list(frames)[:3])}. Use the data that was aligned."
         )
-    ratio, stated = float(np.median(ratios)), folder / "frame_subsampling_factor"
+    ratio = float(np.median(ratios))
     factor = max(1, round(ratio))
-    explained = hmms.model.is_chain or (stated.exists() and [line for _, line in read_lines(stated)] == [str(factor)])
-    if abs(ratio / factor - 1) > 0.1 or (factor > 1 and not explained):
-        chain = " If they are a chain model's, add its frame_subsampling_factor file." if factor == 3 else ""
+    may_subsample = hmms.model.is_chain or _states_subsampling_factor(folder, factor)
+    if abs(ratio / factor - 1) > RATE_TOLERANCE or (factor > 1 and not may_subsample):
+        hint = ""
+        if factor == CHAIN_SUBSAMPLING:
+            hint = " If they are a chain model's, add its frame_subsampling_factor file."
         raise InputError(
             f"{folder}: the alignments have another frame rate: the features have {ratio:.2f} frames for each of "
-            f"theirs. Set features.frame_shift to that of the aligned features.{chain}"
+            f"theirs. Set features.frame_shift to that of the aligned features.{hint}"
         )
     if factor > 1:
         log.info("  the alignments have a label for every %d frames, as a chain model's do", factor)
     return replace(hmms, subsampling=factor)
 
 
+def _length_ratios(files: Sequence[Path], frames: Mapping[str, int]) -> Iterator[float]:
+    """Yield the feature frames per alignment frame of each utterance that has both."""
+    for path in files:
+        for key, alignment in read_int_vectors(path):
+            if frames.get(key) and len(alignment):
+                yield frames[key] / len(alignment)
+
+
+def _states_subsampling_factor(folder: Path, factor: int) -> bool:
+    """Whether the folder has a frame_subsampling_factor file with this value."""
+    path = folder / "frame_subsampling_factor"
+    return path.exists() and [line for _, line in read_lines(path)] == [str(factor)]
+
+
 def checked_alignments(
     hmms: Hmms, files: Sequence[Path], frames: Mapping[str, int], tolerance: int
 ) -> Iterator[tuple[str, np.ndarray | Unalignable]]:
-    """For each utterance of `frames`, in any order. Other utterances' alignments are passed over."""
-    waiting = dict(frames)
+    """Yield each utterance of `frames`, in any order, with its alignment or the reason why it has no usable one.
+
+    The alignments of other utterances are skipped.
+    """
+    pending = dict(frames)
     for path in files:
-        for key, ids in read_int_vectors(path):
-            if key in waiting:
-                yield key, _fitted(hmms, ids, -(-waiting.pop(key) // hmms.subsampling), tolerance)
-    yield from ((key, Unalignable(ABSENT)) for key in waiting)
+        for key, alignment in read_int_vectors(path):
+            if key in pending:
+                expected_length = math.ceil(pending.pop(key) / hmms.subsampling)
+                yield key, _check_and_trim(hmms.model, alignment, expected_length, tolerance)
+    for key in pending:
+        yield key, Unalignable(ABSENT)
 
 
-def _fitted(hmms: Hmms, ids: np.ndarray, frames: int, tolerance: int) -> np.ndarray | Unalignable:
-    if abs(len(ids) - frames) > tolerance or not frames or not len(ids):
+def _check_and_trim(
+    model: TransitionModel, alignment: np.ndarray, expected_length: int, tolerance: int
+) -> np.ndarray | Unalignable:
+    if abs(len(alignment) - expected_length) > tolerance or not expected_length or not len(alignment):
         return Unalignable(f"alignment and features differ by over {tolerance} frames (align.length_tolerance)")
-    if not hmms.model.allows(ids):
+    if not model.allows(alignment):
         return Unalignable(
-            f"the alignment is no path through the {len(hmms.model.pdfs) - 1} transition-ids of final.mdl: it is from "
-            f"another tree, or holds pdf-ids (of which there are {hmms.model.num_pdfs})"
+            f"the alignment is no path through the {len(model.pdfs) - 1} transition-ids of final.mdl: it is from "
+            f"another tree, or holds pdf-ids (of which there are {model.num_pdfs})"
         )
-    return ids[:frames]
+    return alignment[:expected_length]

@@ -1,4 +1,4 @@
-"""The phones of a flat start: silence, and each of the lexicon's in four word positions, with three states each."""
+"""The phone set of a flat start, and the HMMs that a decision tree makes of it."""
 
 from collections.abc import Sequence
 
@@ -9,36 +9,57 @@ from asrpipe.kaldi.tree import PDF_CLASS, Node, Table, Tree, leaves
 from asrpipe.lang.hmms import POSITIONS, Hmms
 from asrpipe.lang.units import WORD_END, Units
 
-STATES = 3
-SILENCE = 1
-_HMM = (*(HmmState(state, state, (state, state + 1)) for state in range(STATES)), HmmState(-1, -1, ()))
+STATES_PER_PHONE = 3
+SILENCE = 1  # the phone id of the optional silence between words
+LEFT, CENTRE, RIGHT = range(3)  # the places in a triphone, which are the keys that the tree asks about
+
+# Every phone has a left-to-right HMM, in which each state either loops or goes on to the next.
+_EMITTING_STATES = [HmmState(state, state, targets=(state, state + 1)) for state in range(STATES_PER_PHONE)]
+_FINAL_STATE = HmmState(-1, -1, targets=())
+_HMM = (*_EMITTING_STATES, _FINAL_STATE)
 
 
 class Inventory:
-    """Its arrays go by phone number. Phone 0, the edge of an utterance, counts as silence."""
+    """The phones of a flat start: optional silence, and each base phone in each of the four word positions.
+
+    The base phones are silence and the given units. The phone ids are 0 for the edge of an utterance, 1 for optional
+    silence, and then SIL_B, SIL_E, SIL_I, SIL_S, AA_B, and so on. The first two count as the base phone silence.
+    """
 
     def __init__(self, units: Units) -> None:
         self.units = units
-        spoken = [symbol for symbol in units.symbols[1:] if symbol != WORD_END]
-        silence = next((symbol for symbol in spoken if symbol.lower() == "sil"), "SIL")
-        self.base_names = [silence, *(symbol for symbol in spoken if symbol != silence)]
+        symbols = [symbol for symbol in units.symbols[1:] if symbol != WORD_END]  # without the CTC blank
+        silence = next((symbol for symbol in symbols if symbol.lower() == "sil"), "SIL")
+        self.base_names = [silence, *(symbol for symbol in symbols if symbol != silence)]
+        num_bases = len(self.base_names)
+        # These three are indexed by phone id. `bases` holds indices into `base_names`, and `positions` into POSITIONS.
         self.names = ["<eps>", silence, *(name + position for name in self.base_names for position in POSITIONS)]
-        self.bases = np.append([0, 0], np.repeat(np.arange(len(self.base_names)), len(POSITIONS)))
-        self.positions = np.append([0, 0], np.tile(np.arange(len(POSITIONS)), len(self.base_names)))
+        self.bases = np.append([0, 0], np.repeat(np.arange(num_bases), len(POSITIONS)))
+        self.positions = np.append([0, 0], np.tile(np.arange(len(POSITIONS)), num_bases))
 
     def monophones(self) -> Hmms:
-        return self.hmms(range(STATES * len(self.base_names)))
+        """Return context-independent HMMs, with one pdf for each state of each base phone."""
+        return self.hmms(range(STATES_PER_PHONE * len(self.base_names)))
 
     def hmms(self, roots: Sequence[Node]) -> Hmms:
-        """`roots` has a tree for each state of each base phone."""
-        by_base = [list(roots[first : first + STATES]) for first in range(0, len(roots), STATES)]
-        phones = dict(enumerate(self.bases.tolist()[1:], 1))
-        tree = Tree(3, 1, Table(1, [None, *(Table(PDF_CLASS, by_base[base]) for base in phones.values())]))
-        tuples = [
-            (phone, state, pdf, pdf)
-            for phone, base in phones.items()
-            for state, root in enumerate(by_base[base])
-            for pdf in sorted(leaves(root))
+        """Return the HMMs in which a state of a base phone has the subtree `roots[STATES_PER_PHONE * base + state]`."""
+        subtrees_of_phone = {}
+        for phone in range(SILENCE, len(self.names)):
+            first_root = STATES_PER_PHONE * self.bases[phone]
+            subtrees_of_phone[phone] = list(roots[first_root : first_root + STATES_PER_PHONE])
+
+        # The tree asks for the central phone, then for the HMM state, and then what the subtree asks.
+        state_tables = [Table(PDF_CLASS, subtrees) for subtrees in subtrees_of_phone.values()]
+        phone_table = Table(CENTRE, [None, *state_tables])  # phone 0 has no HMM
+        tree = Tree(width=3, centre=CENTRE, root=phone_table)
+
+        transition_states = [
+            (phone, state, pdf, pdf)  # the forward transition and the self-loop share their pdf
+            for phone, subtrees in subtrees_of_phone.items()
+            for state, subtree in enumerate(subtrees)
+            for pdf in sorted(leaves(subtree))
         ]
-        model = TransitionModel(dict.fromkeys(phones, _HMM), tuples)
-        return Hmms(model, tree, dict(enumerate(self.names)), SILENCE, self.units)
+        topology = dict.fromkeys(subtrees_of_phone, _HMM)
+        return Hmms(
+            TransitionModel(topology, transition_states), tree, dict(enumerate(self.names)), SILENCE, self.units
+        )

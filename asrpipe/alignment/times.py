@@ -1,7 +1,8 @@
-"""An alignment as the times of words and phones, in CTM and in Praat's TextGrid."""
+"""An alignment as the times of words and phones, and those as a Praat TextGrid."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import pairwise
 from typing import NamedTuple
 
 from asrpipe.alignment.aligner import Alignment
@@ -11,50 +12,81 @@ from asrpipe.lang.units import WORD_END
 
 
 class Interval(NamedTuple):
-    start: float  # in seconds
+    """A word or phone, with its times in seconds."""
+
+    start: float
     end: float
     text: str
 
 
-def tiers(alignment: Alignment, words: Sequence[str], classes: Classes, shift: float) -> dict[str, list[Interval]]:
-    """Without silence. CTC marks only a point in each unit, so within a word each lasts until the next."""
+def tiers(
+    alignment: Alignment, words: Sequence[str], classes: Classes, frame_shift: float
+) -> dict[str, list[Interval]]:
+    """Return the intervals of the tiers "words" and "phones", without silence. `frame_shift` is in seconds.
 
-    def name(phone: int) -> str:
-        hybrid = isinstance(classes, FrameClasses)
-        return without_position(classes.hmms.phones[phone]) if hybrid else classes.symbols[phone]  # type: ignore[union-attr]
+    CTC marks only a point in each unit, so within a word each phone lasts until the next one starts.
+    """
+    phones_of_word: dict[int, list[Interval]] = defaultdict(list)
+    for node, start, end in zip(alignment.phones, alignment.starts.tolist(), alignment.ends.tolist(), strict=True):
+        name = _phone_name(node.phone, classes)
+        if node.word is not None and name != WORD_END:
+            phones_of_word[node.word].append(Interval(start * frame_shift, end * frame_shift, name))
 
-    found: dict[str, list[Interval]] = {"words": [], "phones": []}
-    said = zip(alignment.nodes, alignment.starts.tolist(), alignment.ends.tolist(), strict=True)
-    for word, group in groupby(said, lambda entry: entry[0].word):
-        if word is not None:
-            phones = [(name(node.phone), start, end) for node, start, end in group if name(node.phone) != WORD_END]
-            edges = [frame * shift for frame in (*(start for _, start, _ in phones), phones[-1][2])]
-            found["words"].append(Interval(edges[0], edges[-1], words[word]))
-            found["phones"] += map(Interval, edges, edges[1:], (phone for phone, _, _ in phones))
-    return found
+    word_tier = []
+    phone_tier = []
+    for word, phones in phones_of_word.items():
+        word_tier.append(Interval(phones[0].start, phones[-1].end, words[word]))
+        phone_tier += [phone._replace(end=following.start) for phone, following in pairwise(phones)]
+        phone_tier.append(phones[-1])
+    return {"words": word_tier, "phones": phone_tier}
+
+
+def _phone_name(phone: int, classes: Classes) -> str:
+    if isinstance(classes, FrameClasses):
+        return without_position(classes.hmms.phones[phone])
+    return classes.symbols[phone]
 
 
 def textgrid(named_tiers: Mapping[str, Sequence[Interval]], seconds: float) -> str:
-    extent = ["xmin = 0", f"xmax = {seconds:.3f}"]
-    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *extent]
-    lines += ["tiers? <exists>", f"size = {len(named_tiers)}", "item []:"]
-    for number, (name, intervals) in enumerate(named_tiers.items(), 1):
-        filled = list(_with_gaps(intervals, seconds))
-        about = ['class = "IntervalTier"', f'name = "{name}"', *extent, f"intervals: size = {len(filled)}"]
-        lines += [f"    item [{number}]:", *(" " * 8 + line for line in about)]
-        for place, (start, end, text) in enumerate(filled, 1):
-            fields = [f"xmin = {start:.3f}", f"xmax = {end:.3f}", 'text = "{}"'.format(text.replace('"', '""'))]
-            lines += [f"        intervals [{place}]:", *(" " * 12 + field for field in fields)]
+    """Return the text of a TextGrid file, in Praat's long format, for an utterance that lasts `seconds`."""
+    lines = [
+        'File type = "ooTextFile"',
+        'Object class = "TextGrid"',
+        "",
+        "xmin = 0",
+        f"xmax = {seconds:.3f}",
+        "tiers? <exists>",
+        f"size = {len(named_tiers)}",
+        "item []:",
+    ]
+    for tier_number, (name, tier) in enumerate(named_tiers.items(), 1):
+        intervals = list(_fill_gaps(tier, seconds))
+        lines += [
+            f"    item [{tier_number}]:",
+            '        class = "IntervalTier"',
+            f'        name = "{name}"',
+            "        xmin = 0",
+            f"        xmax = {seconds:.3f}",
+            f"        intervals: size = {len(intervals)}",
+        ]
+        for interval_number, interval in enumerate(intervals, 1):
+            escaped_text = interval.text.replace('"', '""')
+            lines += [
+                f"        intervals [{interval_number}]:",
+                f"            xmin = {interval.start:.3f}",
+                f"            xmax = {interval.end:.3f}",
+                f'            text = "{escaped_text}"',
+            ]
     return "\n".join(lines) + "\n"
 
 
-def _with_gaps(intervals: Sequence[Interval], seconds: float) -> Iterator[Interval]:
-    """Praat wants a tier covered from end to end."""
-    reached = 0.0
+def _fill_gaps(intervals: Sequence[Interval], seconds: float) -> Iterator[Interval]:
+    """Add intervals without text, since Praat wants a tier covered from end to end."""
+    previous_end = 0.0
     for interval in intervals:
-        if interval.start > reached:
-            yield Interval(reached, interval.start, "")
+        if interval.start > previous_end:
+            yield Interval(previous_end, interval.start, "")
         yield interval
-        reached = interval.end
-    if seconds > reached:
-        yield Interval(reached, seconds, "")
+        previous_end = interval.end
+    if seconds > previous_end:
+        yield Interval(previous_end, seconds, "")
