@@ -1,24 +1,37 @@
-"""Lattices as entries of a Kaldi archive: state-level, as latgen's with --determinize-lattice=false."""
+"""Lattices as entries of a Kaldi archive. They are state-level, like latgen's with --determinize-lattice=false."""
 
 import numpy as np
 
 from asrpipe.decoding.lattice import Lattice
 from asrpipe.kaldi.fst import file_header
 
-_STATE_FIELDS, _ARC_FIELDS = 4, 5  # of four bytes each
+# In the file each state is followed by its arcs. Both are counted here in fields of four bytes.
+_STATE_FIELDS = 4  # final graph cost, final acoustic cost, and the number of arcs, which takes two fields
+_ARC_FIELDS = 5  # input label, word, graph cost, acoustic cost, target state
 
 
 def lattice_entry(key: str, lattice: Lattice) -> bytes:
-    """An OpenFst vector FST whose weights are pairs of graph and unscaled acoustic cost."""
-    edges, nodes = lattice.edges, len(lattice.finals)
+    """The key, then an OpenFst vector FST whose weights are pairs of graph cost and unscaled acoustic cost."""
+    edges = lattice.edges
+    state_count = len(lattice.finals)
     sources = edges["source"].astype(np.int64)
-    counts = np.bincount(sources, minlength=nodes)
-    body = np.zeros(_STATE_FIELDS * nodes + _ARC_FIELDS * len(edges), "<i4")
-    costs = body.view("<f4")
-    at_state = _STATE_FIELDS * np.arange(nodes) + _ARC_FIELDS * (np.cumsum(counts) - counts)
-    costs[at_state], costs[at_state + 1] = lattice.finals, np.where(np.isfinite(lattice.finals), 0, np.inf)
-    body[at_state + 2] = counts
-    at_arc = _STATE_FIELDS * (sources + 1) + _ARC_FIELDS * np.arange(len(edges))
-    body[at_arc], body[at_arc + 1], body[at_arc + 4] = edges["input"], edges["word"], edges["target"]
-    costs[at_arc + 2], costs[at_arc + 3] = edges["graph"], edges["acoustic"]
-    return b"".join([key.encode(), b" ", file_header(b"vector", b"lattice4", 0, nodes, len(edges)), body.data])
+    arc_counts = np.bincount(sources, minlength=state_count)
+    arcs_before = np.cumsum(arc_counts) - arc_counts
+
+    integers = np.zeros(_STATE_FIELDS * state_count + _ARC_FIELDS * len(edges), "<i4")
+    floats = integers.view("<f4")
+
+    state_offsets = _STATE_FIELDS * np.arange(state_count) + _ARC_FIELDS * arcs_before
+    floats[state_offsets] = lattice.finals
+    floats[state_offsets + 1] = np.where(np.isfinite(lattice.finals), 0, np.inf)
+    integers[state_offsets + 2] = arc_counts
+
+    arc_offsets = _STATE_FIELDS * (sources + 1) + _ARC_FIELDS * np.arange(len(edges))
+    integers[arc_offsets] = edges["input"]
+    integers[arc_offsets + 1] = edges["word"]
+    floats[arc_offsets + 2] = edges["graph"]
+    floats[arc_offsets + 3] = edges["acoustic"]
+    integers[arc_offsets + 4] = edges["target"]
+
+    header = file_header(b"vector", b"lattice4", 0, state_count, len(edges))
+    return b"".join([key.encode(), b" ", header, integers.data])

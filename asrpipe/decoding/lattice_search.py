@@ -1,4 +1,4 @@
-"""More from a lattice than its best path: N-best lists, the oracle's errors, and posteriors."""
+"""What a lattice gives besides its best path: N-best lists, word posteriors and the oracle's error count."""
 
 import heapq
 import math
@@ -10,110 +10,143 @@ from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.lattice import Lattice
 from asrpipe.jit import as_int, kernel
 
+_UNREACHABLE = 1 << 30  # an edit distance above every real one, which can still be added to in an int32
+
 
 class Sentence(NamedTuple):
+    """An entry of an N-best list: word ids, with the unscaled costs of their best path."""
+
     words: tuple[int, ...]
     graph: float
     acoustic: float
 
 
-def _edge_costs(edges: np.ndarray, weights: Weights) -> np.ndarray:
-    graph = edges["graph"].astype(np.float64) + weights.word_penalty * (edges["word"] > 0)
-    return edges["acoustic"] + weights.lm_weight * graph
-
-
 def n_best(lattice: Lattice, weights: Weights, count: int) -> list[Sentence]:
-    """Distinct word sequences, best first: A*, which visits a node once for each word history."""
-    edges, finals = lattice.edges, lattice.finals.astype(np.float64)
+    """The best `count` distinct word sequences, best first.
+
+    This is an A* search, which visits a node once for each word history that reaches it.
+    """
+    edges = lattice.edges
+    finals = lattice.finals.astype(np.float64)
     costs = _edge_costs(edges, weights)
-    to_end = _sweep_back(edges, costs, weights.lm_weight * finals, False)
-    detours = costs + to_end[edges["target"]] - to_end[edges["source"]]
+    to_end = _backward_costs(edges, costs, weights.lm_weight * finals, sum_paths=False)
+    # An excess is a cost above the best. An edge's is what taking it adds to the best path from its source.
+    edge_excess = costs + to_end[edges["target"]] - to_end[edges["source"]]
     first_edge = np.searchsorted(edges["source"], np.arange(len(finals) + 1))
-    end = len(finals)
-    histories: dict[tuple[int, int], int] = {}  # (history, word) to the longer history; 0 is the empty one
-    # Nodes are negated, so that among equals the one furthest on goes first.
-    queue, visited = [(0.0, 0, 0, 0.0, 0.0)], set()
-    found: list[tuple[int, float, float]] = []
-    while queue and len(found) < count:
-        excess, negated, history, graph, acoustic = heapq.heappop(queue)
-        if (node := -negated, history) in visited or excess == math.inf:
+    end_node = len(finals)  # an extra node, which follows every final one
+
+    history_ids: dict[tuple[int, int], int] = {}  # (history, word) to the longer history; 0 is the empty one
+    # An entry is (excess, -node, history, graph cost, acoustic cost), so among equals the furthest node goes first.
+    queue = [(0.0, 0, 0, 0.0, 0.0)]
+    visited = set()
+    finished: list[tuple[int, float, float]] = []
+    while queue and len(finished) < count:
+        excess, negated_node, history, graph, acoustic = heapq.heappop(queue)
+        node = -negated_node
+        if (node, history) in visited or excess == math.inf:
             continue
         visited.add((node, history))
-        if node == end:
-            found.append((history, graph, acoustic))
+        if node == end_node:
+            finished.append((history, graph, acoustic))
             continue
-        ending = weights.lm_weight * finals[node] - to_end[node]
-        heapq.heappush(queue, (excess + ending, -end, history, graph + finals[node], acoustic))
-        out = slice(first_edge[node], first_edge[node + 1])
-        for (_, target, _, word, graph_cost, acoustic_cost), detour in zip(
-            edges[out].tolist(), detours[out].tolist(), strict=True
-        ):
-            longer = histories.setdefault((history, word), len(histories) + 1) if word else history
-            heapq.heappush(queue, (excess + detour, -target, longer, graph + graph_cost, acoustic + acoustic_cost))
-    steps = list(histories)
+        final_excess = weights.lm_weight * finals[node] - to_end[node]
+        heapq.heappush(queue, (excess + final_excess, -end_node, history, graph + finals[node], acoustic))
+        outgoing = slice(first_edge[node], first_edge[node + 1])
+        for edge, added in zip(edges[outgoing].tolist(), edge_excess[outgoing].tolist(), strict=True):
+            _, target, _, word, edge_graph, edge_acoustic = edge
+            next_history = history
+            if word:
+                next_history = history_ids.setdefault((history, word), len(history_ids) + 1)
+            heapq.heappush(queue, (excess + added, -target, next_history, graph + edge_graph, acoustic + edge_acoustic))
 
-    def spelled_out(history: int) -> tuple[int, ...]:
-        words = []
-        while history:
-            history, word = steps[history - 1]
-            words.append(word)
-        return tuple(reversed(words))
+    backpointers = {history: shorter_and_word for shorter_and_word, history in history_ids.items()}
+    return [Sentence(_words(history, backpointers), float(graph), acoustic) for history, graph, acoustic in finished]
 
-    return [Sentence(spelled_out(history), float(graph), acoustic) for history, graph, acoustic in found]
+
+def _words(history: int, backpointers: dict[int, tuple[int, int]]) -> tuple[int, ...]:
+    """The word ids of a history. `backpointers` splits each history into a shorter one and its last word."""
+    words = []
+    while history:
+        history, word = backpointers[history]
+        words.append(word)
+    return tuple(reversed(words))
 
 
 def word_posteriors(lattice: Lattice, weights: Weights, scale: float) -> tuple[np.ndarray, np.ndarray]:
-    """The edges that have words, and each one's share of all paths' probability, exp(-scale * cost)."""
-    edges, costs = lattice.edges, scale * _edge_costs(lattice.edges, weights)
-    to_end = _sweep_back(edges, costs, scale * weights.lm_weight * lattice.finals.astype(np.float64), True)
-    posteriors = _flow(edges, np.exp(to_end[edges["source"]] - costs - to_end[edges["target"]]), len(to_end))
-    return edges[edges["word"] > 0], posteriors[edges["word"] > 0]
+    """The edges that have words, and the posterior of each, where a path's probability is exp(-scale * cost)."""
+    edges = lattice.edges
+    costs = scale * _edge_costs(edges, weights)
+    finals = scale * weights.lm_weight * lattice.finals.astype(np.float64)
+    to_end = _backward_costs(edges, costs, finals, sum_paths=True)
+    transition_probs = np.exp(to_end[edges["source"]] - costs - to_end[edges["target"]])
+    posteriors = _edge_posteriors(edges, transition_probs, len(to_end))
+    has_word = edges["word"] > 0
+    return edges[has_word], posteriors[has_word]
+
+
+def _edge_costs(edges: np.ndarray, weights: Weights) -> np.ndarray:
+    graph = edges["graph"].astype(np.float64) + np.where(edges["word"] > 0, weights.word_penalty, 0.0)
+    return edges["acoustic"] + weights.lm_weight * graph
 
 
 @kernel
-def _sweep_back(edges: np.ndarray, costs: np.ndarray, finals: np.ndarray, sum_paths: bool) -> np.ndarray:
-    """Each node's cost to the end: of its best path, or of all its paths together."""
+def _backward_costs(edges: np.ndarray, costs: np.ndarray, finals: np.ndarray, sum_paths: bool) -> np.ndarray:
+    """Each node's cost to the end: that of its best path, or with `sum_paths` that of all its paths together."""
     to_end = finals.copy()
     for index in range(len(edges) - 1, -1, -1):
-        source, cost = edges[index].source, costs[index] + to_end[edges[index].target]
-        low, high = min(cost, to_end[source]), max(cost, to_end[source])
-        to_end[source] = low - math.log1p(math.exp(low - high)) if sum_paths and high < np.inf else low
+        source = edges[index].source
+        cost = costs[index] + to_end[edges[index].target]
+        low = min(cost, to_end[source])
+        high = max(cost, to_end[source])
+        if sum_paths and high < np.inf:
+            to_end[source] = low - math.log1p(math.exp(low - high))
+        else:
+            to_end[source] = low
     return to_end
 
 
 @kernel
-def _flow(edges: np.ndarray, shares: np.ndarray, nodes: int) -> np.ndarray:
-    """What passes each edge, if 1 enters at the start and each edge takes its share of its source."""
-    arriving, passing = np.zeros(nodes), np.empty(len(edges))
-    arriving[0] = 1.0
+def _edge_posteriors(edges: np.ndarray, transition_probs: np.ndarray, node_count: int) -> np.ndarray:
+    """The probability that a path has each edge, from the probability of each edge given its source."""
+    node_posteriors = np.zeros(node_count)
+    node_posteriors[0] = 1.0
+    posteriors = np.empty(len(edges))
     for index in range(len(edges)):
-        passing[index] = arriving[edges[index].source] * shares[index]
-        arriving[edges[index].target] += passing[index]
-    return passing
+        posteriors[index] = node_posteriors[edges[index].source] * transition_probs[index]
+        node_posteriors[edges[index].target] += posteriors[index]
+    return posteriors
 
 
 @kernel
 def oracle_errors(edges: np.ndarray, finals: np.ndarray, reference: np.ndarray) -> int:
-    """The edit distance of the path that is nearest to the reference."""
-    width, far = len(reference) + 1, 1 << 30
-    # Only the nodes between the current one and its furthest target need a row, so the rows form a ring.
-    ring = 1
+    """The edit distance between the reference's word ids and the path that is nearest to them."""
+    # A node's row has, for each prefix of the reference, the fewest errors of any path to the node. Only the nodes
+    # between the current one and its furthest target need a row, so the rows form a ring buffer.
+    ring_size = 1
     for edge in edges:
-        ring = max(ring, as_int(edge.target) - as_int(edge.source) + 1)
-    errors = np.full((ring, width), far, np.int32)
-    errors[0, 0], best, index = 0, far, 0
+        ring_size = max(ring_size, as_int(edge.target) - as_int(edge.source) + 1)
+    width = len(reference) + 1
+    errors = np.full((ring_size, width), _UNREACHABLE, np.int32)
+    errors[0, 0] = 0
+
+    fewest = _UNREACHABLE
+    index = 0
     for node in range(len(finals)):
-        row = errors[node % ring]
-        for heard in range(1, width):
-            row[heard] = min(row[heard], row[heard - 1] + 1)
+        row = errors[node % ring_size]
+        for length in range(1, width):  # deletions
+            row[length] = min(row[length], row[length - 1] + 1)
         if finals[node] < np.inf:
-            best = min(best, row[-1])
+            fewest = min(fewest, row[-1])
         while index < len(edges) and edges[index].source == node:
-            word, target = edges[index].word, errors[as_int(edges[index].target) % ring]
-            for heard in range(width):
-                target[heard] = min(target[heard], row[heard] + (word != 0))
-            for heard in range(1, width if word else 0):
-                target[heard] = min(target[heard], row[heard - 1] + (word != reference[heard - 1]))
+            word = edges[index].word
+            target_row = errors[as_int(edges[index].target) % ring_size]
+            insertion = 1 if word else 0
+            for length in range(width):
+                target_row[length] = min(target_row[length], row[length] + insertion)
+            if word:
+                for length in range(1, width):
+                    substitution = 0 if word == reference[length - 1] else 1
+                    target_row[length] = min(target_row[length], row[length - 1] + substitution)
             index += 1
-        row[:] = far
-    return best
+        row[:] = _UNREACHABLE
+    return fewest

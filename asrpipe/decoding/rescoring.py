@@ -1,4 +1,4 @@
-"""Replacing the LM in a lattice: the graph's own is taken out, and a larger one put in."""
+"""Lattice rescoring: the costs of the graph's own LM are taken out, and those of a larger one put in."""
 
 from collections.abc import Mapping
 
@@ -9,68 +9,91 @@ from asrpipe.jit import kernel, with_room
 from asrpipe.lang.lm_lookup import UNSEEN, Lm, for_kernels, score_word
 from asrpipe.lang.ngram import NgramModel
 
-_COPY = np.dtype([("state", "<i8"), ("next", "<i8")])  # of a node: its LM state, and the node's next copy
+# A copy of a lattice node for one LM state. The copies of a node form a linked list, which ends with -1.
+_NODE_COPY = np.dtype([("lm_state", "<i8"), ("next", "<i8")])
 
 
 class Rescorer:
+    """A function on lattices that replaces the `old` LM with the `new` one. `words` is the graph's symbol table."""
+
     def __init__(self, words: Mapping[int, str], old: NgramModel, new: NgramModel) -> None:
         self._passes = []
-        for model, sign in ((old, -1.0), (new, 1.0)):
+        for model, scale in ((old, -1.0), (new, 1.0)):
             lm = for_kernels(model)
-            numbers = np.full(max(words) + 1, lm.unknown)
-            numbers[list(words)] = [model.numbers.get(word, lm.unknown) for word in words.values()]
-            self._passes.append((lm, numbers, sign))
+            lm_word_ids = np.full(max(words) + 1, lm.unknown)  # indexed by the graph's word ids
+            lm_word_ids[list(words)] = [model.numbers.get(word, lm.unknown) for word in words.values()]
+            self._passes.append((lm, lm_word_ids, scale))
 
     def __call__(self, lattice: Lattice) -> Lattice:
-        for lm, numbers, sign in self._passes:
-            edges, finals, originals = _add_lm(lattice.edges, lattice.finals, lm, numbers, sign)
-            lattice = Lattice(edges, finals, lattice.frames[originals], lattice.complete)
+        for lm, lm_word_ids, scale in self._passes:
+            edges, finals, original_nodes = _compose_with_lm(lattice.edges, lattice.finals, lm, lm_word_ids, scale)
+            lattice = Lattice(edges, finals, lattice.frames[original_nodes], lattice.complete)
         return lattice
 
 
 @kernel
-def _add_lm(
-    edges: np.ndarray, finals: np.ndarray, lm: Lm, numbers: np.ndarray, sign: float
+def _compose_with_lm(
+    edges: np.ndarray, finals: np.ndarray, lm: Lm, lm_word_ids: np.ndarray, scale: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Copy each node for each LM state that reaches it. Returns edges, final costs, and each copy's original."""
-    copies, first_copy = np.empty(len(finals), _COPY), np.full(len(finals), -1)
-    copies[0].state, copies[0].next, first_copy[0] = lm.start, -1, 0
+    """Add `scale` times the LM's costs to the graph costs, copying each node for each LM state that reaches it.
+
+    Returns the new edges, and for each new node its final cost and the node that it is a copy of.
+    """
+    copies = np.empty(len(finals), _NODE_COPY)
+    copies[0].lm_state = lm.start
+    copies[0].next = -1
+    copy_count = 1
+    first_copy = np.full(len(finals), -1)
+    first_copy[0] = 0
+
     new_edges = edges.copy()
-    order, originals, new_finals = [0][:0], [0][:0], [0.0][:0]
-    copy_count, edge_count, end = 1, 0, 0
+    edge_count = 0
+    # Copies become new nodes in the order in which they are visited. These lists have an entry for each new node.
+    visited_copies: list[int] = []
+    original_nodes: list[int] = []
+    new_finals: list[float] = []
+
+    end = 0
     for node in range(len(finals)):
-        start = end
+        start = end  # the node's edges are edges[start:end]
         while end < len(edges) and edges[end].source == node:
             end += 1
         copy = first_copy[node]
         while copy >= 0:
-            copies, new_edges = (
-                with_room(copies, copy_count + end - start),
-                with_room(new_edges, edge_count + end - start),
-            )
+            copies = with_room(copies, copy_count + end - start)
+            new_edges = with_room(new_edges, edge_count + end - start)
             for index in range(start, end):
                 new_edges[edge_count] = edges[index]
-                edge, state = new_edges[edge_count], copies[copy].state
-                if edge.word:
-                    log_prob, state = score_word(lm.nodes, state, numbers[edge.word])
-                    edge.graph -= sign * max(log_prob, UNSEEN)
-                target = first_copy[edge.target]
-                while target >= 0 and copies[target].state != state:
-                    target = copies[target].next
-                if target < 0:
-                    target, copy_count = copy_count, copy_count + 1
-                    copies[target].state, copies[target].next = state, first_copy[edge.target]
-                    first_copy[edge.target] = target
-                edge.source, edge.target = len(order), target
+                edge = new_edges[edge_count]
                 edge_count += 1
-            ending = max(score_word(lm.nodes, copies[copy].state, lm.end)[0], UNSEEN) if finals[node] < np.inf else 0.0
-            order.append(copy)
-            originals.append(node)
-            new_finals.append(finals[node] - sign * ending)
+                lm_state = copies[copy].lm_state
+                if edge.word:
+                    log_prob, lm_state = score_word(lm.nodes, lm_state, lm_word_ids[edge.word])
+                    edge.graph -= scale * max(log_prob, UNSEEN)
+
+                target_copy = first_copy[edge.target]
+                while target_copy >= 0 and copies[target_copy].lm_state != lm_state:
+                    target_copy = copies[target_copy].next
+                if target_copy < 0:
+                    target_copy = copy_count
+                    copy_count += 1
+                    copies[target_copy].lm_state = lm_state
+                    copies[target_copy].next = first_copy[edge.target]
+                    first_copy[edge.target] = target_copy
+                edge.source = len(visited_copies)
+                edge.target = target_copy  # renumbered below, once that copy has been visited
+
+            end_log_prob = 0.0
+            if finals[node] < np.inf:
+                end_log_prob = max(score_word(lm.nodes, copies[copy].lm_state, lm.end)[0], UNSEEN)
+            visited_copies.append(copy)
+            original_nodes.append(node)
+            new_finals.append(finals[node] - scale * end_log_prob)
             copy = copies[copy].next
-    position = np.empty(len(order), np.uint32)
-    for place, copy in enumerate(order):
-        position[copy] = place
+
+    node_of_copy = np.empty(len(visited_copies), np.uint32)
+    for new_node, copy in enumerate(visited_copies):
+        node_of_copy[copy] = new_node
     for edge in new_edges[:edge_count]:
-        edge.target = position[edge.target]
-    return new_edges[:edge_count], np.array(new_finals, np.float32), np.array(originals)
+        edge.target = node_of_copy[edge.target]
+    return new_edges[:edge_count], np.array(new_finals, np.float32), np.array(original_nodes)

@@ -1,42 +1,46 @@
-"""The graph search: one utterance's scores in, a lattice out."""
+"""The graph search, which turns one utterance's scores into a lattice."""
 
 import numpy as np
 
 from asrpipe.decoding.graph import Graph
-from asrpipe.decoding.lattice import Lattice, lattice_from_trellis
+from asrpipe.decoding.lattice import Lattice
+from asrpipe.decoding.lattice_builder import lattice_from_trellis
 from asrpipe.decoding.scores import check_scores
 from asrpipe.decoding.token_passing import SearchOptions, advance
 from asrpipe.decoding.trellis import FRAME, LINK, TOKEN, Trellis, prune
 from asrpipe.errors import InputError
 
-FIRST_CAPACITY = 1 << 20  # tokens and links; the trellis is pruned whenever it fills up
+INITIAL_CAPACITY = 1 << 20  # tokens and links; the trellis is pruned whenever it fills up
+GROW_AT_SHARE = 0.25  # the capacity doubles when at least this share of the links survives pruning
 
 
 class GraphSearch:
-    """Holds the working memory of one thread. Any number of them can share a graph."""
+    """A beam search over one graph, with the working memory of one thread. Any number of them can share a graph."""
 
-    def __init__(self, graph: Graph, capacity: int = FIRST_CAPACITY) -> None:
+    def __init__(self, graph: Graph, capacity: int = INITIAL_CAPACITY) -> None:
         self.graph = graph
-        self._slots = np.zeros(len(graph.fst.states), np.uint32)
-        self._tokens, self._links = np.empty(capacity, TOKEN), np.empty(capacity, LINK)
+        self._token_of_state = np.zeros(len(graph.fst.states), np.uint32)
+        self._tokens = np.empty(capacity, TOKEN)
+        self._links = np.empty(capacity, LINK)
 
     def __call__(self, scores: np.ndarray, options: SearchOptions) -> Lattice:
-        """`scores` is [frames, columns], higher is better. With a lattice beam of 0, only the best path is kept."""
+        """Search [frames, columns] of scores, higher being better. A lattice beam of 0 keeps only the best path."""
         scores = self._checked(scores)
-        fst, columns = self.graph.fst, self.graph.columns
-        trellis = Trellis(self._tokens, self._links, np.zeros(len(scores) + 2, FRAME))
-        done, full = advance(fst, columns, scores, options, trellis, self._slots, 0)
-        while full:
-            trellis = self._make_room(trellis, done, options.lattice_beam)
-            done, full = advance(fst, columns, scores, options, trellis, self._slots, done)
-        last = trellis.tokens[trellis.frames["tokens"][done - 1] : trellis.frames["tokens"][done]]
-        ending = last["cost"] + np.float32(options.graph_scale) * fst.states["final"][last["state"]]
-        complete = done > len(scores) and bool(np.isfinite(ending).any())
-        ending = ending if complete else last["cost"]
-        prune(trellis, done - 1, ending - ending.min(), options.lattice_beam)
-        return lattice_from_trellis(trellis._replace(frames=trellis.frames[: done + 1]), self.graph, scores, complete)
+        trellis, frames_done = self._pass_tokens(scores, options)
+
+        last_tokens = _tokens_of_frame(trellis, frames_done - 1)
+        final_weights = self.graph.fst.states["final"][last_tokens["state"]]
+        final_costs = last_tokens["cost"] + np.float32(options.graph_scale) * final_weights
+        complete = frames_done > len(scores) and bool(np.isfinite(final_costs).any())
+        if not complete:
+            final_costs = last_tokens["cost"]
+
+        prune(trellis, frames_done - 1, final_costs - final_costs.min(), options.lattice_beam)
+        trellis = trellis._replace(frames=trellis.frames[: frames_done + 1])
+        return lattice_from_trellis(trellis, self.graph, scores, complete)
 
     def _checked(self, scores: np.ndarray) -> np.ndarray:
+        """The scores as the kernels take them, if they fit the graph."""
         if len(scores) and scores.shape[1] < self.graph.width:
             raise InputError(
                 f"the scores have {scores.shape[1]} columns, but {self.graph.path} reads {self.graph.width}. "
@@ -45,12 +49,36 @@ class GraphSearch:
         check_scores(scores)
         return np.require(scores, np.float32, ["C", "W"])
 
-    def _make_room(self, trellis: Trellis, done: int, lattice_beam: float) -> Trellis:
-        """Prune, and grow if that frees too little: so memory follows the lattice, not the search."""
-        before = trellis.frames[done]["links"]
-        if done:
-            frontier = trellis.frames["tokens"][done] - trellis.frames["tokens"][done - 1]
-            prune(trellis, done - 1, np.zeros(frontier, np.float32), lattice_beam)
-        if 4 * trellis.frames[done]["links"] >= before:
-            self._tokens, self._links = (np.concatenate([a, np.empty_like(a)]) for a in (self._tokens, self._links))
-        return Trellis(self._tokens, self._links, trellis.frames)
+    def _pass_tokens(self, scores: np.ndarray, options: SearchOptions) -> tuple[Trellis, int]:
+        """The filled trellis, and its number of frames: one more than the scores have, unless every path died."""
+        frames = np.zeros(len(scores) + 2, FRAME)  # with the frame before any audio, and the end marker
+        frames_done = 0
+        while True:
+            trellis = Trellis(self._tokens, self._links, frames)
+            frames_done, is_full = advance(
+                self.graph.fst, self.graph.columns, scores, options, trellis, self._token_of_state, frames_done
+            )
+            if not is_full:
+                return trellis, frames_done
+            self._make_room(trellis, frames_done, options.lattice_beam)
+
+    def _make_room(self, trellis: Trellis, frames_done: int, lattice_beam: float) -> None:
+        """Prune, and grow if that frees too little. So memory follows the size of the lattice, not of the search."""
+        links_before = trellis.frames[frames_done]["first_link"]
+        if frames_done:
+            # Any token of the newest frame may yet lie on the best path.
+            no_excess = np.zeros(len(_tokens_of_frame(trellis, frames_done - 1)), np.float32)
+            prune(trellis, frames_done - 1, no_excess, lattice_beam)
+        links_after = trellis.frames[frames_done]["first_link"]
+        if links_after >= GROW_AT_SHARE * links_before:
+            self._tokens = _doubled(self._tokens)
+            self._links = _doubled(self._links)
+
+
+def _tokens_of_frame(trellis: Trellis, t: int) -> np.ndarray:
+    first_token = trellis.frames["first_token"]
+    return trellis.tokens[first_token[t] : first_token[t + 1]]
+
+
+def _doubled(array: np.ndarray) -> np.ndarray:
+    return np.concatenate([array, np.empty_like(array)])

@@ -1,7 +1,9 @@
 """The inner loops of the graph search: Viterbi beam search with Kaldi's pruning.
 
-`slots` maps a graph state to its token on the newest frame. It is never cleared: an entry counts only if it
+`token_of_state` maps a graph state to its token on the newest frame. It is never cleared: an entry counts only if it
 points into that frame, at a token of that very state.
+
+Indices are cast to unsigned integers, since numba checks every signed index for being negative.
 """
 
 from typing import NamedTuple
@@ -14,11 +16,16 @@ from asrpipe.kaldi.fst import Fst
 
 BEAM_DELTA = 0.5  # as in Kaldi: the slack on the beam when max_active or min_active sets it
 HISTOGRAM_BINS = 256
-LOOK_AHEAD = 6
+PREFETCH_DISTANCE = 6  # in tokens
+SCORES_PER_CACHE_LINE = 16
+OUT_OF_ROOM = -1  # returned in the place of a token count
 
 
 class SearchOptions(NamedTuple):
-    """A path costs acoustic_scale * -score + graph_scale * (graph weights + word_penalty * words)."""
+    """The pruning and the scales of a graph search.
+
+    A path costs acoustic_scale * -score + graph_scale * (graph weights + word_penalty * words).
+    """
 
     beam: float = 16.0
     max_active: int = 7000
@@ -36,161 +43,236 @@ def advance(
     scores: np.ndarray,
     options: SearchOptions,
     trellis: Trellis,
-    slots: np.ndarray,
-    done: int,
+    token_of_state: np.ndarray,
+    frames_done: int,
 ) -> tuple[int, bool]:
-    """Add frames to the `done` that the trellis has. Returns how many it has then, and whether it ran out of room."""
+    """Add frames to a trellis that has `frames_done`. Returns how many it has then, and whether it ran out of room.
+
+    `scores` is [frames, columns], and `columns` has the column that each input label reads.
+    """
     frames = trellis.frames
-    for t in range(done, len(scores) + 1):
+    for t in range(frames_done, len(scores) + 1):
         if t == 0:
-            trellis.tokens[0].state, trellis.tokens[0].cost = fst.start, 0.0
-            slots[fst.start] = frames[0].tokens = frames[0].links = 0
-            token_count, link_count, cutoff = 1, 0, np.float32(np.inf)
+            frames[0].first_token = 0
+            frames[0].first_link = 0
+            trellis.tokens[0].state = fst.start
+            trellis.tokens[0].cost = 0.0
+            token_of_state[fst.start] = 0
+            token_count = 1
+            link_count = 0
+            cutoff = np.float32(np.inf)
         else:
-            token_count, link_count, cutoff = expand_emitting(fst, columns, scores[t - 1], options, trellis, slots, t)
-        if token_count == frames[t].tokens:
-            return t, False  # every path has ended
-        frames[t].epsilon_links = link_count
-        if token_count >= 0:
-            token_count, link_count = expand_epsilons(fst, options, trellis, slots, t, token_count, cutoff)
-        if token_count < 0:
+            token_count, link_count, cutoff = _expand_emitting(
+                fst, columns, scores[t - 1], options, trellis, token_of_state, t
+            )
+        if token_count == frames[t].first_token:
+            return t, False  # every path has died
+        frames[t].first_epsilon_link = link_count
+        if token_count != OUT_OF_ROOM:
+            token_count, link_count = _expand_epsilons(fst, options, trellis, token_of_state, t, token_count, cutoff)
+        if token_count == OUT_OF_ROOM:
             return t, True
-        frames[t + 1].tokens, frames[t + 1].links = token_count, link_count
+        frames[t + 1].first_token = token_count
+        frames[t + 1].first_link = link_count
     return len(scores) + 1, False
 
 
 @kernel
-def expand_emitting(
+def _expand_emitting(
     fst: Fst,
     columns: np.ndarray,
-    scores: np.ndarray,
+    frame_scores: np.ndarray,
     options: SearchOptions,
     trellis: Trellis,
-    slots: np.ndarray,
+    token_of_state: np.ndarray,
     t: int,
 ) -> tuple[int, int, np.float32]:
-    """Start frame t from frame t - 1. Returns the token count (-1 if out of room), the link count and the cutoff."""
-    states, arcs, tokens, links = fst.states, fst.arcs, trellis.tokens, trellis.links
-    previous, first = trellis.frames[t - 1].tokens, trellis.frames[t].tokens
-    token_count, link_count = first, trellis.frames[t].links
-    acoustic_scale, graph_scale = np.float32(options.acoustic_scale), np.float32(options.graph_scale)
-    penalty, lattice_beam = np.float32(options.word_penalty), np.float32(options.lattice_beam)
-    for column in range(0, len(scores), 16):  # a cache line at a time
-        prefetch(scores, column)
-    survivors, beam = choose_survivors(tokens, previous, first, options)
+    """Start frame t by following the emitting arcs from frame t - 1, like Kaldi's ProcessEmitting.
+
+    Returns the trellis's token count or OUT_OF_ROOM, its link count, and the cost cutoff for the new frame.
+    """
+    _, states, arcs = fst
+    tokens, links, frames = trellis
+    acoustic_scale = np.float32(options.acoustic_scale)
+    graph_scale = np.float32(options.graph_scale)
+    word_penalty = np.float32(options.word_penalty)
+    lattice_beam = np.float32(options.lattice_beam)
+    first_token = frames[t].first_token
+    token_count = first_token
+    link_count = frames[t].first_link
+
+    for column in range(0, len(frame_scores), SCORES_PER_CACHE_LINE):
+        prefetch(frame_scores, column)
+    survivors, adaptive_beam = _choose_survivors(tokens, frames[t - 1].first_token, first_token, options)
     best_cost = tokens[survivors[0]].cost
     cutoff = np.float32(np.inf)
     for position, source in enumerate(survivors):
-        # A large graph misses the cache at every step, so each step is asked for a few tokens ahead.
-        if position + 2 * LOOK_AHEAD < len(survivors):
-            prefetch(states, tokens[survivors[np.uint64(position + 2 * LOOK_AHEAD)]].state)
-            prefetch(arcs, states[tokens[survivors[np.uint64(position + LOOK_AHEAD)]].state].first_arc)
-        state, base = states[tokens[source].state], tokens[source].cost - best_cost
+        # A large graph misses the cache at every step, so a token's state and then its arcs are fetched in advance.
+        if position + 2 * PREFETCH_DISTANCE < len(survivors):
+            far_token = survivors[np.uint64(position + 2 * PREFETCH_DISTANCE)]
+            prefetch(states, tokens[far_token].state)
+            near_token = survivors[np.uint64(position + PREFETCH_DISTANCE)]
+            prefetch(arcs, states[tokens[near_token].state].first_arc)
+
+        state = states[tokens[source].state]
+        source_cost = tokens[source].cost - best_cost
         if link_count + state.arcs > len(links) or token_count + state.arcs > len(tokens):
-            return -1, 0, cutoff
-        for index in range(np.uint64(state.first_arc), np.uint64(state.first_arc) + np.uint64(state.arcs)):
-            arc = arcs[index]
+            return OUT_OF_ROOM, 0, cutoff
+        first_arc = np.uint64(state.first_arc)
+        for arc_index in range(first_arc, first_arc + np.uint64(state.arcs)):
+            arc = arcs[arc_index]
             if arc.input == 0:
                 continue
-            weight = arc.weight + penalty if arc.output else arc.weight
-            cost = base + graph_scale * weight - acoustic_scale * scores[columns[np.uint32(arc.input)]]
+            weight = arc.weight + word_penalty if arc.output else arc.weight
+            score = frame_scores[columns[np.uint32(arc.input)]]
+            cost = source_cost + graph_scale * weight - acoustic_scale * score
             if not cost < cutoff:
                 continue
-            cutoff = min(cutoff, cost + beam)
+            cutoff = min(cutoff, cost + adaptive_beam)
+
             target_state = np.uint32(arc.target)
-            target = slots[target_state]
-            if not (first <= target < token_count and tokens[target].state == target_state):
-                slots[target_state] = target = np.uint32(token_count)
-                tokens[target].state, tokens[target].cost = target_state, cost
+            target = token_of_state[target_state]
+            has_token = first_token <= target < token_count and tokens[target].state == target_state
+            if not has_token:
+                target = np.uint32(token_count)
                 token_count += 1
+                token_of_state[target_state] = target
+                tokens[target].state = target_state
+                tokens[target].cost = cost
                 prefetch(states, target_state)
             elif cost < tokens[target].cost:
                 tokens[target].cost = cost
             elif cost >= tokens[target].cost + lattice_beam:
                 continue
+
             link = links[np.uint64(link_count)]
-            link.source, link.target, link.arc, link.cost = source, target, index, cost
+            link.source = source
+            link.target = target
+            link.arc = arc_index
+            link.cost = cost
             link_count += 1
     return token_count, link_count, cutoff
 
 
 @kernel
-def expand_epsilons(
-    fst: Fst, options: SearchOptions, trellis: Trellis, slots: np.ndarray, t: int, token_count: int, cutoff: np.float32
+def _expand_epsilons(
+    fst: Fst,
+    options: SearchOptions,
+    trellis: Trellis,
+    token_of_state: np.ndarray,
+    t: int,
+    token_count: int,
+    cutoff: np.float32,
 ) -> tuple[int, int]:
-    """Finish frame t with all that its tokens reach without a frame of audio."""
-    states, arcs, tokens, links = fst.states, fst.arcs, trellis.tokens, trellis.links
-    first, link_count = trellis.frames[t].tokens, trellis.frames[t].epsilon_links
+    """Finish frame t by following the epsilon arcs from its tokens, like Kaldi's ProcessNonemitting.
+
+    Returns the trellis's token count or OUT_OF_ROOM, and its link count.
+    """
+    _, states, arcs = fst
+    tokens, links, frames = trellis
     graph_scale = np.float32(options.graph_scale)
-    penalty, lattice_beam = np.float32(options.word_penalty), np.float32(options.lattice_beam)
-    # The new links are the queue: after the frame's own tokens, visit the target of each link that is still its best.
-    seeds, next_link, position = token_count, link_count, first
-    while position < seeds or next_link < link_count:
-        if position < seeds:
-            source = np.uint32(position)
-            position += 1
+    word_penalty = np.float32(options.word_penalty)
+    lattice_beam = np.float32(options.lattice_beam)
+    first_token = frames[t].first_token
+    link_count = frames[t].first_epsilon_link
+
+    # First the tokens that emitting arcs made are visited. Then the new links serve as the queue.
+    next_token = first_token
+    emitted_end = token_count
+    next_link = link_count
+    while next_token < emitted_end or next_link < link_count:
+        if next_token < emitted_end:
+            source = np.uint32(next_token)
+            next_token += 1
         else:
-            source = links[next_link].target
+            queued = links[next_link]
             next_link += 1
-            if links[next_link - 1].cost != tokens[source].cost:
-                continue
-        base = tokens[source].cost
-        if base >= cutoff or states[tokens[source].state].input_epsilons == 0:
+            source = queued.target
+            if queued.cost != tokens[source].cost:
+                continue  # this is not the best link into the token
+
+        source_cost = tokens[source].cost
+        if source_cost >= cutoff:
             continue
         state = states[tokens[source].state]
+        if state.input_epsilons == 0:
+            continue
         if link_count + state.arcs > len(links) or token_count + state.arcs > len(tokens):
-            return -1, 0
-        remaining = np.int64(state.input_epsilons)
-        for index in range(np.uint64(state.first_arc), np.uint64(state.first_arc) + np.uint64(state.arcs)):
-            arc = arcs[index]
-            if remaining == 0:
+            return OUT_OF_ROOM, 0
+        epsilons_left = np.int64(state.input_epsilons)
+        first_arc = np.uint64(state.first_arc)
+        for arc_index in range(first_arc, first_arc + np.uint64(state.arcs)):
+            if epsilons_left == 0:
                 break
+            arc = arcs[arc_index]
             if arc.input != 0:
                 continue
-            remaining -= 1
-            cost = base + graph_scale * (arc.weight + penalty if arc.output else arc.weight)
+            epsilons_left -= 1
+            weight = arc.weight + word_penalty if arc.output else arc.weight
+            cost = source_cost + graph_scale * weight
             if not cost < cutoff:
                 continue
+
             target_state = np.uint32(arc.target)
-            target = slots[target_state]
-            if not (first <= target < token_count and tokens[target].state == target_state):
-                slots[target_state] = target = np.uint32(token_count)
-                tokens[target].state, tokens[target].cost = target_state, cost
+            target = token_of_state[target_state]
+            has_token = first_token <= target < token_count and tokens[target].state == target_state
+            if not has_token:
+                target = np.uint32(token_count)
                 token_count += 1
+                token_of_state[target_state] = target
+                tokens[target].state = target_state
+                tokens[target].cost = cost
             elif cost < tokens[target].cost:
                 tokens[target].cost = cost
             elif cost >= tokens[target].cost + lattice_beam:
                 continue
             elif cost == tokens[target].cost:
                 cost = np.nextafter(cost, np.float32(np.inf))  # a tie must not look like an improvement to the queue
+
             link = links[np.uint64(link_count)]
-            link.source, link.target, link.arc, link.cost = source, target, index, cost
+            link.source = source
+            link.target = target
+            link.arc = arc_index
+            link.cost = cost
             link_count += 1
     return token_count, link_count
 
 
 @kernel
-def choose_survivors(tokens: np.ndarray, start: int, end: int, options: SearchOptions) -> tuple[np.ndarray, np.float32]:
-    """The tokens that go on, the best first, and the beam that they amount to."""
+def _choose_survivors(
+    tokens: np.ndarray, start: int, end: int, options: SearchOptions
+) -> tuple[np.ndarray, np.float32]:
+    """Prune tokens[start:end] by the beam, max_active and min_active, like Kaldi's GetCutoff.
+
+    Returns the indices of the survivors, with the best one in front, and the beam that they amount to.
+    """
     costs = np.empty(end - start, np.float32)
-    best, lowest = 0, np.float32(np.inf)
+    best = 0
+    best_cost = np.float32(np.inf)
     for i in range(len(costs)):
         costs[i] = tokens[np.uint64(start + i)].cost
-        if costs[i] < lowest:
-            best, lowest = i, costs[i]
+        if costs[i] < best_cost:
+            best = i
+            best_cost = costs[i]
+
     beam = np.float32(options.beam)
-    cutoff = lowest + beam
-    within = 0
+    cutoff = best_cost + beam
+    within_beam = 0
     for i in range(len(costs)):
-        within += costs[i] <= cutoff
-    if within > options.max_active or within <= options.min_active:
-        rank = options.max_active if within > options.max_active else min(options.min_active, options.max_active)
-        cutoff = nth_lowest(costs, rank, lowest) if rank < len(costs) else np.float32(np.inf)
-        beam = np.float32(cutoff - lowest + BEAM_DELTA)
+        if costs[i] <= cutoff:
+            within_beam += 1
+    too_many = within_beam > options.max_active
+    too_few = within_beam <= options.min_active
+    if too_many or too_few:
+        rank = options.max_active if too_many else min(options.min_active, options.max_active)
+        cutoff = nth_lowest(costs, rank, best_cost) if rank < len(costs) else np.float32(np.inf)
+        beam = np.float32(cutoff - best_cost + BEAM_DELTA)
+
     survivors = np.empty(len(costs) + 1, np.uint32)
     survivors[0] = start + best
     count = 1
     for i in range(len(costs)):
+        # Every token is written and only survivors are counted, which avoids a branch that cannot be predicted.
         survivors[np.uint64(count)] = start + i
         count += (costs[i] <= cutoff) & (i != best)
     return survivors[:count], beam
@@ -198,29 +280,36 @@ def choose_survivors(tokens: np.ndarray, start: int, end: int, options: SearchOp
 
 @kernel
 def nth_lowest(costs: np.ndarray, rank: int, lowest: np.float32) -> np.float32:
-    """np.sort(costs)[rank]. A histogram finds the bin that holds it, and only that bin is searched again."""
+    """The value of np.sort(costs)[rank], given that `lowest` is costs.min().
+
+    A histogram finds the bin that holds it, and only that bin is searched again.
+    """
     while True:
         highest = lowest
         for i in range(len(costs)):
             highest = max(highest, costs[i])
         if highest == lowest:
             return lowest
+
         scale = (HISTOGRAM_BINS - 1) / (np.float64(highest) - lowest)
         bins = np.empty(len(costs), np.uint8)
         for i in range(len(costs)):
             bins[i] = np.int32((np.float64(costs[i]) - lowest) * scale)
-        counts = np.zeros(HISTOGRAM_BINS, np.int32)
+        histogram = np.zeros(HISTOGRAM_BINS, np.int32)
         for i in range(len(costs)):
-            counts[bins[i]] += 1
-        chosen = 0
-        while rank >= counts[chosen]:
-            rank -= counts[chosen]
-            chosen += 1
-        inside = np.empty(counts[chosen], np.float32)
-        count, lowest = 0, highest
+            histogram[bins[i]] += 1
+
+        chosen_bin = 0
+        while rank >= histogram[chosen_bin]:
+            rank -= histogram[chosen_bin]
+            chosen_bin += 1
+
+        costs_in_bin = np.empty(histogram[chosen_bin], np.float32)
+        count = 0
+        lowest = highest
         for i in range(len(costs)):
-            if bins[i] == chosen:
-                inside[count] = costs[i]
+            if bins[i] == chosen_bin:
+                costs_in_bin[count] = costs[i]
                 lowest = min(lowest, costs[i])
                 count += 1
-        costs = inside
+        costs = costs_in_bin
