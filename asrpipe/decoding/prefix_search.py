@@ -1,7 +1,10 @@
 """CTC prefix beam search (Hannun et al., 2014).
 
 It works in probabilities, rescaled on each frame, so that merging paths is an addition and needs no logarithm.
-A prefix's mass includes its LM factor.
+A prefix's mass is the probability of all its paths so far, times its LM factor.
+
+On each frame, every prefix in the beam gives one candidate that keeps it as it is, and others that extend it by a
+unit. The best candidates are the next beam. Arrays are allocated ahead, so each goes with a count of what is in use.
 """
 
 import math
@@ -10,145 +13,216 @@ from typing import NamedTuple
 import numpy as np
 
 from asrpipe.decoding.vocabulary import (
-    BETWEEN_WORDS,
-    BOUNDARY,
-    LAST_RESORT,
+    FORBIDDEN,
+    LOG_ZERO,
+    TRIE_ROOT,
+    WORD_BOUNDARY,
     Vocabulary,
     WordState,
+    append_unit,
     finish_sentence,
-    spell,
 )
 from asrpipe.jit import as_int, inner_kernel, kernel, with_room
 
+# A node of the tree of all prefixes that have been in the beam. Node 0 is the empty prefix, and -1 is no node.
 PREFIX = np.dtype(
     [
-        *((name, "<i4") for name in ("parent", "unit", "first_child", "next_sibling")),
-        ("slot", "<i4"),  # in the beam, or -1
-        *((name, "<i4") for name in ("place", "lm_state", "words")),
+        ("parent", "<i4"),
+        ("unit", "<i4"),  # its last one
+        ("first_child", "<i4"),
+        ("next_sibling", "<i4"),
+        ("beam_index", "<i4"),  # -1 while it is not in the beam
+        ("trie_node", "<i4"),  # this field and the next three are its WordState
+        ("lm_state", "<i4"),
+        ("word_count", "<i4"),
         ("log_prob", "<f8"),
-        ("bonus", "<f8"),  # the log of the LM factor
-        ("factor", "<f8"),  # its LM factor over its parent's
+        ("log_lm_factor", "<f8"),
+        ("lm_ratio", "<f8"),  # its LM factor over its parent's
     ],
     align=True,
 )
-# A candidate that extends a prefix by a unit has that unit; one that stays has -1.
-ENTRY = np.dtype([("prefix", "<i4"), ("unit", "<i4"), ("trace", "<i8"), ("in_blank", "<f8"), ("in_unit", "<f8")])
-TRACE = np.dtype([("before", "<i4"), ("frame", "<i4")])  # when a prefix's last unit came, on its strongest path
+# A member of the beam, or a candidate for it.
+ENTRY = np.dtype(
+    [
+        ("prefix", "<i4"),
+        ("unit", "<i4"),  # the unit that a candidate extends `prefix` by, or -1 for none
+        ("trace", "<i8"),
+        ("blank_mass", "<f8"),  # of the paths that end in a blank
+        ("nonblank_mass", "<f8"),  # of those that end in the last unit
+    ]
+)
+# The frame on which a prefix's last unit came on its strongest path, and the trace of the unit before.
+TRACE = np.dtype([("previous", "<i4"), ("frame", "<i4")])
 
-SMALLEST = 1e-300  # a frame never rules out the blank, so the beam never empties
-WIDEST_BEAM = 600.0  # so that such a last resort is dropped if anything else is left
-LARGEST_LOG = 300.0
+INITIAL_CAPACITY = 1024  # prefixes and traces
+MIN_BLANK_PROB = 1e-300  # a frame never rules out the blank, so the beam never empties
+MAX_BEAM = 600.0  # less than -log(MIN_BLANK_PROB), so that such a last resort is dropped if anything else is left
+MAX_LOG_LM_RATIO = 300.0  # keeps masses from overflowing
+MIN_PEAK_LOG_PROB = -1e30  # finite, so that it can be subtracted on a frame where every class has -inf
 
 
 class PrefixOptions(NamedTuple):
-    """A hypothesis scores log P(units) + lm_weight * log P(words) + word_bonus * words."""
+    """The pruning and the weights of a prefix search.
 
-    width: int = 100
+    A hypothesis scores log P(units) + lm_weight * log P(words) + word_bonus * words.
+    """
+
+    width: int = 100  # the most prefixes in the beam
     beam: float = math.inf  # prefixes this far below the best are dropped too
-    unit_floor: float = -math.inf  # a class with a lower log-probability is not heard at all
+    unit_floor: float = -math.inf  # a class with a lower log-probability counts as impossible
     top_units: int = 40  # at most this many units extend prefixes on a frame,
     unit_mass: float = 1.0  # and no more than make up this probability
     lm_weight: float = 0.0
     word_bonus: float = 0.0
     blank: int = 0
-    score_end: bool = True
+    score_end: bool = True  # whether the LM scores </s>
 
 
 class Hypotheses(NamedTuple):
-    """Best first."""
+    """The N-best list of a prefix search, best first. Rows are padded with 0."""
 
     units: np.ndarray  # [hypotheses, longest]
-    frames: np.ndarray  # the same shape
-    lengths: np.ndarray
-    scores: np.ndarray
-    acoustic: np.ndarray  # log-probabilities
-    lm: np.ndarray
+    frames: np.ndarray  # [hypotheses, longest]: the frame of each unit
+    lengths: np.ndarray  # [hypotheses]
+    scores: np.ndarray  # [hypotheses]
+    acoustic: np.ndarray  # [hypotheses]: log P(units)
+    lm: np.ndarray  # [hypotheses]: log P(words)
 
 
 @kernel
 def prefix_search(log_probs: np.ndarray, vocabulary: Vocabulary, options: PrefixOptions, count: int) -> Hypotheses:
-    """The best `count` hypotheses for float32 [frames, classes]."""
-    prefixes, traces = np.zeros(1024, PREFIX), np.zeros(1024, TRACE)
+    """The best `count` hypotheses for `log_probs`, which is float32 [frames, classes]."""
+    prefixes = np.zeros(INITIAL_CAPACITY, PREFIX)
+    prefix_count = 1
     root = prefixes[0]
-    root.parent, root.unit, root.first_child = -1, options.blank, -1
-    root.place, root.lm_state = BETWEEN_WORDS, vocabulary.lm.start
-    beam, candidates, masses = np.zeros(1, ENTRY), np.zeros(1, ENTRY), np.zeros(1)
-    beam[0].in_blank = 1.0
-    units, probs = np.empty(log_probs.shape[1], np.int64), np.empty(log_probs.shape[1])
+    root.parent = -1
+    root.unit = options.blank
+    root.first_child = -1
+    root.trie_node = TRIE_ROOT
+    root.lm_state = vocabulary.lm.start
+
+    traces = np.zeros(INITIAL_CAPACITY, TRACE)
+    trace_count = 1
+
+    beam = np.zeros(1, ENTRY)
+    beam[0].blank_mass = 1.0
+    beam_size = 1
+    log_scale = 0.0  # the log of all that the masses have been divided by
+
+    candidates = np.zeros(1, ENTRY)
+    scratch = np.zeros(1)
+    units = np.empty(log_probs.shape[1], np.int64)
+    probs = np.empty(log_probs.shape[1])
     ends_word = _units_with_a_boundary(vocabulary)
-    size, prefix_count, trace_count, log_scale = 1, 1, 1, 0.0
+
     for frame in range(len(log_probs)):
-        unit_count, highest = choose_units(log_probs[frame], options, units, probs)
-        most = min(options.width, size * (unit_count + 1))
-        if size * (unit_count + 1) > len(candidates) or most > len(beam):
-            candidates, beam = with_room(candidates, size * (unit_count + 1)), with_room(beam, most)
-            masses = with_room(masses, len(candidates))
-        if prefix_count + most > len(prefixes) or trace_count + size + most > len(traces):
-            prefixes, traces = with_room(prefixes, prefix_count + most), with_room(traces, trace_count + size + most)
-        trace_count = stay(beam, size, candidates, prefixes, traces, trace_count, probs, frame, options)
-        found = size
+        unit_count, peak_log_prob = _choose_units(log_probs[frame], options, units, probs)
+
+        max_candidates = beam_size * (unit_count + 1)
+        max_survivors = min(options.width, max_candidates)
+        if max_candidates > len(candidates) or max_survivors > len(beam):
+            candidates = with_room(candidates, max_candidates)
+            beam = with_room(beam, max_survivors)
+            scratch = with_room(scratch, len(candidates))
+        max_prefixes = prefix_count + max_survivors
+        max_traces = trace_count + beam_size + max_survivors
+        if max_prefixes > len(prefixes) or max_traces > len(traces):
+            prefixes = with_room(prefixes, max_prefixes)
+            traces = with_room(traces, max_traces)
+
+        trace_count = _carry_over(beam, beam_size, candidates, prefixes, traces, trace_count, probs, frame, options)
+        candidate_count = beam_size
         if unit_count:
-            found = extend(beam, size, candidates, prefixes, units[:unit_count], probs, ends_word, vocabulary, options)
-        for index in range(size):
-            prefixes[beam[index].prefix].slot = -1
-        size, best = keep_best(candidates, found, beam, masses, options)
-        for index in range(size):
+            candidate_count = _add_extensions(
+                beam, beam_size, candidates, prefixes, units[:unit_count], probs, ends_word, vocabulary, options
+            )
+
+        for index in range(beam_size):
+            prefixes[beam[index].prefix].beam_index = -1
+        beam_size, best_mass = _keep_best(candidates, candidate_count, beam, scratch, options)
+        for index in range(beam_size):
             entry = beam[index]
             if entry.unit >= 0:
-                prefix_count = _become_child(entry, prefixes, prefix_count, vocabulary, options)
-                traces[trace_count].before, traces[trace_count].frame = entry.trace, frame
-                entry.trace, trace_count = trace_count, trace_count + 1
-            prefixes[entry.prefix].slot = index
-            entry.in_blank, entry.in_unit = entry.in_blank / best, entry.in_unit / best
-        log_scale += highest + math.log(best)
-    return _read_out(beam[:size], prefixes, traces, log_scale, vocabulary, options, count)
+                prefix_count = _move_to_child(entry, prefixes, prefix_count, vocabulary, options)
+                traces[trace_count].previous = entry.trace
+                traces[trace_count].frame = frame
+                entry.trace = trace_count
+                trace_count += 1
+            prefixes[entry.prefix].beam_index = index
+            entry.blank_mass /= best_mass
+            entry.nonblank_mass /= best_mass
+        log_scale += peak_log_prob + math.log(best_mass)
+    return _best_hypotheses(beam[:beam_size], prefixes, traces, log_scale, vocabulary, options, count)
 
 
 @kernel
 def _units_with_a_boundary(vocabulary: Vocabulary) -> np.ndarray:
-    first = vocabulary.first_letter
-    found = np.zeros(len(first) - 1, np.bool_)
-    for unit in range(len(found)):
-        for index in range(first[unit], first[unit + 1]):
-            found[unit] |= vocabulary.letters[index] == BOUNDARY
-    return found
+    """For each unit, whether its spelling has a word boundary."""
+    first_letter = vocabulary.first_letter
+    has_boundary = np.zeros(len(first_letter) - 1, np.bool_)
+    for unit in range(len(has_boundary)):
+        for index in range(first_letter[unit], first_letter[unit + 1]):
+            if vocabulary.letters[index] == WORD_BOUNDARY:
+                has_boundary[unit] = True
+    return has_boundary
 
 
 @inner_kernel
-def choose_units(row: np.ndarray, options: PrefixOptions, units: np.ndarray, probs: np.ndarray) -> tuple[int, float]:
-    """Fill in the units that may extend a prefix, likeliest first, and all probabilities relative to the best."""
-    highest = -1e30
-    for unit in range(len(row)):
-        highest = max(highest, row[unit])
-    floor, count = min(options.unit_floor, highest), 0
-    for unit in range(len(row)):
-        probs[unit] = 0.0
-        if row[unit] >= floor:
-            probs[unit] = math.exp(row[unit] - highest)
-        if probs[unit] > 0 and (count < options.top_units or row[unit] > row[units[count - 1]]):
-            count = min(count + 1, options.top_units)
-            place = count - 1
-            while place and row[units[place - 1]] < row[unit]:
-                units[place] = units[place - 1]
-                place -= 1
-            units[place] = unit
-    kept, mass = 0, 0.0
-    for place in range(count):
-        unit = units[place]
+def _choose_units(
+    log_probs: np.ndarray, options: PrefixOptions, units: np.ndarray, probs: np.ndarray
+) -> tuple[int, float]:
+    """Prune one frame's [classes]. Returns the number of units that may extend a prefix, and the peak log-probability.
+
+    `units` is filled with those units, likeliest first, and `probs` with every class's probability over the peak.
+    """
+    peak = MIN_PEAK_LOG_PROB
+    for unit in range(len(log_probs)):
+        peak = max(peak, log_probs[unit])
+    floor = min(options.unit_floor, peak)
+
+    top_count = 0
+    for unit in range(len(log_probs)):
+        log_prob = log_probs[unit]
+        probs[unit] = math.exp(log_prob - peak) if log_prob >= floor else 0.0
+        if probs[unit] > 0 and (top_count < options.top_units or log_prob > log_probs[units[top_count - 1]]):
+            # This is a step of insertion sort. If the list is full, its last unit drops out.
+            top_count = min(top_count + 1, options.top_units)
+            rank = top_count - 1
+            while rank > 0 and log_probs[units[rank - 1]] < log_prob:
+                units[rank] = units[rank - 1]
+                rank -= 1
+            units[rank] = unit
+
+    # The blank counts towards top_units and unit_mass, but extends no prefix.
+    unit_count = 0
+    total_prob = 0.0
+    for rank in range(top_count):
+        unit = units[rank]
         if unit != options.blank:
-            units[kept] = unit
-            kept += 1
+            units[unit_count] = unit
+            unit_count += 1
         if options.unit_mass < 1:
-            mass += math.exp(row[unit])
-            if mass >= options.unit_mass:
+            total_prob += math.exp(log_probs[unit])
+            if total_prob >= options.unit_mass:
                 break
-    return kept, highest
+    return unit_count, peak
 
 
 @inner_kernel
-def stay(
+def _mass(entry: np.record) -> float:
+    return entry.blank_mass + entry.nonblank_mass
+
+
+@inner_kernel
+def _mass_before(entry: np.record, last_unit: int, new_unit: int) -> float:
+    """The mass of the paths that `new_unit` can extend. A unit repeats only after a blank."""
+    return entry.blank_mass + (0.0 if new_unit == last_unit else entry.nonblank_mass)
+
+
+@inner_kernel
+def _carry_over(
     beam: np.ndarray,
-    size: int,
+    beam_size: int,
     candidates: np.ndarray,
     prefixes: np.ndarray,
     traces: np.ndarray,
@@ -157,29 +231,40 @@ def stay(
     frame: int,
     options: PrefixOptions,
 ) -> int:
-    """Each prefix's own candidate: by a blank, by its last unit going on, or from its parent in the beam."""
-    blank = max(probs[options.blank], SMALLEST)
-    for index in range(size):
-        entry, candidate = beam[index], candidates[index]
+    """Fill candidates[:beam_size] with the prefixes that are in the beam. Returns the new trace count.
+
+    A path stays in its prefix by a blank or by the last unit going on. Others arrive from a parent in the beam.
+    """
+    blank_prob = max(probs[options.blank], MIN_BLANK_PROB)
+    for index in range(beam_size):
+        entry = beam[index]
         prefix = prefixes[entry.prefix]
-        prob = probs[prefix.unit]
-        candidate.prefix, candidate.unit, candidate.trace = entry.prefix, -1, entry.trace
-        candidate.in_blank, candidate.in_unit = (entry.in_blank + entry.in_unit) * blank, entry.in_unit * prob
-        if prefix.parent >= 0 and prefixes[prefix.parent].slot >= 0:
-            parent = beam[prefixes[prefix.parent].slot]
-            mass = parent.in_blank + (0.0 if prefixes[prefix.parent].unit == prefix.unit else parent.in_unit)
-            arriving = mass * prob * prefix.factor
-            if arriving > candidate.in_blank + candidate.in_unit:
-                traces[trace_count].before, traces[trace_count].frame = parent.trace, frame
-                candidate.trace, trace_count = trace_count, trace_count + 1
-            candidate.in_unit += arriving
+        unit_prob = probs[prefix.unit]
+
+        candidate = candidates[index]
+        candidate.prefix = entry.prefix
+        candidate.unit = -1
+        candidate.trace = entry.trace
+        candidate.blank_mass = _mass(entry) * blank_prob
+        candidate.nonblank_mass = entry.nonblank_mass * unit_prob
+
+        if prefix.parent >= 0 and prefixes[prefix.parent].beam_index >= 0:
+            parent = prefixes[prefix.parent]
+            parent_entry = beam[parent.beam_index]
+            arriving = _mass_before(parent_entry, parent.unit, prefix.unit) * unit_prob * prefix.lm_ratio
+            if arriving > _mass(candidate):
+                traces[trace_count].previous = parent_entry.trace
+                traces[trace_count].frame = frame
+                candidate.trace = trace_count
+                trace_count += 1
+            candidate.nonblank_mass += arriving
     return trace_count
 
 
 @inner_kernel
-def extend(
+def _add_extensions(
     beam: np.ndarray,
-    size: int,
+    beam_size: int,
     candidates: np.ndarray,
     prefixes: np.ndarray,
     units: np.ndarray,
@@ -188,39 +273,59 @@ def extend(
     vocabulary: Vocabulary,
     options: PrefixOptions,
 ) -> int:
-    """Add the candidates for prefixes that are not in the beam, unless they are sure to be dropped."""
-    lowest, highest, ratio = np.inf, 0.0, math.exp(-min(options.beam, WIDEST_BEAM))
-    for index in range(size):
-        mass = candidates[index].in_blank + candidates[index].in_unit
-        lowest, highest = min(lowest, mass), max(highest, mass)
-    threshold = max(lowest if size == options.width else 0.0, highest * ratio)
-    has_words = options.lm_weight != 0 or options.word_bonus != 0 or vocabulary.unknown_log_prob == -np.inf
-    found = size
+    """Add candidates for prefixes that are not in the beam, unless pruning must drop them. Returns the new count."""
+    lowest = np.inf
+    highest = 0.0
+    for index in range(beam_size):
+        mass = _mass(candidates[index])
+        lowest = min(lowest, mass)
+        highest = max(highest, mass)
+    beam_ratio = _beam_ratio(options)
+    mass_to_beat = lowest if beam_size == options.width else 0.0
+    threshold = max(mass_to_beat, highest * beam_ratio)
+
+    words_matter = options.lm_weight != 0 or options.word_bonus != 0 or vocabulary.unknown_log_prob == -np.inf
+    candidate_count = beam_size
     for unit in units:
-        may_gain = has_words and (ends_word[unit] or options.lm_weight < 0)  # inside a word, promises only fall
-        if probs[unit] <= threshold and not may_gain:
+        # Within a word the LM look-ahead only falls, so the mass before the LM factor is an upper bound.
+        lm_may_gain = words_matter and (ends_word[unit] or options.lm_weight < 0)
+        if probs[unit] <= threshold and not lm_may_gain:
             continue
-        for index in range(size):
+        for index in range(beam_size):
             entry = beam[index]
             prefix = prefixes[entry.prefix]
-            mass = (entry.in_blank + (0.0 if prefix.unit == unit else entry.in_unit)) * probs[unit]
-            if mass <= threshold and not may_gain:
+            mass = _mass_before(entry, prefix.unit, unit) * probs[unit]
+            if mass <= threshold and not lm_may_gain:
                 continue
             child = _find_child(prefixes, entry.prefix, unit)
             if child >= 0:
-                mass *= prefixes[child].factor if prefixes[child].slot < 0 else 0.0
-            elif has_words:
-                mass *= _extension(prefix, unit, vocabulary, options)[2]
+                if prefixes[child].beam_index >= 0:
+                    continue  # _carry_over has counted these paths
+                mass *= prefixes[child].lm_ratio
+            elif words_matter:
+                _, _, lm_ratio = _score_child(prefix, unit, vocabulary, options)
+                mass *= lm_ratio
             if mass > threshold:
-                candidate = candidates[found]
-                candidate.prefix, candidate.unit, candidate.trace = entry.prefix, unit, entry.trace
-                candidate.in_blank, candidate.in_unit = 0.0, mass
-                threshold, found = max(threshold, mass * ratio), found + 1
-    return found
+                candidate = candidates[candidate_count]
+                candidate.prefix = entry.prefix
+                candidate.unit = unit
+                candidate.trace = entry.trace
+                candidate.blank_mass = 0.0
+                candidate.nonblank_mass = mass
+                candidate_count += 1
+                threshold = max(threshold, mass * beam_ratio)
+    return candidate_count
+
+
+@inner_kernel
+def _beam_ratio(options: PrefixOptions) -> float:
+    """The share of the best mass that a candidate must exceed."""
+    return math.exp(-min(options.beam, MAX_BEAM))
 
 
 @inner_kernel
 def _find_child(prefixes: np.ndarray, parent: int, unit: int) -> int:
+    """The prefix that extends `parent` by the unit, or -1 if the tree does not have it."""
     child = prefixes[parent].first_child
     while child >= 0 and prefixes[child].unit != unit:
         child = prefixes[child].next_sibling
@@ -229,85 +334,100 @@ def _find_child(prefixes: np.ndarray, parent: int, unit: int) -> int:
 
 @inner_kernel
 def _word_state(prefix: np.record) -> WordState:
-    return WordState(as_int(prefix.place), as_int(prefix.lm_state), prefix.log_prob, as_int(prefix.words))
+    return WordState(as_int(prefix.trie_node), as_int(prefix.lm_state), prefix.log_prob, as_int(prefix.word_count))
 
 
 @inner_kernel
-def _extension(
-    prefix: np.record, unit: int, vocabulary: Vocabulary, options: PrefixOptions
+def _score_child(
+    parent: np.record, unit: int, vocabulary: Vocabulary, options: PrefixOptions
 ) -> tuple[WordState, float, float]:
-    """The word state, bonus and factor of a prefix's child."""
-    before = _word_state(prefix)
-    state = spell(vocabulary, before, unit)
-    if state.place < 0:
-        return state, 0.0, 0.0
-    bonus = (
-        options.lm_weight * (state.log_prob + vocabulary.trie[state.place].promise) + options.word_bonus * state.words
-    )
-    gain = min(bonus - prefix.bonus, LARGEST_LOG)
-    if state.words == before.words and before.place != BETWEEN_WORDS and options.lm_weight > 0:
-        gain = min(gain, 0.0)  # leaving the trie must not look like progress
-    return state, prefix.bonus + gain, math.exp(gain) if gain else 1.0
+    """The word state, `log_lm_factor` and `lm_ratio` of the prefix that extends `parent` by the unit."""
+    before = _word_state(parent)
+    after = append_unit(vocabulary, before, unit)
+    if after.trie_node == FORBIDDEN:
+        return after, 0.0, 0.0
+    expected_log_prob = after.log_prob + vocabulary.trie[after.trie_node].lookahead
+    log_lm_factor = options.lm_weight * expected_log_prob + options.word_bonus * after.word_count
+    log_ratio = min(log_lm_factor - parent.log_lm_factor, MAX_LOG_LM_RATIO)
+    within_word = after.word_count == before.word_count and before.trie_node != TRIE_ROOT
+    if within_word and options.lm_weight > 0:
+        log_ratio = min(log_ratio, 0.0)  # leaving the trie must not look like progress
+    lm_ratio = math.exp(log_ratio) if log_ratio else 1.0
+    return after, parent.log_lm_factor + log_ratio, lm_ratio
 
 
 @inner_kernel
-def _become_child(
-    entry: np.record, prefixes: np.ndarray, count: int, vocabulary: Vocabulary, options: PrefixOptions
+def _move_to_child(
+    entry: np.record, prefixes: np.ndarray, prefix_count: int, vocabulary: Vocabulary, options: PrefixOptions
 ) -> int:
-    """Point a chosen extension at its own prefix. One that was in the beam before keeps its identity."""
-    child = _find_child(prefixes, entry.prefix, entry.unit)
-    if child < 0:
-        child, count = count, count + 1
-        parent, new = prefixes[entry.prefix], prefixes[child]
-        state, new.bonus, new.factor = _extension(parent, as_int(entry.unit), vocabulary, options)
-        new.place, new.lm_state, new.log_prob, new.words = state
-        new.parent, new.unit, new.first_child, new.next_sibling = entry.prefix, entry.unit, -1, parent.first_child
-        parent.first_child = child
-    entry.prefix = child
-    return count
+    """Point a surviving extension at its own node of the tree, adding that if it is new. Returns the prefix count."""
+    child_index = _find_child(prefixes, entry.prefix, entry.unit)
+    if child_index < 0:
+        child_index = prefix_count
+        prefix_count += 1
+        parent = prefixes[entry.prefix]
+        child = prefixes[child_index]
+        state, child.log_lm_factor, child.lm_ratio = _score_child(parent, as_int(entry.unit), vocabulary, options)
+        child.trie_node, child.lm_state, child.log_prob, child.word_count = state
+        child.parent = entry.prefix
+        child.unit = entry.unit
+        child.first_child = -1
+        child.next_sibling = parent.first_child
+        parent.first_child = child_index
+    entry.prefix = child_index
+    return prefix_count
 
 
 @inner_kernel
-def keep_best(
-    candidates: np.ndarray, found: int, beam: np.ndarray, masses: np.ndarray, options: PrefixOptions
+def _keep_best(
+    candidates: np.ndarray, candidate_count: int, beam: np.ndarray, masses: np.ndarray, options: PrefixOptions
 ) -> tuple[int, float]:
-    """Copy the survivors into the beam. Returns their number and the best mass."""
-    best = 0.0
-    for index in range(found):
-        masses[index] = candidates[index].in_blank + candidates[index].in_unit
-        best = max(best, masses[index])
-    cutoff, ties = best * math.exp(-min(options.beam, WIDEST_BEAM)), 0
-    if found > options.width:
-        last, room = _last_place(masses[:found], options.width)
-        if last > cutoff:
-            cutoff, ties = last, room
-    size = 0
-    for index in range(found):
-        mass = candidates[index].in_blank + candidates[index].in_unit
-        if mass == cutoff and ties > 0:
-            ties -= 1
+    """Copy the survivors into the beam. Returns their number and the best mass. `masses` is scratch space."""
+    best_mass = 0.0
+    for index in range(candidate_count):
+        masses[index] = _mass(candidates[index])
+        best_mass = max(best_mass, masses[index])
+
+    cutoff = best_mass * _beam_ratio(options)
+    ties_allowed = 0  # how many candidates with exactly the cutoff survive
+    if candidate_count > options.width:
+        width_cutoff, width_ties = _width_cutoff(masses[:candidate_count], options.width)
+        if width_cutoff > cutoff:
+            cutoff = width_cutoff
+            ties_allowed = width_ties
+
+    beam_size = 0
+    for index in range(candidate_count):
+        mass = _mass(candidates[index])  # `masses` may have been reordered
+        if mass == cutoff and ties_allowed > 0:
+            ties_allowed -= 1
         elif not mass > cutoff:
             continue
-        beam[size] = candidates[index]
-        size += 1
-    return size, best
+        beam[beam_size] = candidates[index]
+        beam_size += 1
+    return beam_size, best_mass
 
 
 @inner_kernel
-def _last_place(masses: np.ndarray, width: int) -> tuple[float, int]:
-    """The lowest mass that gets into the beam, and how many candidates with just that mass do."""
-    last, room = _nth_highest(masses, width - 1), 0
+def _width_cutoff(masses: np.ndarray, width: int) -> tuple[float, int]:
+    """The lowest of the `width` highest masses, and how many of those are equal to it. This reorders `masses`."""
+    cutoff = _nth_highest(masses, width - 1)
+    ties = 0
     for index in range(width):
-        room += masses[index] == last
-    return last, room
+        if masses[index] == cutoff:
+            ties += 1
+    return cutoff, ties
 
 
 @inner_kernel
 def _nth_highest(values: np.ndarray, rank: int) -> float:
-    """Hoare's selection, in place."""
-    low, high = 0, len(values) - 1
+    """The value of this rank, counted from 0, by Hoare's quickselect. It moves the higher values in front of it."""
+    low = 0
+    high = len(values) - 1
     while low < high:
-        pivot, left, right = values[rank], low, high
+        pivot = values[rank]
+        left = low
+        right = high
         while left <= right:
             while values[left] > pivot:
                 left += 1
@@ -315,7 +435,8 @@ def _nth_highest(values: np.ndarray, rank: int) -> float:
                 right -= 1
             if left <= right:
                 values[left], values[right] = values[right], values[left]
-                left, right = left + 1, right - 1
+                left += 1
+                right -= 1
         if right < rank:
             low = left
         if rank < left:
@@ -324,7 +445,7 @@ def _nth_highest(values: np.ndarray, rank: int) -> float:
 
 
 @kernel
-def _read_out(
+def _best_hypotheses(
     beam: np.ndarray,
     prefixes: np.ndarray,
     traces: np.ndarray,
@@ -333,23 +454,33 @@ def _read_out(
     options: PrefixOptions,
     count: int,
 ) -> Hypotheses:
-    scores, acoustic, lm = np.empty(len(beam)), np.empty(len(beam)), np.empty(len(beam))
+    """Score the last beam as finished sentences, and trace the best `count` back to their units and frames."""
+    scores = np.empty(len(beam))
+    acoustic = np.empty(len(beam))
+    lm = np.empty(len(beam))
     for index, entry in enumerate(beam):
         prefix = prefixes[entry.prefix]
-        acoustic[index] = math.log(entry.in_blank + entry.in_unit) + log_scale - prefix.bonus
-        lm[index], words, allowed = finish_sentence(vocabulary, _word_state(prefix), options.score_end)
-        scores[index] = acoustic[index] + options.lm_weight * lm[index] + options.word_bonus * words
-        scores[index] += 0.0 if allowed else LAST_RESORT
+        acoustic[index] = math.log(_mass(entry)) + log_scale - prefix.log_lm_factor
+        lm[index], word_count, is_allowed = finish_sentence(vocabulary, _word_state(prefix), options.score_end)
+        scores[index] = acoustic[index] + options.lm_weight * lm[index] + options.word_bonus * word_count
+        scores[index] += 0.0 if is_allowed else LOG_ZERO
     order = np.argsort(-scores)[:count]
+
     lengths = np.zeros(len(order), np.int32)
     for row, index in enumerate(order):
         node = beam[index].prefix
-        while node:
-            node, lengths[row] = prefixes[node].parent, lengths[row] + 1
-    units, frames = np.zeros((len(order), lengths.max()), np.int32), np.zeros((len(order), lengths.max()), np.int32)
+        while node != 0:
+            node = prefixes[node].parent
+            lengths[row] += 1
+
+    units = np.zeros((len(order), lengths.max()), np.int32)
+    frames = np.zeros((len(order), lengths.max()), np.int32)
     for row, index in enumerate(order):
-        node, trace = beam[index].prefix, beam[index].trace
+        node = beam[index].prefix
+        trace = beam[index].trace
         for position in range(lengths[row] - 1, -1, -1):
-            units[row, position], frames[row, position] = prefixes[node].unit, traces[trace].frame
-            node, trace = prefixes[node].parent, traces[trace].before
+            units[row, position] = prefixes[node].unit
+            frames[row, position] = traces[trace].frame
+            node = prefixes[node].parent
+            trace = traces[trace].previous
     return Hypotheses(units, frames, lengths, scores[order], acoustic[order], lm[order])
