@@ -1,4 +1,4 @@
-"""When each word was said."""
+"""The start and end of each recognised word, from the frames of its units."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -10,10 +10,15 @@ import numpy as np
 from asrpipe.kaldi.graph_dir import read_align_lexicon
 from asrpipe.lang.units import Units
 
-Span = tuple[int, int]  # frames, without the last
+Span = tuple[int, int]  # the first frame, and the frame after the last
+_Position = tuple[int, int]  # the numbers of words and of units that have been matched
+
+_OPTIONAL_SILENCE = 0  # its word id in the alignment lexicon
 
 
 class TimedWord(NamedTuple):
+    """A word with its frames, from `start` up to but not including `end`."""
+
     word: str
     start: int
     end: int
@@ -21,10 +26,14 @@ class TimedWord(NamedTuple):
 
 
 def ctm_line(key: str, start: float, end: float, word: str, confidence: float | None = None) -> str:
-    return f"{key} 1 {start:.3f} {end - start:.3f} {word}" + ("" if confidence is None else f" {confidence:.2f}")
+    """A line of a CTM file, on channel 1. `start` and `end` are in seconds."""
+    line = f"{key} 1 {start:.3f} {end - start:.3f} {word}"
+    return line if confidence is None else f"{line} {confidence:.2f}"
 
 
 class UnitSpans(NamedTuple):
+    """A sequence of units with their frames, as three arrays of one length. The ends are exclusive."""
+
     units: np.ndarray
     starts: np.ndarray
     ends: np.ndarray
@@ -33,45 +42,76 @@ class UnitSpans(NamedTuple):
 def ctc_spans(classes: np.ndarray, blank: int) -> UnitSpans:
     """The runs of one class in a frame-by-frame path, without the blanks."""
     starts = np.flatnonzero(np.diff(classes, prepend=-1))
-    spoken = classes[starts] != blank
-    return UnitSpans(
-        classes[starts][spoken], starts[spoken], np.append(starts[1:], len(classes))[: len(starts)][spoken]
-    )
+    ends = np.append(starts, len(classes))[1:]
+    units = classes[starts]
+    not_blank = units != blank
+    return UnitSpans(units[not_blank], starts[not_blank], ends[not_blank])
 
 
 def spelled_words(spans: UnitSpans, log_probs: np.ndarray, units: Units) -> list[TimedWord]:
-    """For decoders without a graph. The confidence is the lowest posterior among the word's units."""
-    peaks = [float(np.exp(log_probs[start:end, unit].max())) for unit, start, end in zip(*spans, strict=True)]
-    return [
-        TimedWord(word, int(spans.starts[first]), int(spans.ends[last]), min(peaks[first : last + 1]))
-        for word, first, last in units.group(spans.units.tolist())
+    """The words that the units spell, for decoders without a graph. `log_probs` is [frames, classes].
+
+    A unit's confidence is its highest posterior within its span, and a word's is the lowest of its units'.
+    """
+    unit_confidences = [
+        float(np.exp(log_probs[start:end, unit].max()))
+        for unit, start, end in zip(spans.units, spans.starts, spans.ends, strict=True)
     ]
+    words = []
+    for word, first, last in units.group(spans.units.tolist()):
+        confidence = min(unit_confidences[first : last + 1])
+        words.append(TimedWord(word, int(spans.starts[first]), int(spans.ends[last]), confidence))
+    return words
 
 
 class WordAligner:
-    """A graph puts a word's label wherever the word becomes certain, so its times come from matching its units."""
+    """A function that finds the frames of a path's words, by matching their pronunciations to the path's units.
+
+    The word labels themselves do not tell, since a graph puts one wherever its word becomes certain.
+    """
 
     def __init__(self, graph_folder: Path) -> None:
         self._pronunciations = read_align_lexicon(graph_folder)
 
     def __call__(self, words: Sequence[int], spans: UnitSpans, pause: int | None) -> list[Span] | None:
-        """None if the units do not spell the words. A word's last unit does not count if it is `pause`."""
+        """Each word's frames, or None if the units do not spell the words. A closing `pause` unit is left out."""
         units = spans.units.tolist()
-        came_from: dict[tuple[int, int], tuple[int, int]] = {}
-        stack, goal = [(0, 0)], (len(words), len(units))
+        path = self._match(words, units)
+        if path is None:
+            return None
+        word_spans = []
+        for (words_before, first_unit), (words_after, end_unit) in pairwise(path):
+            if words_after == words_before:  # optional silence
+                continue
+            last_unit = end_unit - 1
+            if last_unit > first_unit and units[last_unit] == pause:
+                last_unit -= 1
+            word_spans.append((int(spans.starts[first_unit]), int(spans.ends[last_unit])))
+        return word_spans
+
+    def _match(self, words: Sequence[int], units: list[int]) -> list[_Position] | None:
+        """Cut the units into the words and optional silences, by depth-first search. Returns the cuts, in order."""
+        start = (0, 0)
+        goal = (len(words), len(units))
+        came_from: dict[_Position, _Position] = {}
+        stack = [start]
         while stack and goal not in came_from:
-            done, position = here = stack.pop()
-            for word in [0, *words[done : done + 1]]:
-                for said in self._pronunciations.get(word, ()):
-                    there = (done + (word != 0), position + len(said))
-                    if units[position : there[1]] == said and there not in came_from:
-                        came_from[there] = here
-                        stack.append(there)
+            position = stack.pop()
+            words_done, units_done = position
+            candidates = [_OPTIONAL_SILENCE]
+            if words_done < len(words):
+                candidates.append(words[words_done])
+            for word in candidates:
+                words_after = words_done if word == _OPTIONAL_SILENCE else words_done + 1
+                for pronunciation in self._pronunciations.get(word, ()):
+                    units_after = units_done + len(pronunciation)
+                    successor = (words_after, units_after)
+                    if units[units_done:units_after] == pronunciation and successor not in came_from:
+                        came_from[successor] = position
+                        stack.append(successor)
         if goal not in came_from:
             return None
         path = [goal]
-        while path[-1] != (0, 0):
+        while path[-1] != start:
             path.append(came_from[path[-1]])
-        ranges = [(a[1], b[1] - 1) for a, b in pairwise(reversed(path)) if b[0] > a[0]]
-        ranges = [(first, last - (last > first and units[last] == pause)) for first, last in ranges]
-        return [(int(spans.starts[first]), int(spans.ends[last])) for first, last in ranges]
+        return path[::-1]
