@@ -8,81 +8,99 @@ import torch
 from torch import Tensor
 
 from asrpipe.metrics.stats import Mean
-from asrpipe.metrics.tally import NEUTRAL, Cell, Kind
+from asrpipe.metrics.tally import EMPTY_EXTREME, Cell, Kind
 
-_COMBINE = {"min": torch.minimum, "max": torch.maximum}
-_FIRST_GROUP_CAPACITY = 64
+_COMBINE = {"min": torch.minimum, "max": torch.maximum}  # the other kinds are added
+_INITIAL_GROUP_CAPACITY = 64
 
 
 @dataclass
-class _Groups:
-    sums: Tensor  # [capacity, 2]: totals and counts
-    rows: dict[str, int] = field(default_factory=dict)
+class _GroupSums:
+    """The running total and count of each group of one Mean."""
+
+    sums: Tensor  # [capacity, 2]
+    row_of_group: dict[str, int] = field(default_factory=dict)
 
 
-class Pending:
+class DeviceTally:
+    """Running sums, minima and maxima that stay in tensors, so that adding to them never waits for the device."""
+
     def __init__(self) -> None:
-        self._vectors: dict[tuple[tuple[Cell, ...], torch.device], Tensor] = {}
-        self._groups: dict[str, _Groups] = {}
+        self._vectors: dict[tuple[tuple[Cell, ...], torch.device], Tensor] = {}  # each has an element for each cell
+        self._groups: dict[str, _GroupSums] = {}
 
     def add(self, values: Sequence[tuple[Cell, Tensor | float]], when: Tensor | None) -> None:
-        """Values that are alike are stacked, so the number of kernels does not grow with the number of keys.
+        """Add each value to its cell, unless `when` is false.
 
-        Plain numbers come here only with a `when`, which tells the device.
+        Values with the same reduction, dtype and device are stacked, so the number of kernels does not grow with the
+        number of keys. Plain numbers come here only with a `when`, whose device they go to.
         """
-        alike: dict[tuple[Kind, object], list[tuple[Cell, Tensor | float]]] = defaultdict(list)
+        stacks: dict[tuple[Kind, object], list[tuple[Cell, Tensor | float]]] = defaultdict(list)
         for cell, value in values:
-            form = (value.dtype, value.device) if isinstance(value, Tensor) else None
-            alike[cell.kind if cell.kind in NEUTRAL else "sum", form].append((cell, value))
-        for (kind, of_tensors), members in alike.items():
-            cells, items = zip(*members, strict=True)
-            if of_tensors:
-                vector = torch.stack([item.detach().reshape(()) for item in items])
-            else:
+            reduction = cell.kind if cell.kind in EMPTY_EXTREME else "sum"
+            tensor_type = (value.dtype, value.device) if isinstance(value, Tensor) else None
+            stacks[reduction, tensor_type].append((cell, value))
+        for (reduction, stack_type), members in stacks.items():
+            cells, scalars = zip(*members, strict=True)
+            if stack_type is None:
                 assert when is not None
-                vector = _widened(items, when.device)
-            self._combine(cells, kind, _widened(vector, vector.device), when)
+                vector = _widest_float(scalars, when.device)
+            else:
+                vector = torch.stack([scalar.detach().reshape(()) for scalar in scalars])
+            self._accumulate(cells, reduction, _widest_float(vector, vector.device), when)
 
-    def _combine(self, cells: tuple[Cell, ...], kind: Kind, vector: Tensor, when: Tensor | None) -> None:
-        neutral = NEUTRAL.get(kind, 0.0)
+    def _accumulate(self, cells: tuple[Cell, ...], reduction: Kind, vector: Tensor, when: Tensor | None) -> None:
+        neutral = EMPTY_EXTREME.get(reduction, 0.0)
         if when is not None:
             vector = torch.where(when, vector, neutral)
-        if (running := self._vectors.get((cells, vector.device))) is None:
-            # Sent as data, so that on XLA the first step after a flush is the same graph as any other.
-            running = _widened([neutral] * len(cells), vector.device)
-        self._vectors[cells, vector.device] = _COMBINE.get(kind, torch.add)(running, vector)
+        running = self._vectors.get((cells, vector.device))
+        if running is None:
+            # It is sent as data, so that on XLA the first step after a flush is the same graph as any other.
+            running = _widest_float([neutral] * len(cells), vector.device)
+        combine = _COMBINE.get(reduction, torch.add)
+        self._vectors[cells, vector.device] = combine(running, vector)
 
     def add_groups(self, key: str, mean: Mean, names: Sequence[str], when: Tensor | None) -> None:
+        """Add each row of the mean to the group that `names` has for it, unless `when` is false."""
         tensors = [value for value in (mean.total, mean.count, when) if isinstance(value, Tensor)]
         device = tensors[0].device if tensors else torch.device("cpu")
-        sums = torch.stack([_widened(value, device).expand(len(names)) for value in (mean.total, mean.count)], dim=1)
+        totals = _widest_float(mean.total, device).expand(len(names))
+        counts = _widest_float(mean.count, device).expand(len(names))
+        sums = torch.stack([totals, counts], dim=1)  # [rows, 2]
         if when is not None:
             sums = torch.where(when, sums, 0.0)
+
         if key not in self._groups:
-            self._groups[key] = _Groups(_widened(torch.zeros(_FIRST_GROUP_CAPACITY, 2), device))
+            self._groups[key] = _GroupSums(_widest_float(torch.zeros(_INITIAL_GROUP_CAPACITY, 2), device))
         groups = self._groups[key]
-        rows = torch.tensor([groups.rows.setdefault(name, len(groups.rows)) for name in names], dtype=torch.int64)
-        while len(groups.rows) > len(groups.sums):
+        for name in names:
+            groups.row_of_group.setdefault(name, len(groups.row_of_group))
+        rows = torch.tensor([groups.row_of_group[name] for name in names], dtype=torch.int64)
+        while len(groups.row_of_group) > len(groups.sums):
             groups.sums = torch.cat([groups.sums, torch.zeros_like(groups.sums)])
         groups.sums = groups.sums.index_add(0, rows.to(device, non_blocking=True), sums)
 
     def read(self) -> Iterator[tuple[Cell, float]]:
-        """Everything, in one transfer for each device."""
-        parts: dict[torch.device, list[tuple[Sequence[Cell], Tensor]]] = defaultdict(list)
+        """Every cell with its value, fetched in one transfer for each device."""
+        by_device: dict[torch.device, list[tuple[Sequence[Cell], Tensor]]] = defaultdict(list)
         for (cells, device), vector in self._vectors.items():
-            parts[device].append((cells, vector))
+            by_device[device].append((cells, vector))
         for key, groups in self._groups.items():
-            named = [Cell(f"{key}/{name}", kind) for name in groups.rows for kind in ("total", "count")]
-            parts[groups.sums.device].append(([Cell(key, "total"), Cell(key, "count")], groups.sums.sum(dim=0)))
-            parts[groups.sums.device].append((named, groups.sums.flatten()))
-        for entries in parts.values():
-            numbers, start = torch.cat([vector for _, vector in entries]).cpu().tolist(), 0
-            for names, vector in entries:
-                yield from zip(names, numbers[start : start + len(names)], strict=True)
-                start += len(vector)
+            overall_cells = [Cell(key, "total"), Cell(key, "count")]
+            group_cells = [Cell(f"{key}/{name}", kind) for name in groups.row_of_group for kind in ("total", "count")]
+            by_device[groups.sums.device].append((overall_cells, groups.sums.sum(dim=0)))
+            by_device[groups.sums.device].append((group_cells, groups.sums.flatten()))
+
+        for parts in by_device.values():
+            numbers = torch.cat([vector for _, vector in parts]).cpu().tolist()
+            start = 0
+            for part_cells, vector in parts:
+                yield from zip(part_cells, numbers[start : start + len(part_cells)], strict=True)
+                start += len(vector)  # a vector of groups has spare capacity beyond its cells
 
 
-def _widened(values: Tensor | float | Sequence[float], device: torch.device) -> Tensor:
+def _widest_float(values: Tensor | float | Sequence[float], device: torch.device) -> Tensor:
+    """The values as a tensor on the device, in the most precise floating-point type that it has."""
     dtype = torch.float64 if device.type in ("cpu", "cuda") else torch.float32  # XLA and MPS have no float64
     if isinstance(values, Tensor):
         return values.detach().to(device, dtype, non_blocking=device.type != "cpu")

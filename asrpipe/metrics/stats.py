@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Mean:
-    """The sum of all totals over the sum of all counts.
+    """The sum of all totals divided by the sum of all counts.
 
-    With `groups`, one name a row, `total` and `count` have a value for each row, and each group gets a mean of
-    its own as well, under "key/group".
+    `groups` names a group for each row of a batch. Then `total` and `count` have a value for each row, and each group
+    also gets a mean of its own, under "key/group".
     """
 
     total: Tensor | float | Sequence[float]
@@ -39,11 +39,15 @@ class Rate:
 
 @dataclass(frozen=True)
 class Min:
+    """The lowest of all values."""
+
     value: Tensor | float
 
 
 @dataclass(frozen=True)
 class Max:
+    """The highest of all values."""
+
     value: Tensor | float
 
 
