@@ -4,17 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.data.sampler import Group, Shape, Window
+from asrpipe.data.sampler import Group, Shape, Window, ceil_div
 
 
-class _Buffer(NamedTuple):
+class _ShuffleBuffer(NamedTuple):
+    """The chunks of a run of utterances, in random order."""
+
     number: int
-    utterances: np.ndarray
-    starts: np.ndarray
+    utterances: np.ndarray  # [chunks]
+    starts: np.ndarray  # [chunks]: the frame of its utterance on which each begins, which may be negative
 
 
 class ChunkPlan:
-    """A list of groups that is worked out one buffer at a time. `step` is what a chunk's start is a multiple of."""
+    """The sequence of an epoch's batches of chunks, which is worked out one shuffle buffer at a time.
+
+    Args:
+        frames: The length of every utterance of the corpus.
+        utterances: The indices of those to train on.
+        window: The frames of a chunk and of its contexts.
+        step: Every chunk starts on a multiple of this.
+        limits: The frames of a batch, and those of a shuffle buffer.
+        seed: The run's seed and the epoch.
+    """
 
     def __init__(
         self,
@@ -26,33 +37,47 @@ class ChunkPlan:
         seed: tuple[int, int],
     ) -> None:
         batch_frames, buffer_frames = limits
-        self._window, self._seed = window, seed
-        self._shape = Shape(max(1, batch_frames // sum(window)), sum(window), 1)
-        chance = np.random.default_rng(seed)
-        self._order = chance.permutation(utterances)
-        lengths = frames[self._order]
-        self._counts = -(-lengths // window.frames)
+        self._window = window
+        self._seed = seed
+        row_frames = window.left + window.frames + window.right
+        self._shape = Shape(rows=max(1, batch_frames // row_frames), frames=row_frames, labels=1)
+
+        rng = np.random.default_rng(seed)
+        self._utterances = rng.permutation(utterances)
+        lengths = frames[self._utterances]
+        self._chunk_counts = ceil_div(lengths, window.frames)
         # What the chunks have beyond their utterance is shared between its two ends, differently in each epoch.
-        self._leads = step * chance.integers((self._counts * window.frames - lengths) // step + 1)
-        self._firsts = np.flatnonzero(np.diff((np.cumsum(lengths) - lengths) // buffer_frames, prepend=-1))
-        self._groups_before = np.cumsum([0, *-(-np.add.reduceat(self._counts, self._firsts) // self._shape.rows)])
-        self._buffer: _Buffer | None = None
+        overhangs = self._chunk_counts * window.frames - lengths
+        self._left_overhangs = step * rng.integers(overhangs // step + 1)
+
+        # An utterance belongs to the buffer in which its first frame lies.
+        frames_before = np.cumsum(lengths) - lengths
+        first_utterances = np.flatnonzero(np.diff(frames_before // buffer_frames, prepend=-1))
+        chunks_per_buffer = np.add.reduceat(self._chunk_counts, first_utterances)
+        batches_per_buffer = ceil_div(chunks_per_buffer, self._shape.rows)
+        # Both are [buffers + 1]: where each buffer begins, and then the end.
+        self._utterance_bounds = np.append(first_utterances, len(self._utterances))
+        self._batch_bounds = np.cumsum([0, *batches_per_buffer])
+        self._buffer: _ShuffleBuffer | None = None
 
     def __len__(self) -> int:
-        return int(self._groups_before[-1])
+        return int(self._batch_bounds[-1])
 
     def __getitem__(self, position: int) -> Group:
-        number = int(np.searchsorted(self._groups_before, position, "right")) - 1
+        number = int(np.searchsorted(self._batch_bounds, position, "right")) - 1
         if self._buffer is None or self._buffer.number != number:
-            self._buffer = self._shuffled(number)
-        first, end = self._groups_before[number : number + 2]
-        share = slice(position - first, None, end - first)  # so that a buffer's groups are equally large
-        return Group(self._buffer.utterances[share], self._shape, self._buffer.starts[share], self._window)
+            self._buffer = self._fill_buffer(number)
+        first_batch, end_batch = self._batch_bounds[number : number + 2]
+        # Chunks are dealt out in turn, so that a buffer's batches are equally large.
+        chunks = slice(position - first_batch, None, end_batch - first_batch)
+        return Group(self._buffer.utterances[chunks], self._shape, self._buffer.starts[chunks], self._window)
 
-    def _shuffled(self, number: int) -> _Buffer:
-        members = slice(*[*self._firsts[number : number + 2], len(self._order)][:2])
-        counts = self._counts[members]
-        places = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        starts = places * self._window.frames - np.repeat(self._leads[members], counts)
+    def _fill_buffer(self, number: int) -> _ShuffleBuffer:
+        members = slice(self._utterance_bounds[number], self._utterance_bounds[number + 1])
+        counts = self._chunk_counts[members]
+        utterances = np.repeat(self._utterances[members], counts)
+        chunks_before = np.cumsum(counts) - counts
+        index_in_utterance = np.arange(counts.sum()) - np.repeat(chunks_before, counts)
+        starts = index_in_utterance * self._window.frames - np.repeat(self._left_overhangs[members], counts)
         order = np.random.default_rng((*self._seed, number)).permutation(len(starts))
-        return _Buffer(number, np.repeat(self._order[members], counts)[order], starts[order])
+        return _ShuffleBuffer(number, utterances[order], starts[order])
