@@ -1,4 +1,4 @@
-"""The CTC loss, by whichever way does not make the device wait for the host."""
+"""The CTC loss, computed on each device in a way that does not make the device wait for the host."""
 
 from collections.abc import Callable
 
@@ -8,9 +8,10 @@ from torch import Tensor
 
 from asrpipe.models.batch import frame_mask
 
-IMPOSSIBLE = -1e9  # a finite log 0, so that masks can multiply it and gradients stay finite
+LOG_ZERO = -1e9  # it is finite so that masks can multiply it and gradients stay finite
+BLANK = 0
 
-Recursion = Callable[[Tensor, Tensor, Tensor], Tensor]
+Recursion = Callable[[Tensor, Tensor, Tensor], Tensor]  # `recursion_by_loop` has the contract
 
 
 def ctc_losses(
@@ -18,7 +19,8 @@ def ctc_losses(
 ) -> Tensor:
     """Each row's negative log-likelihood, and 0 for an empty row. `log_probs` is [rows, frames, classes].
 
-    F.ctc_loss reads the lengths on the host: CUDA waits for that, and XLA leaves the device altogether.
+    F.ctc_loss is used only on the CPU, or with `native`. It reads the lengths on the host: CUDA waits for that, and
+    XLA leaves the device altogether.
     """
     if native or log_probs.device.type == "cpu":
         losses = F.ctc_loss(log_probs.transpose(0, 1), labels, lengths.clamp(min=1), label_lengths, reduction="none")
@@ -30,65 +32,88 @@ def ctc_losses(
 def ctc_in_tensors(
     log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, recursion: Recursion
 ) -> Tensor:
-    """Forward-backward in tensor operations.
+    """The losses of `ctc_losses`, by the forward-backward algorithm in plain tensor operations.
 
     A row has the states blank, label 1, blank, ..., blank. The backward recursion is the forward one with time and
     states reversed, so both run side by side. Autograd never enters the loop, which under SPMD it could not.
     """
     rows, frames, _ = log_probs.shape
-    classes = F.pad(torch.stack([torch.zeros_like(labels), labels], dim=2).flatten(1), (0, 1))  # [rows, states]
+    blanks_and_labels = torch.stack([torch.zeros_like(labels), labels], dim=2).flatten(1)  # BLANK is 0
+    classes = F.pad(blanks_and_labels, (0, 1), value=BLANK)  # [rows, states]
     emissions = log_probs.gather(2, classes[:, None].expand(-1, frames, -1))  # [rows, frames, states]
+
+    # A path starts in one of the first two states, and ends in one of the last two. Both are [rows, frames, states].
     time = torch.arange(frames, device=classes.device)[:, None]
     state = torch.arange(classes.shape[1], device=classes.device)
-    from_end = 2 * label_lengths[:, None, None] - state
-    starts = ((time == 0) & (state < 2)).expand(rows, -1, -1)
-    ends = (time == lengths[:, None, None] - 1) & (from_end >= 0) & (from_end < 2)
-    both_classes = torch.stack([classes, classes.flip(1)], dim=1)
-    may_skip = (both_classes != 0) & (both_classes != F.pad(both_classes, (2, 0))[..., :-2])
-    plain = emissions.detach()
-    sums = recursion(  # each [frames, rows, 2, states]
-        torch.stack([plain, plain.flip(1, 2)], dim=2).transpose(0, 1),
-        _cost(torch.stack([starts, ends.flip(1, 2)], dim=2)).transpose(0, 1),
-        _cost(may_skip).expand(frames, -1, -1, -1),
-    )
-    alpha, beta = sums.transpose(0, 1).unbind(dim=2)
-    through = alpha + beta.flip(1, 2) - plain  # the log-probability of all paths through a frame and state
-    occupancy = through.softmax(dim=2) * frame_mask(lengths, frames)[:, :, None]
-    gradient_carrier = (occupancy * (emissions - plain)).sum(dim=(1, 2))  # 0, with the likelihood's gradient
-    return -(_log_sum_exp(through[:, 0].T) + gradient_carrier) * (lengths > 0)
+    states_to_end = 2 * label_lengths[:, None, None] - state
+    is_start = ((time == 0) & (state < 2)).expand(rows, -1, -1)
+    is_end = (time == lengths[:, None, None] - 1) & (states_to_end >= 0) & (states_to_end < 2)
+
+    # From here on, an axis of size 2 holds the two directions. A path may skip the blank between unequal labels.
+    both_classes = torch.stack([classes, classes.flip(1)], dim=1)  # [rows, 2, states]
+    is_label = both_classes != BLANK
+    two_states_back = F.pad(both_classes, (2, 0), value=BLANK)[..., :-2]
+    may_skip = is_label & (both_classes != two_states_back)
+
+    # The recursion takes and returns [frames, rows, 2, states].
+    detached = emissions.detach()
+    both_emissions = torch.stack([detached, detached.flip(1, 2)], dim=2).transpose(0, 1)
+    entry_mask = _log_mask(torch.stack([is_start, is_end.flip(1, 2)], dim=2)).transpose(0, 1)
+    skip_mask = _log_mask(may_skip).expand(frames, -1, -1, -1)
+    alpha, reversed_beta = recursion(both_emissions, entry_mask, skip_mask).transpose(0, 1).unbind(dim=2)
+
+    # This is the log-probability of all paths through a frame and state. Alpha and beta both include its emission.
+    log_joint = alpha + reversed_beta.flip(1, 2) - detached
+    occupancy = log_joint.softmax(dim=2) * frame_mask(lengths, frames)[:, :, None]
+    gradient_carrier = (occupancy * (emissions - detached)).sum(dim=(1, 2))  # 0, with the log-likelihood's gradient
+    log_likelihood = _log_sum_exp(log_joint[:, 0].T)  # over the states of the first frame
+    return -(log_likelihood + gradient_carrier) * (lengths > 0)
 
 
-def _cost(allowed: Tensor) -> Tensor:
-    return torch.where(allowed, 0.0, IMPOSSIBLE)
+def _log_mask(allowed: Tensor) -> Tensor:
+    return torch.where(allowed, 0.0, LOG_ZERO)
 
 
-def recursion_by_loop(emissions: Tensor, entry_costs: Tensor, skip_costs: Tensor) -> Tensor:
-    """A state is reached from outside, from itself, from the state before, or past a blank from the one before that."""
-    sums = F.pad(torch.full_like(emissions, IMPOSSIBLE), (2, 0, 0, 0, 0, 0, 1, 0), value=IMPOSSIBLE)
-    stay, move, skip = sums[..., 2:].unbind(), sums[..., 1:-1].unbind(), sums[..., :-2].unbind()
-    for t, (emission, entry_cost, skip_cost) in enumerate(zip(emissions, entry_costs, skip_costs, strict=True)):
-        arrived = stay[t].logaddexp(move[t]).logaddexp(skip[t] + skip_cost).logaddexp(entry_cost)
-        torch.add(arrived, emission, out=stay[t + 1])
-    return sums[1:, ..., 2:]
+def recursion_by_loop(emissions: Tensor, entry_mask: Tensor, skip_mask: Tensor) -> Tensor:
+    """CTC's forward log-probabilities, by a Python loop over frames. All tensors are [frames, rows, 2, states].
+
+    A state is reached from itself and from the state before. Where the masks are 0 and not LOG_ZERO, it is also
+    reached from outside (`entry_mask`), and past a blank from two states before (`skip_mask`).
+    """
+    # With an extra frame and two extra states in front, each kind of predecessor is a view.
+    alphas = F.pad(torch.full_like(emissions, LOG_ZERO), (2, 0, 0, 0, 0, 0, 1, 0), value=LOG_ZERO)
+    same_state = alphas[..., 2:].unbind()
+    one_back = alphas[..., 1:-1].unbind()
+    two_back = alphas[..., :-2].unbind()
+    for t, (emission, entry, skip) in enumerate(zip(emissions, entry_mask, skip_mask, strict=True)):
+        arrived = same_state[t].logaddexp(one_back[t]).logaddexp(two_back[t] + skip).logaddexp(entry)
+        torch.add(arrived, emission, out=same_state[t + 1])
+    return alphas[1:, ..., 2:]
 
 
-def recursion_by_scan(*inputs: Tensor) -> Tensor:
-    """The same as one XLA loop, which compiles once; unrolled, each frame would be compiled by itself."""
+def recursion_by_scan(emissions: Tensor, entry_mask: Tensor, skip_mask: Tensor) -> Tensor:
+    """`recursion_by_loop` as one XLA loop, which compiles once. Unrolled, each frame would be compiled by itself."""
     from torch_xla.experimental.scan import scan
 
     # scan traces its function with autograd, and fails unless every input requires a gradient.
-    nowhere = torch.full_like(inputs[0][0], IMPOSSIBLE).requires_grad_()
+    initial = torch.full_like(emissions[0], LOG_ZERO).requires_grad_()
     with torch.enable_grad():
-        return scan(_step, nowhere, tuple(x.requires_grad_() for x in inputs), is_fn_pure=True)[1].detach()
+        inputs = (emissions.requires_grad_(), entry_mask.requires_grad_(), skip_mask.requires_grad_())
+        _, alphas = scan(_scan_step, initial, inputs, is_fn_pure=True)
+        return alphas.detach()
 
 
-def _step(sums: Tensor, frame: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-    emissions, entry_costs, skip_costs = frame
-    shifted = F.pad(sums, (2, 0), value=IMPOSSIBLE)
-    arrived = _log_sum_exp(torch.stack([entry_costs, sums, shifted[..., 1:-1], shifted[..., :-2] + skip_costs]))
-    return arrived + emissions, emissions + arrived  # twice, since scan's output must not be its carry
+def _scan_step(alpha: Tensor, frame: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    """The next frame's alpha, as both the carry and the output. All tensors are [rows, 2, states]."""
+    emission, entry, skip = frame
+    padded = F.pad(alpha, (2, 0), value=LOG_ZERO)
+    one_back = padded[..., 1:-1]
+    two_back = padded[..., :-2]
+    arrived = _log_sum_exp(torch.stack([entry, alpha, one_back, two_back + skip]))
+    return arrived + emission, emission + arrived  # it is computed twice, since scan's output must not be its carry
 
 
 def _log_sum_exp(values: Tensor) -> Tensor:
+    """The logarithm of the sum of the exponentials along the first axis."""
     highest = values.detach().amax(dim=0)
     return highest + (values - highest).exp().sum(dim=0).log()

@@ -1,3 +1,5 @@
+"""The base class of all encoders, and operations on padded frames that several of them share."""
+
 from abc import ABC, abstractmethod
 from typing import TypeVar
 
@@ -12,34 +14,41 @@ Lengths = TypeVar("Lengths", Tensor, np.ndarray)
 
 
 class Encoder(nn.Module, ABC):
-    """Built as `cls(input_dim, **keys of model.encoder)`. The constructor must set `output_dim`."""
+    """A network that turns features into the hidden frames that the heads read.
+
+    It is built as `cls(input_dim, **keys of model.encoder)`. The constructor must set `output_dim`.
+    """
 
     output_dim: int
     subsampling: int = 1
     context: tuple[int, int] | None = None
-    """How far an output frame sees before and after its own `subsampling` input frames. None is without limit."""
+    """How far an output frame sees before and after its own `subsampling` input frames. None means no limit."""
 
     @abstractmethod
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
-        """[rows, frames, input_dim] to [rows, output frames, output_dim]. Padding must not reach a real frame."""
+        """Map [rows, frames, input_dim] to [rows, output frames, output_dim]. Padding must not reach a real frame."""
 
     def layer_outputs(self, features: Tensor, lengths: Tensor) -> list[Tensor]:
-        """For heads that read a `layer`: the output of each, all alike in shape. The last is `forward`'s."""
+        """Each layer's output, for heads that read a `layer`. All have one shape, and the last is `forward`'s."""
         return [self(features, lengths)]
 
     def output_lengths(self, lengths: Lengths) -> Lengths:
+        """The number of output frames for each number of input frames."""
         return (lengths + (self.subsampling - 1)) // self.subsampling
 
     def forward_window(self, features: Tensor, lengths: Tensor, window: Window) -> Tensor:
-        """For chunks: the output for the frames between the contexts. Override it if the rest can be saved."""
-        return self(features, lengths)[:, window.left // self.subsampling :][:, : window.frames // self.subsampling]
+        """The output for a chunk's frames between its contexts. Override it if the others need not be computed."""
+        without_left_context = self(features, lengths)[:, window.left // self.subsampling :]
+        return without_left_context[:, : window.frames // self.subsampling]
 
 
-def without_padding(frames: Tensor, lengths: Tensor) -> Tensor:
+def zero_padding(frames: Tensor, lengths: Tensor) -> Tensor:
+    """[rows, frames, dim], with zeros beyond each row's length."""
     return frames * frame_mask(lengths, frames.shape[1])[:, :, None]
 
 
 def stack_frames(features: Tensor, lengths: Tensor, count: int) -> Tensor:
-    """Subsampling by joining each `count` frames into one."""
-    padded = F.pad(without_padding(features, lengths), (0, 0, 0, -features.shape[1] % count))
+    """Subsample [rows, frames, dim] to [rows, ceil(frames / count), count * dim] by joining neighbouring frames."""
+    missing_frames = -features.shape[1] % count
+    padded = F.pad(zero_padding(features, lengths), (0, 0, 0, missing_frames))
     return padded.reshape(len(features), -1, count * features.shape[2])

@@ -1,7 +1,8 @@
-"""Lattice-free MMI (Povey et al., 2016), with a bigram of the frame labels as the competition (Xiong et al., 2016).
+"""Lattice-free MMI (Povey et al., 2016), with a bigram of the frame labels as the denominator (Xiong et al., 2016).
 
 A path gives a class to each frame. Staying in a class costs nothing, as in our decoding graphs, and moving on costs
-what the bigram says. The loss is the negative log-posterior of the paths that visit the aligned classes in order.
+what the bigram says. The numerator has the paths that visit the aligned classes in order, and the denominator has all
+paths. The loss is the negative logarithm of the ratio of their likelihoods.
 """
 
 import warnings
@@ -15,106 +16,156 @@ from torch import Tensor
 from asrpipe.data.labels import NO_LABEL
 from asrpipe.models.batch import padded_labels
 
-SLACK = 4  # a right path is at most this many classes ahead of the alignment, or behind it
-LEAK = 1e-8  # the probability of every step, besides the bigram's
-TINY = 1e-15  # keeps paths from underflowing, and gradients from the denormal numbers that slow a CPU
+SLACK = 4  # a numerator path is at most this many classes ahead of the alignment, or behind it
+LEAK = 1e-8  # the probability of every transition, besides the bigram's
+PROB_FLOOR = 1e-15  # keeps paths from underflowing, and gradients from the denormal numbers that slow a CPU
 
-Step = Callable[[int, Tensor], Tensor]
+Transition = Callable[[int, Tensor], Tensor]  # takes a frame and weights of [states, rows], and returns new weights
 
 
 def label_bigram(alignments: Iterable[np.ndarray], classes: int) -> np.ndarray:
-    """[class, next class]: the probability of the next class that differs, and 1 for staying."""
-    steps = np.zeros((classes, classes), np.float32)
+    """A matrix [class, next class] with the probability of the next class that differs, and 1 for staying."""
+    bigram = np.zeros((classes, classes), np.float32)
     for labels in alignments:
-        np.add.at(steps, (labels[:-1], labels[1:]), labels[:-1] != labels[1:])
-    steps /= steps.sum(axis=1, keepdims=True).clip(min=1)
-    np.fill_diagonal(steps, 1)
-    return steps
+        current = labels[:-1]
+        following = labels[1:]
+        np.add.at(bigram, (current, following), current != following)
+    bigram /= bigram.sum(axis=1, keepdims=True).clip(min=1)
+    np.fill_diagonal(bigram, 1)
+    return bigram
 
 
 class Mmi:
+    """The lattice-free MMI loss for a head with frame labels. `bigram` is from `label_bigram`."""
+
     def __init__(self, bigram: np.ndarray, log_priors: np.ndarray, acoustic_scale: float, device: torch.device) -> None:
-        self._scale, self._log_priors = acoustic_scale, torch.tensor(log_priors, device=device)
+        self._acoustic_scale = acoustic_scale
+        self._log_priors = torch.tensor(log_priors, device=device)
         self._bigram = torch.as_tensor(bigram, device=device)
-        self._onward, self._back = _for_products(self._bigram.T), _for_products(self._bigram)
-        # By whether the alignment moves on: from each place around it to each place around where it then is.
-        places = torch.arange(2 * SLACK + 1, device=device)
-        distances = torch.stack([places[:, None] - places + moves for moves in (0, 1)])
-        self._around = ((distances == 0) | (distances == 1)).float()
+        self._forward_bigram = _sparse_on_cpu(self._bigram.T)
+        self._backward_bigram = _sparse_on_cpu(self._bigram)
+        self._band_transitions = _band_transitions(device)
 
     def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """Summed over the batch, and divided by the acoustic scale, so that its gradient is as large as CE's."""
+        """The loss for logits of [rows, frames, classes] and labels of [rows, frames].
+
+        It is summed over the batch, and divided by the acoustic scale, so that its gradient is as large as CE's.
+        """
         labels = padded_labels(labels, logits.shape[1])
         with torch.no_grad():
-            scores = logits - self._log_priors
-            likelihoods = scores.sub_(scores.amax(dim=2, keepdim=True)).mul_(self._scale).exp_().clamp_(min=TINY)
-            likelihoods.masked_fill_(labels[:, :, None] == NO_LABEL, 1)
-            log_right, classes, right = self._right_paths(likelihoods, labels)
-            log_all, gradient = self._all_paths(likelihoods, labels)
-            gradient.add_(TINY).scatter_add_(2, classes, -right).mul_(labels[:, :, None] != NO_LABEL)
-        carrier = torch.dot(logits.flatten(), gradient.flatten())
-        return (log_all - log_right) / self._scale + (carrier - carrier.detach())
+            likelihoods = self._scaled_likelihoods(logits, labels)
+            log_numerator, band_classes, band_posteriors = self._numerator(likelihoods, labels)
+            log_denominator, posteriors = self._denominator(likelihoods, labels)
+            # The gradient is the denominator's posteriors minus the numerator's, on the frames that have a label.
+            gradient = posteriors.add_(PROB_FLOOR)
+            gradient.scatter_add_(2, band_classes, -band_posteriors)
+            gradient.mul_(labels[:, :, None] != NO_LABEL)
+        gradient_carrier = torch.dot(logits.flatten(), gradient.flatten())
+        loss = (log_denominator - log_numerator) / self._acoustic_scale
+        return loss + (gradient_carrier - gradient_carrier.detach())  # this adds 0, which has that gradient
 
-    def _all_paths(self, likelihoods: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Their log-likelihood, and each class's posterior at each frame."""
-        is_joined = _joined(labels).T.float()
-        floor = 1 - is_joined + LEAK  # across padding, every class is as likely
-        log_growth, posteriors = forward_backward(
+    def _scaled_likelihoods(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Each class's likelihood over the best of its frame, [rows, frames, classes]. Without a label, all are 1."""
+        scores = logits - self._log_priors
+        scores.sub_(scores.amax(dim=2, keepdim=True))
+        likelihoods = scores.mul_(self._acoustic_scale).exp_().clamp_(min=PROB_FLOOR)
+        return likelihoods.masked_fill_(labels[:, :, None] == NO_LABEL, 1)
+
+    def _denominator(self, likelihoods: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-likelihood of all paths, and the posteriors of the classes, [rows, frames, classes]."""
+        continues = _continues_labels(labels).T.float()  # [frames, rows]
+        uniform = 1 - continues + LEAK  # across padding, every class is as likely
+        log_scales, posteriors = _forward_backward(
             likelihoods.permute(1, 2, 0).contiguous(),
-            lambda frame, before: floor[frame].addcmul(self._onward @ before, is_joined[frame]),
-            lambda frame, after: floor[frame].addcmul(self._back @ after, is_joined[frame]),
+            forward=lambda frame, alpha: uniform[frame].addcmul(self._forward_bigram @ alpha, continues[frame]),
+            backward=lambda frame, beta: uniform[frame].addcmul(self._backward_bigram @ beta, continues[frame]),
         )
-        return (log_growth.T * (labels != NO_LABEL)).sum(), posteriors.permute(2, 0, 1).contiguous()
+        log_likelihood = (log_scales.T * (labels != NO_LABEL)).sum()
+        return log_likelihood, posteriors.permute(2, 0, 1).contiguous()
 
-    def _right_paths(self, likelihoods: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Their log-likelihood; and for each frame the classes around the alignment, with their posteriors."""
+    def _numerator(self, likelihoods: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The log-likelihood of the paths that follow the alignment, and each frame's band: classes and posteriors.
+
+        The band is a frame's aligned class with the SLACK classes before and after it in the alignment. Its classes
+        and their posteriors are both [rows, frames, 2 * SLACK + 1].
+        """
         rows, frames = labels.shape
-        moves = F.pad(labels[:, 1:] != labels[:, :-1], (1, 0)).long()
-        position = moves.cumsum(dim=1)
-        in_order = labels.new_full((rows, frames + 2 * SLACK), NO_LABEL).scatter_(1, position + SLACK, labels)
-        offsets = torch.arange(2 * SLACK + 1, device=labels.device)
-        classes = in_order.gather(1, (position[:, :, None] + offsets).flatten(1)).view(rows, frames, -1)
-        is_joined = _joined(labels)
-        is_pinned = ~(is_joined & is_joined.roll(-1, dims=1))  # a path begins and ends with the alignment
-        allowed = torch.where(is_pinned[:, :, None], offsets == SLACK, classes != NO_LABEL)
+        label_changes = F.pad(labels[:, 1:] != labels[:, :-1], (1, 0)).long()  # [rows, frames]
+        positions = label_changes.cumsum(dim=1)  # of each frame, among the labels without repeats
+        without_repeats = labels.new_full((rows, frames + 2 * SLACK), NO_LABEL)
+        without_repeats.scatter_(1, positions + SLACK, labels)
+        band = torch.arange(2 * SLACK + 1, device=labels.device)
+        band_positions = positions[:, :, None] + band
+        classes = without_repeats.gather(1, band_positions.flatten(1)).view(rows, frames, -1)
+
+        continues = _continues_labels(labels)
+        is_pinned = ~(continues & continues.roll(-1, dims=1))  # a path begins and ends with the alignment
+        allowed = torch.where(is_pinned[:, :, None], band == SLACK, classes != NO_LABEL)
         classes = classes.clamp(min=0)
-        around = self._around[moves.T].permute(0, 2, 3, 1)  # [frames, to, from, rows]
-        log_growth, posteriors = forward_backward(
-            (likelihoods.gather(2, classes) * allowed).permute(1, 2, 0),
-            lambda frame, before: (around[frame] * before).sum(dim=1).add_(TINY),
-            lambda frame, after: (around[frame] * after[:, None]).sum(dim=0).add_(TINY),
+        transitions = self._band_transitions[label_changes.T].permute(0, 2, 3, 1)  # [frames, to, from, rows]
+        band_likelihoods = likelihoods.gather(2, classes) * allowed
+        log_scales, posteriors = _forward_backward(
+            band_likelihoods.permute(1, 2, 0),
+            forward=lambda frame, alpha: (transitions[frame] * alpha).sum(dim=1).add_(PROB_FLOOR),
+            backward=lambda frame, beta: (transitions[frame] * beta[:, None]).sum(dim=0).add_(PROB_FLOOR),
         )
+
+        # All these paths visit the same classes, so they share the alignment's bigram probability.
         aligned = classes[:, :, SLACK]
-        bigram = (self._bigram[aligned[:, :-1], aligned[:, 1:]] + LEAK).log() * is_joined[:, 1:]
-        return log_growth.sum() + bigram.sum(), classes, posteriors.permute(2, 0, 1)
+        bigram_probs = self._bigram[aligned[:, :-1], aligned[:, 1:]] + LEAK
+        bigram_log_probs = bigram_probs.log() * continues[:, 1:]
+        log_likelihood = log_scales.sum() + bigram_log_probs.sum()
+        return log_likelihood, classes, posteriors.permute(2, 0, 1)
 
 
-def _joined(labels: Tensor) -> Tensor:
-    """Whether a frame and the one before it both have a label."""
-    return (labels != NO_LABEL) & (F.pad(labels, (1, 0), value=NO_LABEL)[:, :-1] != NO_LABEL)
+def _band_transitions(device: torch.device) -> Tensor:
+    """The transitions from one frame's band to the next, as [2, to, from]: 1 where a path stays or moves on by one.
+
+    The first matrix is for a frame with the same label as the one before. The second is for a frame where the label
+    changes, which shifts the band by one.
+    """
+    band = torch.arange(2 * SLACK + 1, device=device)
+    classes_moved = torch.stack([band[:, None] - band + shift for shift in (0, 1)])
+    return ((classes_moved == 0) | (classes_moved == 1)).float()
 
 
-def _for_products(matrix: Tensor) -> Tensor:
-    """A class has few successors. Only a CPU gains by that."""
+def _continues_labels(labels: Tensor) -> Tensor:
+    """Whether a frame and the one before it both have a label, as [rows, frames]."""
+    has_label = labels != NO_LABEL
+    previous_labels = F.pad(labels, (1, 0), value=NO_LABEL)[:, :-1]
+    return has_label & (previous_labels != NO_LABEL)
+
+
+def _sparse_on_cpu(matrix: Tensor) -> Tensor:
+    """The matrix in its fastest form for products. A class has few successors, but only a CPU gains by that."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # that CSR is in beta
         return matrix.to_sparse_csr() if matrix.is_cpu else matrix
 
 
-def forward_backward(likelihoods: Tensor, into: Step, back_from: Step) -> tuple[Tensor, Tensor]:
-    """For [frames, states, rows]: the log of what each frame multiplies the paths' likelihood by, and the posteriors.
+def _forward_backward(likelihoods: Tensor, forward: Transition, backward: Transition) -> tuple[Tensor, Tensor]:
+    """The scaled forward-backward algorithm, on likelihoods of [frames, states, rows].
 
-    The steps are linear maps between a frame's states and the frame's before. They are given weights that sum to 1.
+    `forward` maps weights on the frame before to weights on the given frame, and `backward` is its transpose. Both
+    are given weights that sum to 1.
+
+    Returns the log of each frame's scale, [frames, rows], whose sum over frames is the log-likelihood; and the
+    posteriors, [frames, states, rows].
     """
     alphas: list[Tensor] = []
-    growths = []
+    scales = []
     for frame, likelihood in enumerate(likelihoods):
-        alpha = into(frame, alphas[-1]).mul_(likelihood) if frame else likelihood.clone()
-        growths.append(alpha.sum(dim=0))
-        alphas.append(alpha.div_(growths[-1]))
+        alpha = likelihood.clone() if frame == 0 else forward(frame, alphas[-1]).mul_(likelihood)
+        scale = alpha.sum(dim=0)
+        scales.append(scale)
+        alphas.append(alpha.div_(scale))
+
     beta = torch.ones_like(likelihoods[0])
     for frame in range(len(likelihoods) - 1, 0, -1):
         beta *= likelihoods[frame]
-        beta = back_from(frame, beta.div_(beta.sum(dim=0)))
-        alphas[frame - 1] *= beta
+        beta.div_(beta.sum(dim=0))
+        beta = backward(frame, beta)
+        alphas[frame - 1] *= beta  # in place, which makes it the posterior up to a factor
+
     posteriors = torch.stack(alphas)
-    return torch.stack(growths).log(), posteriors.div_(posteriors.sum(dim=1, keepdim=True))
+    log_scales = torch.stack(scales).log()
+    return log_scales, posteriors.div_(posteriors.sum(dim=1, keepdim=True))

@@ -6,38 +6,54 @@ from torch import Tensor, nn
 from asrpipe.models.encoder import Encoder, stack_frames
 
 
-class _Recurrent(Encoder):
-    cell: type[nn.LSTM | nn.GRU]
+class _RecurrentEncoder(Encoder):
+    """An encoder of stacked frames, whose recurrent layers are each followed by layer norm and dropout."""
+
+    rnn_type: type[nn.LSTM | nn.GRU]
 
     def __init__(
         self, input_dim: int, dim: int, layers: int, bidirectional: bool, subsampling: int, dropout: float
     ) -> None:
         super().__init__()
-        self.output_dim, self.subsampling = dim * (1 + bidirectional), subsampling
-        widths = [subsampling * input_dim, *[self.output_dim] * (layers - 1)]
-        self.forwards = nn.ModuleList(self.cell(width, dim, batch_first=True) for width in widths)
-        self.backwards = nn.ModuleList(self.cell(width, dim, batch_first=True) for width in widths if bidirectional)
-        self.norms = nn.ModuleList(nn.Sequential(nn.LayerNorm(self.output_dim), nn.Dropout(dropout)) for _ in widths)
+        self.output_dim = 2 * dim if bidirectional else dim
+        self.subsampling = subsampling
+        input_dims = [subsampling * input_dim] + [self.output_dim] * (layers - 1)
+        self.forwards = self._one_direction(input_dims, dim)
+        self.backwards = self._one_direction(input_dims, dim) if bidirectional else nn.ModuleList()
+        self.norms = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(self.output_dim), nn.Dropout(dropout)) for _ in input_dims
+        )
+
+    def _one_direction(self, input_dims: list[int], dim: int) -> nn.ModuleList:
+        return nn.ModuleList(self.rnn_type(input_dim, dim, batch_first=True) for input_dim in input_dims)
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         hidden = stack_frames(features, lengths, self.subsampling)
-        time, lengths = torch.arange(hidden.shape[1], device=lengths.device), self.output_lengths(lengths)[:, None]
-        mirror = torch.where(time < lengths, lengths - 1 - time, time)[:, :, None]
+        time = torch.arange(hidden.shape[1], device=lengths.device)
+        ends = self.output_lengths(lengths)[:, None]
+        reversed_time = torch.where(time < ends, ends - 1 - time, time)[:, :, None]  # [rows, frames, 1]
 
         def reverse(rows: Tensor) -> Tensor:
-            return rows.gather(1, mirror.expand_as(rows))
+            """Reverse each row's real frames, and leave its padding at the end."""
+            return rows.gather(1, reversed_time.expand_as(rows))
 
         for layer, norm in enumerate(self.norms):
-            parts = [self.forwards[layer](hidden)[0]]
+            forward_output, _ = self.forwards[layer](hidden)
+            directions = [forward_output]
             if self.backwards:
-                parts.append(reverse(self.backwards[layer](reverse(hidden))[0]))
-            hidden = norm(torch.cat(parts, dim=2))
+                backward_output, _ = self.backwards[layer](reverse(hidden))
+                directions.append(reverse(backward_output))
+            hidden = norm(torch.cat(directions, dim=2))
         return hidden
 
 
-class LstmEncoder(_Recurrent):
-    cell = nn.LSTM
+class LstmEncoder(_RecurrentEncoder):
+    """A recurrent encoder of LSTM layers."""
+
+    rnn_type = nn.LSTM
 
 
-class GruEncoder(_Recurrent):
-    cell = nn.GRU
+class GruEncoder(_RecurrentEncoder):
+    """A recurrent encoder of GRU layers."""
+
+    rnn_type = nn.GRU
