@@ -1,19 +1,21 @@
-"""Parallel maps. Their workers never outlive the parent, and never leave it waiting."""
+"""Child processes and parallel maps. A child never outlives its parent, and a dead child never leaves it waiting."""
 
-import multiprocessing
+import atexit
 import os
 import queue
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
+from itertools import cycle
+from multiprocessing.connection import Connection, Pipe
 from traceback import format_exc
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+from loky.backend.process import LokyProcess
 from threadpoolctl import threadpool_limits
 
 from asrpipe.errors import RunError
@@ -22,36 +24,24 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)  # the last is Slurm's warning of a time limit
-ITEMS_PER_WORKER = 2  # one in hand and one waiting, so a worker never idles and memory stays bounded
+ITEMS_PER_WORKER = 2  # one in progress and one waiting, so a worker never idles and memory stays bounded
+ITEMS_PER_THREAD = 4
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def exit_with_parent() -> None:
-    """In a child process: end at once when the parent does, even by SIGKILL."""
-
-    def watch(parent: BaseProcess) -> None:
-        parent.join()
-        os._exit(1)
-
-    threading.Thread(target=watch, args=(multiprocessing.parent_process(),), daemon=True).start()
-
-
-def describe_exit(process: BaseProcess) -> str:
-    process.join()
-    code = process.exitcode or 0
-    return signal.Signals(-code).name if code < 0 else f"exit status {code}"
+    """The number of cores that this process may run on, which a scheduler or taskset may have limited."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """In order, and only a few items ahead of the results."""
+    """Yield the results in order. `items` is consumed only a few steps ahead of them."""
     running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
             running.append(pool.submit(function, item))
-            if len(running) > 4 * threads:
+            if len(running) > ITEMS_PER_THREAD * threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
@@ -60,16 +50,81 @@ def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], th
 def map_in_processes(
     function: Callable[[Item], Result], items: Sequence[Item], jobs: int, role: str
 ) -> Iterator[Result]:
+    """Yield the results in order, from a `WorkerPool` of up to `jobs` workers that lasts for this one map."""
     workers = min(jobs, len(items))
-    with WorkerPool(function, workers if workers > 1 else 0, role) as pool:
+    if workers == 1:
+        workers = 0  # the calling process is as fast as one worker, and is running already
+    with WorkerPool(function, workers, role) as pool:
         yield from pool.map(items)
 
 
-class WorkerPool(Generic[Item, Result]):
-    """Applies one function in long-lived processes; with no workers, in the calling process.
+class ChildProcess:
+    """A new interpreter that runs `target(pipe, *args)`. The other end of that pipe is `self.pipe`.
 
-    Each worker has pipes of its own, so there is no shared lock that a killed one could leave held,
-    and no need for shared memory.
+    It has the parent's working directory, environment and `sys.path`, and exits when the parent does, even by SIGKILL.
+    It never imports the parent's main module, so a script needs no `if __name__ == "__main__"` guard.
+    """
+
+    def __init__(self, target: Callable[..., None], *args: object, name: str) -> None:
+        self.pipe, child_pipe = Pipe()
+        # Nothing is sent through this one. The child sees it close when the parent ends.
+        child_lifeline, self._lifeline = Pipe(duplex=False)
+        environment = {"PYTHONDONTWRITEBYTECODE": "1"} if sys.dont_write_bytecode else {}  # loky does not pass on -B
+        self._process = _KillableProcess(
+            target=_run_child, args=(child_lifeline, sys.path, target, child_pipe, *args), name=name, env=environment
+        )
+        with child_pipe, child_lifeline:
+            self._process.start()
+        atexit.register(self.kill)  # else multiprocessing would wait at exit for a child that nobody has stopped
+
+    def request_stop(self) -> None:
+        """Send SIGTERM, and do not wait."""
+        self._process.terminate()
+
+    def kill(self) -> None:
+        """Send SIGKILL, and wait until the process is gone."""
+        self._process.kill()
+        self._process.join()
+        atexit.unregister(self.kill)
+
+    def describe_exit(self) -> str:
+        """Wait for the process to end, and return the cause, such as 'SIGKILL' or 'exit status 1'."""
+        self._process.join()
+        code = self._process.exitcode or 0
+        return signal.Signals(-code).name if code < 0 else f"exit status {code}"
+
+
+class _KillableProcess(LokyProcess):
+    """loky's process, with the `kill` that it lacks.
+
+    multiprocessing's own will not do: 'spawn' runs the main module again, and 'fork' is unsafe once torch has threads.
+    """
+
+    def kill(self) -> None:
+        if self.is_alive():
+            os.kill(self.pid, signal.SIGKILL)
+
+
+def _run_child(lifeline: Connection, parent_path: list[str], target: Callable[..., None], *args: object) -> None:
+    """The main function of a `ChildProcess`."""
+
+    def exit_with_parent() -> None:
+        lifeline.poll(timeout=None)
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    sys.path[:] = parent_path  # in loky's copy, "" is the parent's first working directory, not its present one
+    target(*args)
+
+
+# Not the pool of loky 3.7 or of concurrent.futures, whose workers share one result queue. When a worker was killed
+# while the pool returned 5 MB results, they hung in 5 and 2 of 10 runs, and this one in none. Their workers also
+# outlived a killed parent, and neither pool starts without a writable /dev/shm.
+class WorkerPool(Generic[Item, Result]):
+    """A set of long-lived processes that apply one function. With no workers, the calling process applies it.
+
+    The function, items and results are pickled, so they cannot be defined in the main module. `role` names the
+    workers in error messages.
     """
 
     def __init__(self, function: Callable[[Item], Result], workers: int, role: str) -> None:
@@ -77,20 +132,20 @@ class WorkerPool(Generic[Item, Result]):
         self._workers = [_Worker(function, role) for _ in range(workers)]
 
     def map(self, items: Iterable[Item]) -> Iterator[Result]:
-        """The results, in order. `items` is consumed only a few steps ahead of them."""
+        """Yield the results in order. `items` is consumed only a few steps ahead of them."""
         if not self._workers:
             yield from map(self._function, items)
             return
         for worker in self._workers:
             worker.discard_unread()
-        busy: deque[_Worker] = deque()
-        for number, item in enumerate(items):
-            busy.append(self._workers[number % len(self._workers)])
-            busy[-1].send(item)
-            if len(busy) == ITEMS_PER_WORKER * len(self._workers):
-                yield busy.popleft().receive()
-        while busy:
-            yield busy.popleft().receive()
+        pending: deque[_Worker] = deque()  # for each item that was sent, the worker that owes its result
+        for item, worker in zip(items, cycle(self._workers)):
+            worker.send(item)
+            pending.append(worker)
+            if len(pending) == ITEMS_PER_WORKER * len(self._workers):
+                yield pending.popleft().receive()
+        while pending:
+            yield pending.popleft().receive()
 
     def __enter__(self) -> Self:
         return self
@@ -100,80 +155,93 @@ class WorkerPool(Generic[Item, Result]):
             worker.stop()
 
 
+class _Reply(NamedTuple):
+    """A worker's answer for one item: the function's result, or the exception that it raised."""
+
+    result: Any = None
+    error: Exception | None = None
+
+
+_STOP_SENDING = object()
+_WORKER_DIED = _Reply()
+
+
 class _Worker:
+    """The parent's handle on one process of a `WorkerPool`.
+
+    Two threads move the data through the worker's own pipe, so the caller blocks only when it asks for a result.
+    """
+
     def __init__(self, function: Callable[[Any], Any], role: str) -> None:
-        context = multiprocessing.get_context("spawn")  # fork is unsafe once torch has threads
         self._role = role
-        self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end,), daemon=True, name=role)
-        self._process.start()
-        far_end.close()
-        self._unread = 0
-        # Threads move the data, so that the caller blocks only when it asks for a result.
+        self._process = ChildProcess(_serve, name=role)
+        self._unread_replies = 0
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._inbox: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[_Reply] = queue.SimpleQueue()
         self._outbox.put(function)
-        for mover in (self._write, self._read):
-            threading.Thread(target=mover, daemon=True).start()
+        threading.Thread(target=self._send_outbox, daemon=True).start()
+        threading.Thread(target=self._fill_inbox, daemon=True).start()
 
     def send(self, item: object) -> None:
-        self._unread += 1
+        self._unread_replies += 1
         self._outbox.put(item)
 
     def receive(self) -> Any:
-        result, error = self._inbox.get()
-        self._unread -= 1
-        if isinstance(error, EOFError):
-            self._inbox.put((None, error))
-            cause = describe_exit(self._process)
+        """Wait for the next result. If the function raised an exception, raise it here."""
+        reply = self._inbox.get()
+        self._unread_replies -= 1
+        if reply is _WORKER_DIED:
+            self._inbox.put(reply)  # so that later calls fail too, and do not wait
+            cause = self._process.describe_exit()
             raise RunError(f"a {self._role} worker died ({cause}). If memory ran out, use fewer workers.")
-        if error:
-            raise error
-        return result
+        if reply.error is not None:
+            raise reply.error
+        return reply.result
 
     def discard_unread(self) -> None:
-        while self._unread:
+        """Drop the results of an earlier map that was not read to its end."""
+        while self._unread_replies:
             self.receive()
 
     def stop(self) -> None:
-        self._outbox.put(self)
+        self._outbox.put(_STOP_SENDING)
         self._process.kill()
-        self._process.join()
 
-    def _write(self) -> None:
+    def _send_outbox(self) -> None:
         try:
-            while (item := self._outbox.get()) is not self:
-                self._pipe.send(item)
+            while (item := self._outbox.get()) is not _STOP_SENDING:
+                self._process.pipe.send(item)
         except OSError:
-            pass  # the worker is gone, which `_read` reports
-        except Exception as error:
-            self._inbox.put((None, error))
+            pass  # the worker is gone, which `_fill_inbox` reports
+        except Exception as error:  # the item cannot be pickled
+            self._inbox.put(_Reply(error=error))
 
-    def _read(self) -> None:
+    def _fill_inbox(self) -> None:
         try:
-            with suppress(OSError, EOFError):
-                while True:
-                    self._inbox.put(self._pipe.recv())
-        except Exception as error:
-            self._inbox.put((None, error))
+            while True:
+                self._inbox.put(self._process.pipe.recv())
+        except (OSError, EOFError):
+            pass  # the worker is gone
+        except Exception as error:  # the reply cannot be unpickled
+            self._inbox.put(_Reply(error=error))
             self._process.kill()
         finally:
-            self._inbox.put((None, EOFError()))
+            self._inbox.put(_WORKER_DIED)
 
 
 def _serve(pipe: Connection) -> None:
-    exit_with_parent()
-    # Ctrl-C and a scheduler's signals reach the whole group; the parent decides when we stop.
+    """The main function of a worker: receive the function, then answer each item with a `_Reply`."""
+    # Ctrl-C and a scheduler's signals reach the whole process group, but it is the parent that decides when to stop.
     for stop_signal in STOP_SIGNALS:
         signal.signal(stop_signal, lambda *_: None)  # not SIG_IGN, which a command in wav.scp would inherit
-    with suppress(EOFError, ConnectionError):
+    with suppress(EOFError, ConnectionError):  # the parent is gone
         function = pipe.recv()
-        threadpool_limits(1)
+        threadpool_limits(1)  # only now, since unpickling the function loads the libraries that it uses
         while True:
             item = pipe.recv()
             try:
-                reply = (function(item), None)
+                reply = _Reply(result=function(item))
             except Exception as error:
                 error.add_note(f"In the worker:\n{format_exc()}")
-                reply = (None, error)  # type: ignore[assignment]
+                reply = _Reply(error=error)
             pipe.send(reply)

@@ -1,65 +1,88 @@
-"""Starting the ranks of `train.processes`, as torchrun would, but so that a failure is told once and plainly."""
+"""Starting the ranks of `train.processes` on this machine, and reporting a failure among them as one error."""
 
 import logging
-import multiprocessing
 import os
 import signal
 import tempfile
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
 from traceback import format_exc
 
 from asrpipe.errors import InputError, RunError
 from asrpipe.progress import log_to_console, log_to_file
 from asrpipe.training.job import TrainJob
-from asrpipe.workers import STOP_SIGNALS, describe_exit, exit_with_parent
+from asrpipe.workers import STOP_SIGNALS, ChildProcess
 
 
+# Not torch.multiprocessing.spawn or elastic_launch. In torch 2.13 both run the user's main module again in each rank,
+# and turn a one-line InputError into an exception of their own, of 25 and 55 lines. With both, ranks that handle
+# SIGINT, as ours do, kept running after the parent was killed.
 def train_in_processes(job: TrainJob, size: int) -> None:
-    context = multiprocessing.get_context("spawn")
-    ranks: dict[Connection, BaseProcess] = {}
-
-    def pass_on(number: int, frame: object) -> None:
-        for process in ranks.values():
-            process.terminate()  # SIGTERM: save and stop
-
-    old_handlers = {number: signal.signal(number, pass_on) for number in STOP_SIGNALS}
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
+    """Train in `size` child processes, one for each rank. If one fails, kill the others and raise its error."""
+    processes: list[ChildProcess] = []
+    with _forwarding_stop_signals(processes), tempfile.TemporaryDirectory() as scratch:
+        rendezvous = f"file://{scratch}/store"
+        try:
             for rank in range(size):
-                ours, theirs = context.Pipe(duplex=False)
-                process = context.Process(target=_rank, args=(job, rank, size, f"file://{scratch}/store", theirs))
-                process.start()
-                theirs.close()
-                ranks[ours] = process
-            _wait_for(ranks)
+                processes.append(ChildProcess(_run_rank, job, rank, size, rendezvous, name=f"rank {rank}"))
+            _wait_for_ranks(processes)
+        finally:
+            for process in processes:
+                process.kill()
+
+
+@contextmanager
+def _forwarding_stop_signals(processes: list[ChildProcess]) -> Iterator[None]:
+    """Within the block, a stop signal asks the processes that are in the list by then to save and stop.
+
+    Python lets only the main thread handle signals, so in any other thread they are left to the program.
+    """
+
+    def forward(number: int, frame: object) -> None:
+        for process in processes:
+            process.request_stop()
+
+    old_handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        old_handlers = {number: signal.signal(number, forward) for number in STOP_SIGNALS}
+    try:
+        yield
     finally:
-        for started in ranks.values():
-            started.kill()
-            started.join()
         for number, handler in old_handlers.items():
             signal.signal(number, handler)
 
 
-def _wait_for(ranks: dict[Connection, BaseProcess]) -> None:
-    """Until all are done or one fails. Its peers then fail too, for want of it, so the clearest cause is chosen."""
-    waiting = list(ranks)
-    while waiting:
-        failures, ready = [], wait(waiting)
-        for pipe in [pipe for pipe in waiting if pipe in ready]:
-            waiting.remove(pipe)
-            try:
-                failures.append(pipe.recv())
-            except EOFError:
-                cause = f"training rank {list(ranks).index(pipe)} died ({describe_exit(ranks[pipe])})"
-                failures.append(RunError(f"{cause}. To go on from the last checkpoint, run again (without --force)."))
-        if failures := [failure for failure in failures if failure]:
-            raise min(failures, key=lambda failure: isinstance(failure, RuntimeError))
+def _wait_for_ranks(processes: list[ChildProcess]) -> None:
+    """Return when every rank has finished, or raise as soon as one has failed."""
+    running = dict(enumerate(processes))
+    while running:
+        ready_pipes = wait([process.pipe for process in running.values()])
+        ended = [rank for rank, process in running.items() if process.pipe in ready_pipes]
+        outcomes = [_receive_outcome(rank, running.pop(rank)) for rank in ended]
+        errors = [outcome for outcome in outcomes if outcome is not None]
+        # When a rank dies, its peers lose their connection to it and report a RuntimeError, which is not the cause.
+        causes = [error for error in errors if not isinstance(error, RuntimeError)]
+        if causes:
+            raise causes[0]
+        if errors:
+            raise errors[0]
 
 
-def _rank(job: TrainJob, rank: int, size: int, rendezvous: str, parent: Connection) -> None:
-    exit_with_parent()
+def _receive_outcome(rank: int, process: ChildProcess) -> BaseException | None:
+    """The error that ended a rank, or None if it finished training."""
+    try:
+        return process.pipe.recv()
+    except EOFError:
+        return RunError(
+            f"training rank {rank} died ({process.describe_exit()}). "
+            "To go on from the last checkpoint, run again (without --force)."
+        )
+
+
+def _run_rank(parent: Connection, job: TrainJob, rank: int, size: int, rendezvous: str) -> None:
+    """The main function of a rank: train, then send the parent None or the error."""
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
     log_to_console(logging.INFO if rank == 0 else logging.ERROR)
     from asrpipe.devices.ranks import joined
@@ -74,5 +97,5 @@ def _rank(job: TrainJob, rank: int, size: int, rendezvous: str, parent: Connecti
         parent.send(error)
     except Exception:
         parent.send(RuntimeError(f"training rank {rank} failed:\n{format_exc()}"))
-    # Stay until the parent ends us, or our peers' complaints about our leaving could reach it first.
+    # Wait to be killed. If this rank exited, its peers' connection errors could reach the parent before the cause.
     threading.Event().wait()
