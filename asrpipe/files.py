@@ -1,4 +1,4 @@
-"""Reading text, and writing so that a crash never leaves half a file under its real name."""
+"""Reading text, writing so that a crash never leaves half a file under its real name, and locking files."""
 
 import codecs
 import fcntl
@@ -16,12 +16,15 @@ from typing import Any, BinaryIO
 
 from asrpipe.errors import InputError
 
-PARTIAL = ".asrpipe-partial"
-MAX_LINE = 10_000_000
+PARTIAL = ".asrpipe-partial"  # the suffix of a file or folder that is being written or removed
+MAX_LINE = 10_000_000  # characters
 GZIP_MAGIC = b"\x1f\x8b"
+_BYTE_ORDER_MARK = "\ufeff"
+_DIGEST_LENGTH = 16  # hexadecimal digits
 
 
 def open_input(path: Path) -> io.BufferedReader:
+    """Open a file to read its bytes, or raise an InputError that names it."""
     try:
         return open(path, "rb")
     except OSError as error:
@@ -29,41 +32,53 @@ def open_input(path: Path) -> io.BufferedReader:
 
 
 def read_raw_lines(path: Path) -> Iterator[str]:
-    """The lines of a text file, gzipped or not."""
+    """Yield every line of a text file, gzipped or not, with its line end."""
     with open_input(path) as file:
         try:
-            yield from text_lines(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP_MAGIC else file, path)
+            is_gzipped = file.peek(len(GZIP_MAGIC)).startswith(GZIP_MAGIC)
+            stream = gzip.GzipFile(fileobj=file) if is_gzipped else file
+            yield from text_lines(stream, path)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{path}: the gzip data is damaged ({error}). Copy the file again.") from None
 
 
 def text_lines(stream: Any, place: object) -> Iterator[str]:
-    """The one reader of text: UTF-8, or UTF-16 with its byte order mark, with any line ends."""
-    is_utf16 = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    text = io.TextIOWrapper(stream, *(("utf-16", "surrogatepass") if is_utf16 else ("utf-8-sig", "surrogateescape")))
+    """Yield the lines of a buffered binary stream, which is left open. `place` names it in error messages.
+
+    All text is read through here. It may be UTF-8, or UTF-16 with a byte order mark, and have any line ends.
+    """
+    # Bad bytes are let through as surrogates, so that the error can name the line that holds them.
+    if stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = io.TextIOWrapper(stream, encoding="utf-16", errors="surrogatepass")
+    else:
+        text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
     number = 0
     try:
-        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
-            if "\0" in line or not (line.isascii() or _is_unicode(line)):
-                raise _not_text(place, number)
+        while line := text.readline(MAX_LINE + 1):
+            number += 1
+            if "\0" in line or not (line.isascii() or _is_valid_unicode(line)):
+                raise _not_text_error(place, number)
             if len(line) > MAX_LINE:
                 raise InputError(f"{place}:{number}: this line has over {MAX_LINE:,} characters. Split it.")
-            yield line if line[0] != "\ufeff" else line[1:] or "\n"  # a mark is left where files were joined
+            if line[0] == _BYTE_ORDER_MARK:  # left where files were concatenated
+                line = line[1:] or "\n"
+            yield line
     except UnicodeError:
-        raise _not_text(place, number + 1) from None
+        raise _not_text_error(place, number + 1) from None
     finally:
         if not stream.closed:
-            text.detach()
+            text.detach()  # else the wrapper would close the stream
 
 
-def _not_text(place: object, number: int) -> InputError:
+def _not_text_error(place: object, number: int) -> InputError:
     return InputError(
         f"{place}:{number}: this line is not UTF-8 text (Latin-1, Windows-1252, UTF-16 or binary?). "
         "Save the file as UTF-8 (iconv -f ENCODING -t UTF-8)."
     )
 
 
-def _is_unicode(line: str) -> bool:
+def _is_valid_unicode(line: str) -> bool:
+    """Whether the line is free of the surrogates that stand for bytes that could not be decoded."""
     try:
         line.encode()
     except UnicodeEncodeError:
@@ -72,20 +87,20 @@ def _is_unicode(line: str) -> bool:
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, trimmed, each with its number."""
+    """Yield (line number, trimmed line) for each line that is not blank. Numbers start at 1."""
     for number, line in enumerate(read_raw_lines(path), 1):
         if line := line.strip(" \t\n"):
             yield number, line
 
 
 def split_fields(line: str) -> list[str]:
-    """The one whitespace rule: spaces and tabs separate. U+00A0 and its kin are part of a word, as in Kaldi."""
+    """Split at spaces and tabs only. Other whitespace, such as U+00A0, is part of a word, as in Kaldi."""
     fields = line.replace("\t", " ").split(" ")
     return [field for field in fields if field] if "" in fields else fields
 
 
 def single_spaced(line: str) -> str:
-    """Of a trimmed line."""
+    """Replace each run of spaces and tabs with one space. The line must be trimmed already."""
     return " ".join(split_fields(line)) if "  " in line or "\t" in line else line
 
 
@@ -99,17 +114,18 @@ def read_json(path: Path) -> Any:
 
 def digest(value: object) -> str:
     """A short hash of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
 def file_digest(path: Path) -> str:
+    """A short hash of a file's contents."""
     with open_input(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """A name to write under. The file takes the place of `path` only once it is whole and on the disk."""
+    """Yield a temporary path to write to. That file replaces `path` only once it is complete and on the disk."""
     partial = path.with_name(path.name + PARTIAL)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial.unlink(missing_ok=True)  # it may be a link to a file that must not be written through
@@ -119,7 +135,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        error.filename = error.filename or str(path)
+        error.filename = error.filename or str(path)  # a failed write, as on a full disk, names no file
         raise
     finally:
         partial.unlink(missing_ok=True)
@@ -127,6 +143,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """Like `atomic_path`, but yield the file, open for writing bytes."""
     with atomic_path(path) as partial, open(partial, "wb") as file:
         yield file
 
@@ -147,7 +164,7 @@ def write_json(path: Path, value: object) -> None:
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """An empty folder beside `path` that takes its place when the block ends well."""
+    """Yield an empty temporary folder, which replaces `path` if the block ends without an exception."""
     partial = path.with_name(path.name + PARTIAL)
     remove(partial)
     partial.mkdir(parents=True)
@@ -166,24 +183,28 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 def merged_folder(path: Path, replacing: Iterable[str], last: str) -> Iterator[Path]:
     """Like `atomic_folder`, for a folder that may hold the user's files too.
 
-    Only what matches the patterns `replacing` is removed. The file `last` goes first and comes last, so the output is
-    whole if that is there.
+    Only what matches the glob patterns `replacing` is removed. The file named `last` is removed first and moved in
+    last, so the output is complete whenever that file exists.
     """
     if path.exists() and not path.is_dir():
         raise InputError(f"{path}: this is a file. Name a folder for the output.")
-    aside = path / PARTIAL  # `published_path` leaves such a folder out
-    remove(aside)
-    aside.mkdir(parents=True)
+    partial = path / PARTIAL  # `published_path` leaves such a folder out
+    remove(partial)
+    partial.mkdir(parents=True)
     try:
-        yield aside
-        for old in [path / last, *(match for pattern in replacing for match in path.glob(pattern))]:
+        yield partial
+        outdated = [match for pattern in replacing for match in path.glob(pattern)]
+        remove(path / last)
+        for old in outdated:
             remove(old)
-        for new in sorted(filter(Path.is_file, aside.rglob("*")), key=lambda file: file.name == last):
-            target = path / new.relative_to(aside)
+        new_files = [file for file in partial.rglob("*") if file.is_file()]
+        new_files.sort(key=lambda file: file.name == last)  # False sorts before True
+        for new in new_files:
+            target = path / new.relative_to(partial)
             target.parent.mkdir(exist_ok=True)
             new.replace(target)
     finally:
-        remove(aside)
+        remove(partial)
 
 
 def published_path(path: Path) -> Path:
@@ -192,6 +213,7 @@ def published_path(path: Path) -> Path:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
+    """Make `target` a hard link to `source`, or a copy where the file system allows no link."""
     with atomic_path(target) as partial:
         try:
             partial.hardlink_to(source)
@@ -200,6 +222,7 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 
 def join_files(sources: Sequence[Path], target: Path) -> None:
+    """Concatenate the files into `target`."""
     if len(sources) == 1:
         link_or_copy(sources[0], target)
         return
@@ -210,25 +233,31 @@ def join_files(sources: Sequence[Path], target: Path) -> None:
 
 
 def discard(path: Path) -> None:
-    """Remove, so that a kill never leaves half a folder under its name."""
-    doomed = path.with_name(f"{path.name}.old{PARTIAL}")
-    remove(doomed)
+    """Like `remove`, but rename first, so that a kill never leaves half a folder under its real name."""
+    renamed = path.with_name(f"{path.name}.old{PARTIAL}")
+    remove(renamed)
     if os.path.lexists(path):
-        remove(path.rename(doomed))
+        path.rename(renamed)
+        remove(renamed)
 
 
 def remove(path: Path) -> None:
+    """Delete a file, a link or a whole folder, if it exists."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
 
 
+# Not filelock 4.7. Its FileLock has no shared mode, and is granted while another process holds the file with lockf.
+# SoftReadWriteLock, its lock for NFS, is a lease that outlasts a killed process. ReadWriteLock, a SQLite database,
+# creates its file with mode 0600, which shuts other users out of a shared cache, and adds 0.06 s to the start.
 @contextmanager
 def locked(path: Path, when_busy: Callable[[], None] = lambda: None, shared: bool = False) -> Iterator[None]:
-    """Hold a lock that the system frees when this process ends, however it ends.
+    """Hold a POSIX lock on a file. It works on NFS, and the system frees it when this process ends, however it ends.
 
-    If another process holds it, `when_busy` is called; unless that raises, we wait.
+    If another process holds it, call `when_busy` and, unless that raises, wait. Several processes can hold a `shared`
+    lock at once. The lock belongs to the process, so it does not keep two threads of one process apart.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
