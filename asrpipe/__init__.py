@@ -1,18 +1,22 @@
 """A Kaldi-style speech recognition pipeline: audio in, WER out."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from asrpipe.pipeline.transcriber import Transcriber
+from asrpipe.errors import InputError, RunError
 
-__version__ = "0.1.0"
-__all__ = ["Transcriber"]
+if TYPE_CHECKING:
+    from asrpipe.api.experiment import Experiment
+    from asrpipe.api.transcriber import Transcriber
+
+__version__ = "0.2.0"
+__all__ = ["Experiment", "InputError", "RunError", "Transcriber"]
+
+_MODULE_OF = {"Experiment": "asrpipe.api.experiment", "Transcriber": "asrpipe.api.transcriber"}
 
 
 def __getattr__(name: str) -> Any:
-    # On demand, so that the commands that need no torch start at once.
-    if name == "Transcriber":
-        from asrpipe.pipeline.transcriber import Transcriber
-
-        return Transcriber
+    # On demand, so that the commands that need neither start at once.
+    if name in _MODULE_OF:
+        return getattr(import_module(_MODULE_OF[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

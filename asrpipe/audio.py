@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import stat
 import subprocess
 from collections.abc import Iterator
@@ -24,7 +23,6 @@ MAX_OVERSHOOT = 0.5  # seconds that a segment may run past its recording, as in 
 _BLOCK_SAMPLES = 1 << 20
 _INT16_SCALE = 32768  # from libsndfile's floats, which lie between -1 and 1
 _STDERR_TAIL_CHARACTERS = 500  # how much of a failed command's output is quoted
-_SHELL_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"|<>;&()=]+)""")  # single-quoted, double-quoted or bare
 _SPHERE_SUFFIXES = (".sph", ".wv1", ".wv2")
 
 # A WAV file is a RIFF chunk that holds further chunks. Each begins with its name and the size of its contents.
@@ -34,30 +32,7 @@ _FIRST_INNER_CHUNK = 12  # after the RIFF chunk's header and "WAVE"
 _MAX_WAV_HEADER_BYTES = 4096
 
 
-def stamp(recording: Recording) -> list[object]:
-    """A fingerprint that changes when the recording does, made without reading its audio.
-
-    Raises InputError if the recording's file is missing.
-    """
-    if recording.is_pipe:
-        return source_stamp(recording.source)
-    return [recording.source, _require_file(recording)]
-
-
-def source_stamp(source: str) -> list[object]:
-    """A fingerprint of a path or a command: its text, and the size and mtime of each existing file that it names."""
-    paths = _shell_words(source) if source[-1] == "|" else [source]
-    file_stamps = [_size_and_mtime(path) for path in paths]
-    return [source, *filter(None, file_stamps)]
-
-
-def _shell_words(command: str) -> list[str]:
-    """The words of a command, without their quotes. Any of them may be a path."""
-    words = ["".join(alternatives) for alternatives in _SHELL_WORD.findall(command)]
-    return [word for word in words if word]
-
-
-def _size_and_mtime(path: str) -> list[int] | None:
+def size_and_mtime(path: str) -> list[int] | None:
     """The size and modification time of a regular file, or None for any other path."""
     try:
         status = os.stat(path)
@@ -66,9 +41,9 @@ def _size_and_mtime(path: str) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns] if stat.S_ISREG(status.st_mode) else None
 
 
-def _require_file(recording: Recording) -> list[int]:
+def require_file(recording: Recording) -> list[int]:
     """Return the size and mtime of the recording's file, or raise InputError if there is no such file."""
-    file_stamp = _size_and_mtime(_scp_entry(recording).name)
+    file_stamp = size_and_mtime(_scp_entry(recording).name)
     if file_stamp is None:
         raise _unreadable_error(recording, "No such file or directory")
     return file_stamp
@@ -180,7 +155,7 @@ def _open_sound(recording: Recording, file: IO[bytes] | None = None) -> Iterator
             yield sound
     except (soundfile.LibsndfileError, TypeError, BadEntry) as error:
         if file is None and not recording.is_pipe:
-            _require_file(recording)  # a missing file gets a plainer message than libsndfile's
+            require_file(recording)  # a missing file gets a plainer message than libsndfile's
         raise _unreadable_error(recording, _failure_reason(recording, error)) from None
 
 
@@ -204,7 +179,7 @@ def _path_or_contents(recording: Recording) -> str | io.BytesIO:
     entry = _scp_entry(recording)
     if entry.offset is None:
         return entry.name
-    _require_file(recording)
+    require_file(recording)
     with open_input(Path(entry.name)) as file:
         file.seek(entry.offset)
         return io.BytesIO(read_audio_entry(file))

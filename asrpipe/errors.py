@@ -9,6 +9,10 @@ class InputError(ValueError):
     """Wrong usage, config or input. The message names the place and the fix. Exit status 2."""
 
 
+class SettingsChanged(InputError):
+    """A run would go on from checkpoints that were trained with other settings or data."""
+
+
 class RunError(Exception):
     """The input was right, but the run could not finish. Exit status 1."""
 

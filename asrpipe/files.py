@@ -221,6 +221,15 @@ def link_or_copy(source: Path, target: Path) -> None:
             shutil.copyfile(source, partial)
 
 
+def copy_if_different(source: Path, target: Path) -> None:
+    """Copy a small file, unless the target has its content already."""
+    with open_input(source) as file:
+        content = file.read()
+    if not (target.exists() and target.read_bytes() == content):
+        with atomic_file(target) as copy:
+            copy.write(content)
+
+
 def join_files(sources: Sequence[Path], target: Path) -> None:
     """Concatenate the files into `target`."""
     if len(sources) == 1:

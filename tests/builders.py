@@ -18,8 +18,8 @@ import torch
 from asrpipe.cli import main
 from asrpipe.config.load import load_config
 from asrpipe.devices.ranks import Ranks
-from asrpipe.pipeline.stages import plan_experiment
-from asrpipe.pipeline.train import Train
+from asrpipe.pipeline.experiment import plan_experiment
+from asrpipe.pipeline.stages.train import Train
 from asrpipe.training.assembly import open_trainer
 
 PITCH = {"a": 400, "b": 900, "c": 1800, "d": 3200}
@@ -136,7 +136,7 @@ class Experiment:
     def trainer(self, *overrides):
         self.run("--stop-stage=3", *overrides)
         plan = plan_experiment(load_config(str(self.config), [f"exp_dir={self.folder}", *overrides]))
-        job = next(task.job for task in plan.tasks() if isinstance(task, Train))
+        job = next(task.job for task in plan.tasks.in_order() if isinstance(task, Train))
         with open_trainer(job, Ranks()) as trainer:
             yield trainer
 

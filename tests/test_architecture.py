@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,55 +9,93 @@ import pytest
 import asrpipe
 
 PACKAGE = Path(asrpipe.__file__).parent
-FLOORS = [
-    "errors",
-    "files markdown memory jit",
-    "progress workers board",
-    "config",
-    "kaldi",
-    "audio",
-    "features lang",
-    "corpora datadirs",
-    "scoring",
-    "decoding report",
-    "alignment data metrics",
-    "models",
-    "devices",
-    "training",
-    "pipeline",
-    "cli",
-    "evaluate ctcdecode __main__ __init__",
-]
-FLOOR_OF = {name: number for number, names in enumerate(FLOORS) for name in names.split()}
+SOURCES = {path: ast.parse(path.read_text()) for path in sorted(PACKAGE.rglob("*.py"))}
+SLOW_LIBRARIES = {"torch", "numba", "matplotlib", "tensorboard"}
+
+
+def documented_floors():
+    """The table in docs/architecture.md, from the bottom up. A package may import only those of lower floors."""
+    section = (PACKAGE.parent / "docs/architecture.md").read_text().split("## The packages")[1].split("\n## ")[0]
+    rows = re.findall(r"^\| (\d+) \| (.*?) \|", section, re.MULTILINE)
+    return {name: int(floor) for floor, names in rows for name in re.findall(r"`(\w+)`", names)}
+
+
+FLOOR_OF = documented_floors() | {"__main__": 99, "__init__": 99}
+
+
+def owner_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
 
 
 def imports():
-    for path in PACKAGE.rglob("*.py"):
-        owner = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
+    """Each importing package, with the parts of the name that it imports."""
+    for path, tree in SOURCES.items():
+        for node in ast.walk(tree):
             if isinstance(node, ast.ImportFrom):
-                yield owner, node.module.split(".")
+                yield owner_of(path), node.module.split(".")
             elif isinstance(node, ast.Import):
-                yield from ((owner, alias.name.split(".")) for alias in node.names)
+                yield from ((owner_of(path), alias.name.split(".")) for alias in node.names)
+
+
+def packages_imported_by(package):
+    return {parts[1] for owner, parts in imports() if owner == package and parts[0] == "asrpipe" and parts[1:]}
+
+
+def modules_loaded_by(program, *arguments):
+    command = [sys.executable, "-c", f"import sys; {program}; print(*sys.modules)", *map(str, arguments)]
+    return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
 
 
 def test_imports_point_down():
-    ours = {(owner, parts[1]) for owner, parts in imports() if parts[0] == "asrpipe" and parts[1:] not in ([], [owner])}
-    assert [pair for pair in ours if pair[0] != pair[1] and FLOOR_OF[pair[0]] <= FLOOR_OF[pair[1]]] == []
+    assert set(map(owner_of, SOURCES)) == FLOOR_OF.keys()
+    pairs = {(owner, used) for owner in FLOOR_OF for used in packages_imported_by(owner) if used != owner}
+    assert [(owner, used) for owner, used in pairs if FLOOR_OF[owner] <= FLOOR_OF[used]] == []
 
 
-def test_nothing_from_decoding_down_imports_torch():
+def test_the_workflow_engine_knows_nothing_of_speech():
+    assert packages_imported_by("workflow") <= {"workflow", "errors", "files", "nested", "progress", "workers"}
+
+
+def test_only_the_accumulator_imports_torch_from_recognition_down():
     users = {owner for owner, parts in imports() if parts[0] == "torch"}
-    assert min(FLOOR_OF[owner] for owner in users) > FLOOR_OF["decoding"]
+    assert {owner for owner in users if FLOOR_OF[owner] <= FLOOR_OF["recognition"]} == {"metrics"}
+    modules = [f"asrpipe.recognition.{path.stem}" for path in (PACKAGE / "recognition").glob("[!_]*.py")]
+    assert "torch" not in modules_loaded_by(f"import {', '.join(modules)}")
+
+
+def test_a_sound_file_reaches_its_words_without_the_pipeline_or_training(finished, tones):
+    program = "from asrpipe.cli import main; assert main(['transcribe', *sys.argv[1:]]) == 0"
+    loaded = modules_loaded_by(program, finished.folder, tones / "test/s0-test00.wav")
+    assert "asrpipe.recognition.system" in loaded
+    assert not {"asrpipe.pipeline", "asrpipe.training"} & loaded
+
+
+@pytest.mark.parametrize("module", ["training.error_rates", "data.batching"])
+def test_workers_start_without_the_slow_libraries(module):
+    assert not SLOW_LIBRARIES & modules_loaded_by(f"import asrpipe.{module}")
+
+
+def test_a_rerun_with_nothing_to_do_needs_no_slow_library(finished, tmp_path):
+    arguments = finished.copy_to(tmp_path / "exp").arguments("train.epochs=8")
+    assert not SLOW_LIBRARIES & modules_loaded_by(
+        "from asrpipe.cli import main; assert not main(sys.argv[1:])", *arguments
+    )
 
 
 def test_every_subpackage_is_shipped():
-    listed = (Path(__file__).parents[1] / "setup.cfg").read_text().split()
-    assert all(f"asrpipe.{path.parent.name}" in listed for path in PACKAGE.glob("*/__init__.py"))
+    listed = (PACKAGE.parent / "setup.cfg").read_text().split()
+    packages = [".".join(path.parent.relative_to(PACKAGE.parent).parts) for path in PACKAGE.rglob("__init__.py")]
+    assert [package for package in packages if package not in listed] == []
 
 
-@pytest.mark.parametrize("module", ["pipeline.experiment", "metrics.error_rates", "data.batching"])
-def test_reruns_and_workers_start_without_the_slow_libraries(module):
-    program = f"import sys, asrpipe.{module}; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert not {"torch", "numba", "matplotlib", "tensorboard"} & set(loaded.split())
+def classes():
+    return [(path, node) for path, tree in SOURCES.items() for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+
+
+def test_every_class_says_what_it_is():
+    assert [f"{path.name}: {node.name}" for path, node in classes() if not ast.get_docstring(node)] == []
+
+
+def test_a_public_class_name_has_one_meaning():
+    names = [node.name for _, node in classes() if not node.name.startswith("_")]
+    assert sorted({name for name in names if names.count(name) > 1}) == []

@@ -2,9 +2,6 @@ import shutil
 
 from builders import asrpipe, finish, tasks_run, wait_until
 
-from asrpipe.pipeline.cache import KINDS, SHARDS
-from asrpipe.pipeline.task import Task
-
 
 def shards(cache):
     return set(cache.glob("feature_shards/*/feats.ark"))
@@ -35,12 +32,11 @@ def test_pruning_removes_only_what_no_experiment_uses(own, tmp_path):
     assert "features/train" in tasks_run(other.run(*options))
 
 
-def test_every_kind_of_shared_task_is_listed():
-    def kinds(base):
-        return {kind for task in base.__subclasses__() for kind in (task, *kinds(task))}
-
-    names = {task.cache_kind() for task in kinds(Task) if task.shared and task.__name__[0] != "_"}
-    assert names == set(KINDS) - {SHARDS}
+def test_a_graph_that_an_experiment_has_copied_stays_in_the_cache(own, tmp_path):
+    own.run("--stop-stage=2")
+    assert not (own.folder / "graph_graph").is_symlink()
+    assert "Removed 0 entries" in asrpipe("cache", tmp_path / "cache", "--prune").out
+    assert not tasks_run(own.sibling("variant").run("--stop-stage=2"))
 
 
 def test_linked_files_count_once(own, tmp_path):

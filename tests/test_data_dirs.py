@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from asrpipe.audio import read_segments, stamp
+from asrpipe.audio import read_segments
 from asrpipe.errors import InputError
+from asrpipe.fingerprints import recording_fingerprint
 from asrpipe.kaldi.datadir import read_data_dir, write_data_dir
 from asrpipe.kaldi.tables import read_text
 
@@ -72,9 +73,9 @@ def test_a_pipe_is_read_to_its_end_whatever_its_header_says(tmp_path, claimed):
 @pytest.mark.parametrize("command", ["cat {}|", "cat <{} |", "dd if={} |", "sox '{}' -t wav - |"])
 def test_a_file_behind_a_pipe_is_watched(tmp_path, command):
     [recording] = data_dir(tmp_path, wav=f"r {command.format(tmp_path / 'ramp.wav')}").recordings
-    before = stamp(recording)
+    before = recording_fingerprint(recording)
     soundfile.write(tmp_path / "ramp.wav", RAMP[:100], 16000)
-    assert stamp(recording) != before
+    assert recording_fingerprint(recording) != before
 
 
 @pytest.mark.parametrize(

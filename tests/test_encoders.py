@@ -38,7 +38,7 @@ def test_logits_do_not_depend_on_the_neighbours_in_a_batch(kind, subsampling):
         alone = model(ModelBatch(features[:1, :frames], torch.tensor([frames]), {}))
         beside = model(ModelBatch(features, torch.tensor([frames, 10 * frames]), {}))
         for head, length in {"pdf": frames, "ctc": -(-frames // subsampling)}.items():
-            assert model.output_lengths(head, frames) == length == len(alone[head][0, :length])
+            assert model.named_heads[head].output_lengths(frames) == length == len(alone[head][0, :length])
             torch.testing.assert_close(beside[head][0, :length], alone[head][0, :length], atol=1e-5, rtol=1e-4)
 
 

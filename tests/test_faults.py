@@ -14,9 +14,9 @@ import pytest
 from builders import Experiment, finish, own_experiment, tasks_run
 
 from asrpipe.files import PARTIAL
-from asrpipe.pipeline import executor
-from asrpipe.pipeline.decode import Decode
-from asrpipe.pipeline.task import STAGES
+from asrpipe.pipeline.stages import STAGES
+from asrpipe.pipeline.stages.decode import TuneOnDev
+from asrpipe.workflow import executor
 
 KILLS = int(os.environ.get("ASRPIPE_KILLS", 8))
 
@@ -122,7 +122,7 @@ def test_two_experiments_fill_one_cache_at_once(fresh, unbroken):
 
 def test_a_failed_decode_keeps_its_finished_shards(fresh, unbroken, monkeypatch):
     monkeypatch.setattr(executor, "LARGEST_SHARD", 5)
-    search = Decode._search
+    search = TuneOnDev._search
 
     def interrupted(self, part, *rest):
         if part.number == 2:
@@ -130,7 +130,7 @@ def test_a_failed_decode_keeps_its_finished_shards(fresh, unbroken, monkeypatch)
         search(self, part, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Decode, "_search", interrupted)
+        patch.setattr(TuneOnDev, "_search", interrupted)
         fresh.run(status=1)
     assert "2 of 3 shards are done already" in fresh.run().err
     assert_same_results(fresh, unbroken)

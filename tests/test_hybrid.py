@@ -148,7 +148,7 @@ def test_each_labelled_frame_is_seen_once_with_a_bounded_buffer(hybrid, batching
                 [(host, _)], targets = update.micro_batches, targets + update.targets
                 assert host.window == (6, frames if batching == "chunks" else 3, 2)
                 assert updates.maker.held_frames <= 300 + dataset.store.frames.max()
-                labels = host.labels["pdfs"][0]
+                labels = host.labels["pdf"][0]
                 seen += zip(host.features[:, 6:-2, 0][labels >= 0].tolist(), labels[labels >= 0].tolist(), strict=True)
             rows = [(dataset.store.load(i)[:, 0].tolist(), dataset.main_labels[i].tolist()) for i in updates.utterances]
             everything = [pair for row in rows for pair in zip(*row, strict=True)]

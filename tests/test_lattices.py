@@ -6,7 +6,7 @@ import reference
 from test_graph_search import UNLIMITED, WORDS, graph_of, random_case
 
 from asrpipe.decoding import lattice_search
-from asrpipe.decoding.graph_decoder import Blanks, GraphDecoder
+from asrpipe.decoding.graph_decoder import BlankOptions, GraphDecoder
 from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.rescoring import Rescorer
 from asrpipe.decoding.search import GraphSearch
@@ -70,7 +70,7 @@ def test_a_words_confidence_is_its_posterior():
 def test_skipped_blanks_still_part_equal_words_and_keep_their_times():
     graph = graph_of([(0, 1, 0, 0, 0), (0, 2, 1, 0, 1), (1, 2, 0, 0, 1), (1, 1, 0, 0, 0)], [0, 0])
     scores = np.log(np.array([[0.9999, 0.0001], [0.0001, 0.9999]])[[0, 0, 0, 1, 0, 0, 0, 1, 0]])
-    decoder = GraphDecoder(graph, UNLIMITED, blanks=Blanks(skip_above=0.999))
+    decoder = GraphDecoder(graph, UNLIMITED, blanks=BlankOptions(skip_above=0.999))
     found = decoder.search(scores, Weights(1))
     assert len(found.lattice.edges) == 5
     assert [(word.word, word.start) for word in decoder.timed(found, Weights(1))] == [("one", 3), ("one", 7)]

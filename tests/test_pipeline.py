@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from asrpipe.config.load import load_config
 from asrpipe.kaldi.tables import read_symbols, read_text
 from asrpipe.lang.units import Units
-from asrpipe.pipeline import features as features_stage
+from asrpipe.pipeline.stages import features as features_stage
 
 ROOT = Path(__file__).parents[1]
 EPOCHS = "train.epochs=8"

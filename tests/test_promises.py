@@ -45,7 +45,7 @@ def test_a_stored_run_goes_on(tones, tmp_path):
 def test_the_public_names_are_those_that_the_docs_list():
     section = (Path(__file__).parents[1] / "docs/architecture.md").read_text().split("## The public Python API")[1]
     rows = re.findall(r"^\| `(asrpipe[\w.]*)` \| (.*?) \|", section, re.MULTILINE)
-    assert len(rows) == 4
+    assert len(rows) == 5
     for module, names in rows:
         assert sorted(re.findall(r"`(\w+)`", names)) == sorted(importlib.import_module(module).__all__)
 

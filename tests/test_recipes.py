@@ -11,7 +11,7 @@ from test_corpora import server  # noqa: F401
 from asrpipe.config.layers import SHIPPED_CONFIGS
 from asrpipe.config.load import load_config
 from asrpipe.kaldi.tables import read_table
-from asrpipe.pipeline.stages import plan_experiment
+from asrpipe.pipeline.experiment import plan_experiment
 
 NAMES = sorted(str(path.relative_to(SHIPPED_CONFIGS).with_suffix("")) for path in SHIPPED_CONFIGS.rglob("*.yaml"))
 
@@ -19,7 +19,7 @@ NAMES = sorted(str(path.relative_to(SHIPPED_CONFIGS).with_suffix("")) for path i
 @pytest.mark.parametrize("name", NAMES)
 def test_every_shipped_config_makes_a_plan(name):
     config = load_config(name, [] if "/" in name else ["data.train=./a", "data.dev=./b"])
-    assert plan_experiment(config).tasks()[-1].stage == "score"
+    assert plan_experiment(config).tasks.in_order()[-1].stage == "score"
 
 
 @pytest.mark.parametrize("hours", [100, 960])

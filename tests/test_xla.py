@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from builders import FAULTY, PLAIN, Experiment
 
 from asrpipe.models.ctc import ctc_losses
-from asrpipe.pipeline.evaluate import main_scores
+from asrpipe.pipeline.stages.evaluate import main_scores
 
 pytestmark = pytest.mark.xla
 

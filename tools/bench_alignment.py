@@ -20,8 +20,8 @@ from benchmarking import KALDI, use_cores
 
 from asrpipe.alignment.aligner import Aligner
 from asrpipe.alignment.times import tiers
+from asrpipe.inference.loading import load_system
 from asrpipe.kaldi.tables import read_table, read_text
-from asrpipe.training.inference import TrainedModel
 
 
 def kaldi_boundaries(folder: Path) -> dict[str, list[float]]:
@@ -39,7 +39,7 @@ def kaldi_boundaries(folder: Path) -> dict[str, list[float]]:
 def main(experiment: Path, kaldi_dir: Path | None = None) -> None:
     use_cores(1)
     torch.set_num_threads(1)  # torch counted the cores on import, and its threads would fight over the one left.
-    trained = TrainedModel(experiment / "checkpoints/final.pt", "cpu")
+    trained = load_system(experiment, "cpu")
     aligner, theirs = Aligner(trained.card.main_classes), kaldi_boundaries(kaldi_dir) if kaldi_dir else {}
     config = trained.card.config.data
     for name in (Path(config.dev).name, *[Path(config.train).name] * bool(kaldi_dir)):

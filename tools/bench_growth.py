@@ -16,7 +16,7 @@ from asrpipe.audio import read_extent
 from asrpipe.kaldi.datadir import read_data_dir
 from asrpipe.kaldi.tables import read_table, write_table
 from asrpipe.markdown import table
-from asrpipe.pipeline.task import STAGES
+from asrpipe.pipeline.stages import STAGES
 
 HOURS = (5, 50)
 SETTINGS = [

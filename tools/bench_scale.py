@@ -27,7 +27,7 @@ from asrpipe.kaldi.int_vectors import write_int_vector
 from asrpipe.kaldi.tables import read_table, write_symbols, write_table
 from asrpipe.lang.units import Units
 from asrpipe.markdown import table
-from asrpipe.pipeline.task import STAGES
+from asrpipe.pipeline.stages import STAGES
 
 SECONDS = (1, 2, 3, 4, 5)  # of the shared files; each second has 11 words
 CONFIG = """

@@ -19,12 +19,12 @@ from benchmarking import race
 
 from asrpipe.config.load import load_config
 from asrpipe.devices.ranks import Ranks
-from asrpipe.pipeline.experiment import run_plan
-from asrpipe.pipeline.stages import plan_experiment
-from asrpipe.pipeline.task import STAGES
-from asrpipe.pipeline.train import Train
+from asrpipe.inference.checkpoint import read_checkpoint
+from asrpipe.pipeline.execution import run_plan
+from asrpipe.pipeline.experiment import plan_experiment
+from asrpipe.pipeline.stages import STAGES
+from asrpipe.pipeline.stages.train import Train
 from asrpipe.training.assembly import open_trainer
-from asrpipe.training.checkpoint import read_checkpoint
 from asrpipe.training.trainer import Trainer
 
 EPOCH_ROUNDS, VALIDATION_ROUNDS = 15, 3
@@ -34,7 +34,7 @@ EPOCH_ROUNDS, VALIDATION_ROUNDS = 15, 3
 def scratch_trainer(*overrides: str) -> Iterator[Trainer]:
     plan = plan_experiment(load_config(sys.argv[2], [*sys.argv[3:], *overrides]))
     run_plan(plan, last_stage=STAGES.index("align"))
-    job = next(task.job for task in plan.tasks() if isinstance(task, Train))
+    job = next(task.job for task in plan.tasks.in_order() if isinstance(task, Train))
     with tempfile.TemporaryDirectory() as scratch:
         job = replace(job, config=job.config.model_copy(update={"exp_dir": Path(scratch)}))
         with open_trainer(job, Ranks()) as trainer:

@@ -13,7 +13,7 @@ from asrpipe.errors import InputError, RunError, nearest
 
 COMMANDS = {
     "run": "run an experiment's stages, from data to WER",
-    "evaluate": "write a checkpoint's logits, then decode and score them",
+    "evaluate": "write a model's logits, then decode and score them",
     "transcribe": "print the words of sound files",
     "validate": "list a data directory's problems, sum it up, and repair it",
     "data": "import, subset, split or combine data directories",

@@ -1,18 +1,18 @@
-"""Find when each word and phone of the transcripts was said, with a CTC or a hybrid checkpoint.
+"""Find when each word and phone of the transcripts was said, with a CTC or a hybrid model.
 
 Writes OUT_DIR/words.ctm, phones.ctm and textgrid/ID.TextGrid. Times count from the start of each utterance.
 
-example: asrpipe align exp/hybrid/checkpoints/final.pt data/train times
+example: asrpipe align exp/hybrid data/train times
 """
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from asrpipe.cli.arguments import add_channel, add_device, add_jobs, add_no_pipes
+from asrpipe.cli.arguments import add_channel, add_device, add_jobs, add_model, add_no_pipes
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("checkpoint", type=Path, metavar="CKPT")
+    add_model(parser)
     parser.add_argument("data", type=Path, metavar="DATA_DIR")
     parser.add_argument("out", type=Path, metavar="OUT_DIR")
     add_channel(parser)
@@ -22,11 +22,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from asrpipe.pipeline.forced_alignment import align_data_dir
-    from asrpipe.training.inference import TrainedModel
+    from asrpipe.inference.loading import load_system
+    from asrpipe.pipeline.alignment import align_data_dir
     from asrpipe.workers import available_cores
 
-    trained = TrainedModel(arguments.checkpoint, arguments.device)
-    reading = {"channel": arguments.channel, "allow_pipes": not arguments.no_pipes}
-    done, failed = align_data_dir(trained, arguments.data, arguments.out, arguments.nj or available_cores(), reading)
+    system = load_system(arguments.model, arguments.device, arguments.trust_model)
+    threads = arguments.nj or available_cores()
+    done, failed = align_data_dir(
+        system, arguments.data, arguments.out, threads, arguments.channel, allow_pipes=not arguments.no_pipes
+    )
     print(f"Done {done} utterances, failed for {failed}: {arguments.out / 'words.ctm'}")

@@ -38,3 +38,13 @@ def add_no_pipes(parser: ArgumentParser) -> None:
 
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or xla (default: auto)")
+
+
+def add_model(parser: ArgumentParser) -> None:
+    """The MODEL argument, and the option that lets a model from elsewhere run its own code."""
+    parser.add_argument("model", metavar="MODEL", help="a checkpoint, an experiment's folder, or hf:NAME")
+    parser.add_argument(
+        "--trust-model",
+        action="store_true",
+        help="let a model that was not trained here run the plug-in code that it carries, and its stored sets' pipes",
+    )

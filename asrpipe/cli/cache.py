@@ -9,7 +9,7 @@ from pathlib import Path
 from asrpipe.cli.arguments import number_from
 from asrpipe.errors import InputError
 from asrpipe.markdown import table
-from asrpipe.pipeline.cache import Entry, list_cache, prune_cache
+from asrpipe.workflow.cache import CacheEntry, list_cache, prune_cache
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -43,5 +43,5 @@ def execute(arguments: Namespace) -> None:
         print("\n" + table(["experiment", "MB", "MB of its own"], rows))
 
 
-def _megabytes(entries: list[Entry]) -> str:
+def _megabytes(entries: list[CacheEntry]) -> str:
     return f"{sum(entry.size for entry in entries) / 1e6:,.1f}"

@@ -36,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from asrpipe.decoding.standalone import Request, decode_table
+    from asrpipe.decoding.decode_table import Request, decode_table
     from asrpipe.workers import available_cores
 
     arguments.nj = arguments.nj or available_cores()

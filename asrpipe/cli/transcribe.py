@@ -2,40 +2,48 @@
 
 Each file is known by its name without the suffix. Text is a Kaldi text file, and JSON has a line for each file.
 
-example: asrpipe transcribe exp/demo/checkpoints/final.pt talk.mp3 --format ctm
+example: asrpipe transcribe exp/demo talk.mp3 --format ctm
 """
 
-import json
 import re
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
 from pathlib import Path
 
-from asrpipe.cli.arguments import add_channel, add_device
+from asrpipe.cli.arguments import add_channel, add_device, add_model
 from asrpipe.errors import InputError, some_of
 from asrpipe.progress import log
+from asrpipe.recognition.formats import FORMATS, formatter
+
+_NOT_IN_AN_ID = re.compile(r"[\s\ud800-\udfff]")  # white space, and the bytes of a name that is not UTF-8
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", type=Path, metavar="CKPT")
+    add_model(parser)
     add("audio", type=Path, nargs="+", metavar="AUDIO")
-    add("--format", choices=["text", "json", "ctm"], default="text")
+    add("--format", choices=FORMATS, default="text")
     add("--decoder", metavar="NAME", help="one of the experiment's (default: the best on dev)")
-    add("--graph", type=Path, metavar="DIR", help="a graph folder, for a checkpoint without its experiment")
+    add("--graph", type=Path, metavar="DIR", help="a graph folder to search, such as an experiment's graph_<decoder>")
     add_channel(parser)
     add_device(parser)
 
 
 def execute(arguments: Namespace) -> None:
-    from asrpipe.decoding.word_times import ctm_line
-    from asrpipe.pipeline.transcriber import Transcriber
+    from asrpipe.api.transcriber import Transcriber
 
-    model = Transcriber(arguments.checkpoint, decoder=arguments.decoder, graph=arguments.graph, device=arguments.device)
-    paths, failed = arguments.audio, []
+    model = Transcriber(
+        arguments.model,
+        decoder=arguments.decoder,
+        graph=arguments.graph,
+        device=arguments.device,
+        trust_model=arguments.trust_model,
+    )
+    format_lines = formatter(arguments.format)
+    paths = arguments.audio
     stems_differ = len({path.stem for path in paths}) == len(paths)
+    failed = []
     for path in paths:
-        key = re.sub(r"[\s\ud800-\udfff]", "_", path.stem if stems_differ else str(path))
+        key = _NOT_IN_AN_ID.sub("_", path.stem if stems_differ else str(path))
         try:
             transcript = model.transcribe(path, channel=arguments.channel)
         except InputError as error:
@@ -44,12 +52,6 @@ def execute(arguments: Namespace) -> None:
             log.warning("%s", error)
             failed.append(str(path))
             continue
-        if arguments.format == "json":
-            lines = [json.dumps({"id": key, "audio": str(path), "text": transcript.text, **asdict(transcript)})]
-        elif arguments.format == "ctm":
-            lines = [ctm_line(key, word.start, word.end, word.word, word.confidence) for word in transcript.words]
-        else:
-            lines = [f"{key} {transcript.text}".rstrip(" ")]
-        print("".join(f"{line}\n" for line in lines), end="", flush=True)
+        print("".join(f"{line}\n" for line in format_lines(key, path, transcript)), end="", flush=True)
     if failed:
         raise InputError(f"{len(failed)} of {len(paths)} files could not be read: {some_of(failed)}. See above.")

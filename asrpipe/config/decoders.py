@@ -1,8 +1,15 @@
-from typing import Annotated, Any, Literal, Self
+"""The `decoders` section. Each type of decoder has keys of its own, and says which kinds of scores it takes."""
+
+from enum import Enum
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from asrpipe.config.choice import PluginConfig, one_of
 from asrpipe.config.section import AbsolutePath, FileName, OneOrMany, Section
+
+LmWeights = Annotated[list[PositiveFloat], OneOrMany, Field(min_length=1)]
+WordPenalties = Annotated[list[float], OneOrMany, Field(min_length=1)]
 
 HYBRID_DEFAULTS: dict[str, Any] = {
     "beam": 13.0,
@@ -11,56 +18,172 @@ HYBRID_DEFAULTS: dict[str, Any] = {
     "lm_weights": [4, 5, 6, 7, 8, 10, 12],
     "word_penalties": [-1.0, -0.5, 0.0, 0.5, 1.0],
 }
+FILE_KEYS = ("lm", "lm_order", "graph", "rescore_lm", "lexicon")
+"""The keys that say what goes into a decoder's folder. The others say how it is searched."""
+
+
+class ScoreKind(Enum):
+    """What the columns of a head's scores stand for."""
+
+    SPELLINGS = "CTC scores of characters or subwords"
+    PHONES = "CTC scores of phones"
+    HMM_STATES = "frame-level scores of HMM states"
 
 
 class DecoderConfig(Section):
-    type: Literal["graph", "prefix", "greedy"] = "graph"
-    """`graph` searches TLG. `prefix` searches spellings, with an open vocabulary. `greedy` takes each frame's best."""
+    """The base of every decoder's section."""
+
+    takes: ClassVar[frozenset[ScoreKind]] = frozenset(ScoreKind)
+    implementation: ClassVar[str]
+    """The import path of the Decoder. It is imported only when it is needed, since the searches load slowly."""
+
+    type: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_keys_of_other_types(cls, keys: Any) -> Any:
+        """Configs may hold such keys, and those that release 0.1 stored list all of them. Loading warns of them."""
+        if not isinstance(keys, dict) or issubclass(cls, PluginConfig):
+            return keys
+        foreign = BUILT_IN_KEYS - cls.model_fields.keys()
+        for key, owner in (("graph", "graph"), ("rescore_lm", "graph"), ("lexicon", "prefix")):
+            if key in foreign and keys.get(key):
+                raise ValueError(f"{key} is for type {owner}, not {keys.get('type', 'graph')}. Leave it out")
+        return {key: value for key, value in keys.items() if key not in foreign}
+
+    @property
+    def class_path(self) -> str:
+        return self.implementation
+
+    def check_scores(self, kind: ScoreKind) -> None:
+        """Raise a ValueError unless this decoder can search such scores."""
+        if kind not in self.takes:
+            raise ValueError(f"a {self.type} decoder cannot search the first head's {kind.value}. Use type graph")
+
+    def gives_phones(self, kind: ScoreKind) -> bool:
+        """Whether its hypotheses are strings of phones, not of words."""
+        return False
+
+
+class GreedyDecoderConfig(DecoderConfig):
+    """Takes each frame's best class. It has no keys."""
+
+    takes = frozenset({ScoreKind.SPELLINGS, ScoreKind.PHONES})
+    implementation = "asrpipe.decoding.greedy.GreedyDecoder"
+
+    type: Literal["greedy"] = "greedy"
+
+    def gives_phones(self, kind: ScoreKind) -> bool:
+        return kind is ScoreKind.PHONES
+
+
+class TunedDecoderConfig(DecoderConfig):
+    """The base for decoders that have a folder in the experiment, and weights that are chosen on the dev set."""
+
+    reweights_cheaply: ClassVar[bool] = False
+    """Whether one search serves for all weights, so that trying them is not worth a cluster's jobs."""
+
+    lm_weights: LmWeights = [0.2, 0.3, 0.45, 0.7, 1.0, 1.4]
+    """The LM weights to try on dev. With three or more, the grid widens while its edge is best."""
+    word_penalties: WordPenalties = [-2.0, -1.0, 0.0, 1.0, 2.0]
+    """The costs per word to try on dev. As in Kaldi, the LM weight scales them too."""
+    caution: NonNegativeFloat = 0.0
+    """The dev errors that each step from the grid's middle must save. It keeps a small dev set, or one that the LM has
+    seen, from choosing extreme weights, and hardly matters on a large one."""
+    nbest: NonNegativeInt = 0
+    """Also write this many distinct hypotheses for each utterance."""
+
+
+class LmDecoderConfig(TunedDecoderConfig):
+    """The base for the beam searches with an n-gram LM."""
+
     lm: FileName | None = None
     """An ARPA file. The default is `lang.lm`."""
     lm_order: Annotated[int, Field(ge=0, le=9)] | None = None
     """Train an LM of this order on the training text, whatever `lang.lm` is. For `prefix`, 0 means no LM."""
     beam: Annotated[float, Field(ge=1e-6)] = 16.0
-    """Paths this much worse than the best are dropped."""
-    lm_weights: Annotated[list[PositiveFloat], OneOrMany, Field(min_length=1)] = [0.2, 0.3, 0.45, 0.7, 1.0, 1.4]
-    """The LM weights to try on dev. With three or more, the grid widens while its edge is best."""
-    word_penalties: Annotated[list[float], OneOrMany, Field(min_length=1)] = [-2.0, -1.0, 0.0, 1.0, 2.0]
-    """The costs per word to try on dev. As in Kaldi, the LM weight scales them too."""
-    caution: NonNegativeFloat = 0.0
-    """The dev errors that each step from the grid's middle must save. It keeps a small dev set, or one that the LM has
-    seen, from choosing extreme weights, and hardly matters on a large one."""
+    """Paths that are this much worse than the best are dropped."""
     blank_penalty: float = 0.0
-    """Subtracted from the blank's log-probability. Above 0, it works against deletions."""
-    nbest: NonNegativeInt = 0
-    """Also write this many distinct hypotheses for each utterance."""
+    """For CTC: subtracted from the blank's log-probability. Above 0, it works against deletions."""
+
+    @property
+    def follows_lang(self) -> bool:
+        """Whether the `lang` section says which LM or graph it uses."""
+        return self.lm is None and self.lm_order is None
+
+
+class GraphDecoderConfig(LmDecoderConfig):
+    """Searches a graph: TLG for CTC, and HCLG for a hybrid."""
+
+    implementation = "asrpipe.decoding.graph_decoder.GraphDecoder"
+    reweights_cheaply = True
+
+    type: Literal["graph"] = "graph"
     graph: AbsolutePath | None = None
-    """For `graph`: a ready graph folder. The default is `lang.graph`, unless this decoder names an LM."""
+    """A ready graph folder. The default is `lang.graph`, unless this decoder names an LM."""
     max_active: PositiveInt = 7000
-    """For `graph`: the beam narrows so that about this many states go on from a frame, at most."""
+    """The beam narrows so that about this many states go on from a frame, at most."""
     min_active: NonNegativeInt = 200
-    """For `graph`: it widens so that at least this many do."""
+    """The beam widens so that at least this many states go on."""
     skip_blanks: Annotated[float, Field(ge=0.5, le=1)] | None = None
-    """For `graph`: of a run of frames whose blank is more probable than this (0.999, say), search only the first."""
+    """For CTC: of a run of frames whose blank is more probable than this (0.999, say), search only the first."""
     lattice_beam: PositiveFloat = 8.0
-    """For `graph`: the beam of the lattices, which give the sweep, N-best lists, confidences and the oracle WER."""
+    """The beam of the lattices, which give the sweep, N-best lists, confidences and the oracle WER."""
     write_lattices: bool = True
-    """For `graph`: keep them as `lat.1.gz`."""
+    """Keep the lattices as `lat.1.gz`."""
     rescore_lm: FileName | None = None
-    """For `graph`: a larger ARPA file, which replaces the graph's LM in the lattices."""
-    width: PositiveInt = 100
-    """For `prefix`: the prefixes that are kept."""
-    unit_floor: Annotated[float, Field(le=0)] = -8.0
-    """For `prefix`: a class with a lower log-probability is not heard at all."""
-    lexicon: FileName | None = None
-    """For `prefix`: allow only the words that begin this file's lines."""
-    unknown_penalty: NonNegativeFloat | None = 15.0
-    """For `prefix`: the cost of spelling a word outside the LM, on top of `<unk>`'s. `null` forbids such words."""
+    """A larger ARPA file, which replaces the graph's LM in the lattices."""
 
     @model_validator(mode="after")
-    def _keys_fit_the_type(self) -> Self:
-        for key, owner in (("graph", "graph"), ("rescore_lm", "graph"), ("lexicon", "prefix")):
-            if getattr(self, key) and self.type != owner:
-                raise ValueError(f"{key} is for type {owner}, not {self.type}. Leave it out")
-        if self.lm_order == 0 and self.type == "graph":
+    def _needs_an_lm(self) -> "GraphDecoderConfig":
+        if self.lm_order == 0:
             raise ValueError("a graph needs an LM. Use lm_order 1 or more")
         return self
+
+    @property
+    def follows_lang(self) -> bool:
+        return self.graph is None and super().follows_lang
+
+    def check_scores(self, kind: ScoreKind) -> None:
+        if kind is ScoreKind.HMM_STATES and (self.skip_blanks or self.blank_penalty):
+            raise ValueError("the first head is frame-level, and has no blank. Leave out skip_blanks and blank_penalty")
+
+
+class PrefixDecoderConfig(LmDecoderConfig):
+    """Searches spellings, with an open vocabulary. It is for CTC over characters or subwords."""
+
+    takes = frozenset({ScoreKind.SPELLINGS})
+    implementation = "asrpipe.decoding.prefix_decoder.PrefixDecoder"
+
+    type: Literal["prefix"] = "prefix"
+    width: PositiveInt = 100
+    """The number of prefixes that are kept."""
+    unit_floor: Annotated[float, Field(le=0)] = -8.0
+    """A unit with a lower log-probability is not considered at all."""
+    lexicon: FileName | None = None
+    """Allow only the words that begin this file's lines."""
+    unknown_penalty: NonNegativeFloat | None = 15.0
+    """The cost of spelling a word outside the LM, on top of that of `<unk>`. `null` forbids such words."""
+
+
+class PluginDecoderConfig(TunedDecoderConfig, PluginConfig):
+    """A user's own decoder. Its class says which scores it takes, and it is tuned only if it is given a grid."""
+
+    lm_weights: LmWeights = [1.0]
+    word_penalties: WordPenalties = [0.0]
+
+    @property
+    def class_path(self) -> str:
+        return self.type
+
+
+_BUILT_IN = (GraphDecoderConfig, PrefixDecoderConfig, GreedyDecoderConfig)
+BUILT_IN_KEYS = {key for section in _BUILT_IN for key in section.model_fields}
+AnyDecoderConfig: Any = one_of(*_BUILT_IN, plugin=PluginDecoderConfig)
+
+
+def with_defaults_for(kind: ScoreKind, decoder: DecoderConfig) -> DecoderConfig:
+    """A hybrid's scores are on Kaldi's scale, so its graph search has other defaults."""
+    if kind is ScoreKind.HMM_STATES and isinstance(decoder, GraphDecoderConfig):
+        return GraphDecoderConfig(**HYBRID_DEFAULTS | decoder.model_dump(exclude_unset=True))
+    return decoder

@@ -1,11 +1,14 @@
+"""The whole config of an experiment, and the checks that span its sections."""
+
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from asrpipe.config.align import AlignConfig, PriorsConfig
+from asrpipe.config.choice import stated_type
 from asrpipe.config.data import CorpusConfig, DataConfig
-from asrpipe.config.decoders import HYBRID_DEFAULTS, DecoderConfig
+from asrpipe.config.decoders import AnyDecoderConfig, DecoderConfig, GraphDecoderConfig, ScoreKind, with_defaults_for
 from asrpipe.config.executor import ExecutorConfig
 from asrpipe.config.features import WAVEFORM, FeaturesConfig
 from asrpipe.config.lang import LangConfig
@@ -23,6 +26,8 @@ def known_device(name: str) -> str:
 
 
 class Config(Section):
+    """Every setting of an experiment."""
+
     exp_dir: AbsolutePath
     """Where the experiment is written. The default is `exp/<config name>`."""
     cache_dir: AbsolutePath = Field(Path("exp/cache"), validate_default=True)
@@ -44,28 +49,33 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     valid: ValidConfig = ValidConfig()
     priors: PriorsConfig = PriorsConfig()
-    decoders: Annotated[dict[Name, DecoderConfig], NullRemoves, Field(min_length=1, validate_default=True)] = {
-        "graph": DecoderConfig()
+    decoders: Annotated[dict[Name, AnyDecoderConfig], NullRemoves, Field(min_length=1, validate_default=True)] = {
+        "graph": GraphDecoderConfig()
     }
-    """Ways to decode, by name. Each is tuned on dev, and reported on dev and every test set."""
+    """Ways to decode, by name. Each is tuned on dev, and reported on dev and every test set. Its `type` is one of those
+    below, or the import path of your own `Decoder`."""
 
     @model_validator(mode="before")
     @classmethod
-    def _pretrained_encoders_hear_the_waveform(cls, tree: Any) -> Any:
-        encoder = tree.get("model") if isinstance(tree, dict) else None
-        encoder = encoder.get("encoder") if isinstance(encoder, dict) else None
-        if not (isinstance(encoder, dict) and "pretrained" in encoder and "." not in str(encoder.get("type"))):
+    def _pretrained_encoders_read_the_waveform(cls, tree: Any) -> Any:
+        """Such an encoder overrules every feature option but `speeds`. Unknown keys stay, so as to be refused."""
+        model = tree.get("model") if isinstance(tree, dict) else None
+        encoder = model.get("encoder") if isinstance(model, dict) else None
+        if not isinstance(encoder, dict) or stated_type(encoder) != "pretrained":
             return tree
-        features = tree["features"] if isinstance(tree.get("features"), dict) else {}
-        return tree | {"features": WAVEFORM | {"speeds": features.get("speeds", [1.0])}}
+        given = tree["features"] if isinstance(tree.get("features"), dict) else {}
+        kept = {key: value for key, value in given.items() if key == "speeds" or key not in FeaturesConfig.model_fields}
+        return tree | {"features": WAVEFORM | kept}
 
     @field_validator("data")
     @classmethod
     def _locate_sets(cls, data: DataConfig, info: ValidationInfo) -> DataConfig:
+        """Make the sets' paths absolute. The name of a corpus's subset stays as it is."""
         corpus = info.data.get("corpus")
 
         def locate(source: str) -> str:
-            return source if corpus and corpus.name and "/" not in source else str(absolute(source))
+            is_subset = corpus and corpus.name and "/" not in source
+            return source if is_subset else str(absolute(source))
 
         test = list(dict.fromkeys(map(locate, data.test)))
         return data.model_copy(update={"train": locate(data.train), "dev": locate(data.dev), "test": test})
@@ -73,29 +83,40 @@ class Config(Section):
     @field_validator("decoders")
     @classmethod
     def _suit_the_model(cls, decoders: dict[str, DecoderConfig], info: ValidationInfo) -> dict[str, DecoderConfig]:
-        if "model" not in info.data or not info.data["model"].main_head.is_framewise:
+        if not {"model", "lang"} <= info.data.keys():  # one of them is wrong, and will be reported
             return decoders
-        return {
-            name: DecoderConfig(**HYBRID_DEFAULTS | d.model_dump(exclude_unset=True)) for name, d in decoders.items()
-        }
+        kind = _score_kind(info.data["model"], info.data["lang"])
+        return {name: with_defaults_for(kind, decoder) for name, decoder in decoders.items()}
 
     @model_validator(mode="after")
-    def _check_frame_labels(self) -> Self:
-        strings = [name for name, head in self.model.heads.items() if not head.is_framewise]
-        if strings and self.train.batching != "utterances":
-            raise ValueError(
-                f"train.batching: the head {strings[0]} has no label for each frame, so it needs whole utterances. "
-                f"Set train.batching=utterances, or model.heads.{strings[0]}=null"
-            )
-        inner = any(head.layer for head in self.model.heads.values())
-        if inner and self.train.batching != "utterances":
+    def _check_batching(self) -> Self:
+        if self.train.batching == "utterances":
+            return self
+        for name, head in self.model.heads.items():
+            if not head.is_framewise:
+                raise ValueError(
+                    f"train.batching: the head {name} has no label for each frame, so it needs whole utterances. "
+                    f"Set train.batching=utterances, or model.heads.{name}=null"
+                )
+        if any(head.layer for head in self.model.heads.values()):
             raise ValueError("train.batching: a head's layer needs whole utterances. Set train.batching=utterances")
         if self.train.batching == "frames" and self.train.context == (0, 0):
             raise ValueError("train.context: single frames need their neighbours. Set train.context=null")
+        return self
+
+    @model_validator(mode="after")
+    def _check_decoders(self) -> Self:
         for name, decoder in self.decoders.items():
-            for_ctc = decoder.type != "graph" or decoder.skip_blanks or decoder.blank_penalty
-            if for_ctc and self.model.main_head.is_framewise:
-                raise ValueError(f"decoders.{name}: the first head is frame-level, so use type graph, without blanks")
+            try:
+                decoder.check_scores(self.score_kind)
+            except ValueError as error:
+                raise ValueError(f"decoders.{name}: {error}") from None
+        if (name := self.valid.decoder or "") and name not in self.decoders:
+            raise ValueError(f"valid.decoder: there is no decoder '{name}'. {nearest(name, self.decoders)}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_alignments(self) -> Self:
         if self.model.needs_alignments and self.lang.units == "subword" and not self.align.kaldi_dir:
             raise ValueError("lang.units: a flat start needs phones or characters, not subwords")
         if self.model.needs_alignments and self.features.type == "waveform":
@@ -117,20 +138,23 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
-    def _check_across_sections(self) -> Self:
+    def _check_corpus(self) -> Self:
         if self.corpus.root and not self.corpus.name:
             raise ValueError("corpus.root is set, but corpus.name is not. Name the corpus, or leave the root out")
-        if (name := self.valid.decoder) and name not in self.decoders:
-            raise ValueError(f"valid.decoder: there is no decoder '{name}'. {nearest(name, self.decoders)}")
-        for name, decoder in self.decoders.items():
-            if decoder.type == "prefix" and not self.spells_words:
-                raise ValueError(f"decoders.{name}.type: prefix spells words, so it cannot use phones. Use graph")
         return self
 
     @property
-    def spells_words(self) -> bool:
-        """Whether the first head gives words without a graph."""
-        return self.model.main_head.label_kind == "units" and self.lang.unit_kind != "phone"
+    def score_kind(self) -> ScoreKind:
+        """What the main head gives a decoder."""
+        return _score_kind(self.model, self.lang)
 
     def as_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+
+def _score_kind(model: ModelConfig, lang: LangConfig) -> ScoreKind:
+    if model.main_head.is_framewise:
+        return ScoreKind.HMM_STATES
+    if model.main_head.label_kind == "phone_string" or lang.unit_kind == "phone":
+        return ScoreKind.PHONES
+    return ScoreKind.SPELLINGS

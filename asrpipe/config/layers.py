@@ -1,11 +1,13 @@
 """Where settings come from: a file, its bases, and `key=value` overrides, each a layer over the ones before."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from asrpipe.config.choice import stated_type
 from asrpipe.config.kaldi_conf import read_kaldi_conf
 from asrpipe.config.yaml_text import MAX_YAML, key_line, parse_yaml
 from asrpipe.errors import InputError, nearest
@@ -17,9 +19,13 @@ SHIPPED_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _
 # The keys of these sections belong to their type, so a new type inherits none of them.
 _TYPED_SECTIONS = ("encoder", "loss")
 
+Overrides = Sequence[str] | Mapping[str, Any]
+
 
 @dataclass(frozen=True)
 class Layer:
+    """The settings from one source, such as a file. `text` is its YAML, by which messages find a key's line."""
+
     source: str
     tree: dict[str, Any]
     text: str = ""
@@ -64,17 +70,44 @@ def file_layers(path: Path, children: tuple[Path, ...] = ()) -> list[Layer]:
     return [*file_layers(find_config(str(base), path), (*children, path.resolve())), layer]
 
 
-def override_layer(overrides: Sequence[str]) -> Layer:
+def override_layer(overrides: Overrides) -> Layer:
+    """The layer of `key=value` texts from a command line, or of a mapping from dotted keys to Python values."""
+    if isinstance(overrides, Mapping):
+        source = "overrides"
+        settings = [(str(key), _plain_value(value, str(key))) for key, value in overrides.items()]
+    else:
+        source = "command line"
+        settings = [_parse_override(override) for override in overrides]
     tree: dict[str, Any] = {}
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals or not key:
-            raise InputError(f"'{override}' is not an override. Write key=value, such as train.epochs=10.")
-        value = parse_yaml(text, f"the value of {key}")
+    for key, value in settings:
         for part in reversed(key.split(".")):
             value = {part: value}
         tree = _merge(tree, value, ())
-    return Layer("command line", tree)
+    return Layer(source, tree)
+
+
+def _parse_override(override: str) -> tuple[str, Any]:
+    key, equals, text = override.partition("=")
+    if not equals or not key:
+        raise InputError(f"'{override}' is not an override. Write key=value, such as train.epochs=10.")
+    return key, parse_yaml(text, f"the value of {key}")
+
+
+def _plain_value(value: Any, key: str) -> Any:
+    """A Python value as YAML would give it: paths as text, and tuples, ranges and arrays as lists."""
+    if hasattr(value, "tolist"):  # NumPy's and PyTorch's numbers and arrays
+        return value.tolist()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, type):  # a plug-in
+        return f"{value.__module__}.{value.__qualname__}"
+    if isinstance(value, Mapping):
+        return {str(name): _plain_value(entry, f"{key}.{name}") for name, entry in value.items()}
+    if isinstance(value, Iterable):
+        return [_plain_value(entry, key) for entry in value]
+    raise InputError(f"{key}: a config cannot hold {value!r}. Give a number, a text, a path, a list or a dict.")
 
 
 def with_kaldi_confs(layers: Sequence[Layer], section: str | None) -> list[Layer]:
@@ -93,16 +126,12 @@ def merge_layers(layers: Sequence[Layer]) -> dict[str, Any]:
     return reduce(lambda tree, layer: _merge(tree, layer.tree, _TYPED_SECTIONS), layers, {})
 
 
-def _type_of(section: dict[str, Any]) -> object:
-    return section.get("type", "pretrained" if "pretrained" in section else None)
-
-
 def _merge(base: dict[str, Any], over: dict[str, Any], typed_sections: tuple[str, ...]) -> dict[str, Any]:
     merged = dict(base)
     for key, new in over.items():
         old = merged.get(key)
         if isinstance(old, dict) and isinstance(new, dict):
-            retyped = key in typed_sections and _type_of(new) not in (None, _type_of(old))
+            retyped = key in typed_sections and stated_type(new) not in (None, stated_type(old))
             new = new if retyped else _merge(old, new, typed_sections)
         merged[key] = new
     return merged

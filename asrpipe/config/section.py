@@ -1,7 +1,6 @@
 """What all sections share. A docstring under a key is its entry in docs/config.md."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +18,8 @@ CORPUS_FILE = "corpus:"
 
 
 class Section(BaseModel):
+    """The base of every part of the config. It is immutable, and refuses keys that it does not know."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -58,11 +59,3 @@ FileName = Annotated[Text, AfterValidator(_absolute_unless_in_corpus)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]  # safe in a file name
 OneOrMany = BeforeValidator(_as_list)
 NullRemoves = BeforeValidator(_without_nulls)  # `name: null` takes out an entry of the base config
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """{"a": {"b": 1}} as {"a.b": 1}."""
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
-    return flat

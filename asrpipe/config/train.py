@@ -101,9 +101,9 @@ class TrainConfig(Section):
     curriculum: CurriculumConfig | None = None
     """Start with the short utterances."""
     best_metric: Text = "ter"
-    """The validation metric that ranks epochs: `ter`, `wer`, `loss`, or one that a loss reports."""
-    best_mode: Literal["min", "max"] = "min"
-    """Whether its lowest or its highest value is best."""
+    """The validation metric that ranks epochs: `ter`, `wer`, `loss`, `accuracy`, or any other that is reported."""
+    best_mode: Literal["auto", "min", "max"] = "auto"
+    """Whether its lowest or its highest value is best. With `auto`, the metric itself says so."""
     patience: PositiveInt | None = None
     """Stop early after this many epochs without a better value."""
     average: PositiveInt = 1
@@ -111,7 +111,7 @@ class TrainConfig(Section):
     keep: NonNegativeInt = 2
     """The latest epochs whose weights are kept, besides those that `average` needs."""
     init: AbsolutePath | None = None
-    """A warm start: begin with every weight of this checkpoint that fits."""
+    """A warm start: begin with every weight of this checkpoint, or of this experiment's final one, that fits."""
     overfit_small_batch: bool = False
     """A check of the model: train and validate on one small batch, without augmentation, 50 updates an epoch."""
     detect_anomaly: bool = False
@@ -132,9 +132,6 @@ class TrainConfig(Section):
         if isinstance(keys, dict) and keys.get("consistency") == 0:
             return {key: value for key, value in keys.items() if key != "consistency"}
         return keys
-
-    def uses_mmi(self, epoch: int) -> bool:
-        return self.mmi is not None and epoch > self.epochs - self.mmi.epochs
 
 
 # These say how training runs or is watched, not what it computes, so they may change between runs.

@@ -1,10 +1,12 @@
-"""One kind of labels for the utterances of a feature store."""
+"""A head's labels for the utterances of a feature store."""
 
 import os
+from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from operator import eq
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,96 +18,130 @@ from asrpipe.kaldi.index import index_of, read_index, write_index
 from asrpipe.kaldi.int_vectors import read_int_vector
 from asrpipe.lang.classes import Classes, FrameClasses
 
-NO_LABEL = -1  # for a frame that is not trained on, and in place of a word that the units cannot say
-NEVER = 2**62  # the frames that such a word needs
+NO_LABEL = -1  # for a frame that is not trained on, and in place of a word that the units cannot spell
+IMPOSSIBLY_MANY = 2**62  # the frames that such a word needs
+_INDEX_COLUMNS = ("offsets", "sizes", "counts", "needed", "highest")
 
 
-def write_strings(path: Path, rows: Iterable[tuple[str, Sequence[int]]]) -> None:
-    """A text table, and an index with all that planning needs to know of each row."""
-    keys, facts = [], array("q")
-    with open(path, "wb") as file:
-        for key, row in rows:
-            text = "".join([f" {label}" for label in row]).encode()
-            file.write(key.encode())
-            # CTC needs a frame for each label, and one between equal neighbours.
-            needed = NEVER if NO_LABEL in row else max(1, len(row) + sum(map(eq, row, row[1:])))
-            keys.append(key)
-            facts.extend((file.tell(), len(text), len(row), needed, max(row, default=0)))
-            file.write(text + b"\n")
-    columns = np.array(facts).reshape(-1, 5).T
-    write_index(
-        index_of(path), keys, **dict(zip(("offsets", "sizes", "counts", "needed", "highest"), columns, strict=True))
-    )
+class LabelSource(NamedTuple):
+    """Where the labels of one set come from."""
+
+    store: FeatureStore
+    folder: Path  # the output of the stage that made the labels
+    set_name: str  # train or dev
+    classes: Classes
 
 
-def _rows_of(store: FeatureStore, keys: list[str]) -> np.ndarray:
-    """For each utterance, its row among `keys` or else its original's; -1 if there is neither."""
-    rows = dict(zip(keys, range(len(keys)), strict=True))
-    return np.array([rows.get(original_id(key, rows), -1) for key in store.keys])
+class Labels(ABC):
+    """The labels of each utterance, by its number in the feature store. They are sent to the loader's processes."""
 
-
-class StringLabels:
-    """CTC's: a string of units for each utterance, read when it is asked for."""
-
+    counts: np.ndarray
+    """For each utterance, how many labels it has."""
+    min_frames: np.ndarray
+    """For each utterance, the fewest output frames that can hold its labels."""
     padding = 0
+    """The value that fills a row of a batch after its labels."""
+    subsampling: int | None = None
+    """For a label on each frame, the input frames per label. None for a string of labels."""
 
-    def __init__(self, store: FeatureStore, path: Path, classes: int) -> None:
-        keys, index = read_index(index_of(path))
-        rows = _rows_of(store, keys)
-        if unlabelled := [store.keys[number] for number in np.flatnonzero(rows < 0)]:
+    @abstractmethod
+    def __getitem__(self, index: int) -> np.ndarray:
+        """The labels of one utterance, as integers."""
+
+
+class StringLabels(Labels):
+    """A string of units for each utterance, read from the disk when it is asked for."""
+
+    def __init__(self, source: LabelSource) -> None:
+        self._path = strings_file(source.folder, source.set_name)
+        keys, index = read_index(index_of(self._path))
+        rows = _rows_of(source.store, keys)
+        if unlabelled := [source.store.keys[number] for number in np.flatnonzero(rows < 0)]:
             raise InputError(f"the features are stale: {some_of(unlabelled)} no longer have text. Run from --stage 1.")
-        if (highest := index["highest"].max()) >= classes:
+        highest = index["highest"].max()
+        num_classes = len(source.classes.symbols)
+        if highest >= num_classes:
             raise InputError(
-                f"utterance {keys[index['highest'].argmax()]} has the label {highest}, but the model has {classes} "
+                f"utterance {keys[index['highest'].argmax()]} has the label {highest}, but the model has {num_classes} "
                 "classes, counted from 0. The labels are for other units: run with --stage 2 --stop-stage 2 --force."
             )
-        self._path, self._offsets, self._sizes = path, index["offsets"][rows], index["sizes"][rows]
-        self.counts, self._needed = index["counts"][rows], index["needed"][rows]
+        self._offsets = index["offsets"][rows]
+        self._sizes = index["sizes"][rows]
+        self.counts = index["counts"][rows]
+        self.min_frames = index["needed"][rows]
 
     def __getitem__(self, index: int) -> np.ndarray:
         with open(self._path, "rb", buffering=0) as file:
-            return np.fromstring(os.pread(file.fileno(), self._sizes[index], self._offsets[index]), np.int32, sep=" ")
-
-    def fits(self, output_lengths: np.ndarray) -> np.ndarray:
-        """Which utterances have a loss."""
-        return output_lengths >= self._needed
+            text = os.pread(file.fileno(), self._sizes[index], self._offsets[index])
+        return np.fromstring(text, np.int32, sep=" ")
 
 
-class FrameLabels:
-    """A class for each HMM frame, read from the alignments when it is asked for."""
+class FrameLabels(Labels):
+    """A class for each HMM frame, read from the alignments when it is asked for.
+
+    A speed-perturbed copy takes its original's alignment, stretched to its own length.
+    """
 
     padding = NO_LABEL
 
-    def __init__(self, store: FeatureStore, folder: Path, name: str, classes: FrameClasses) -> None:
-        self.subsampling, self._columns, self._keys = classes.hmms.subsampling, classes.columns, store.keys
-        self._ark = str(folder / f"ali.{name}.ark")
-        keys, index = read_index(index_of(Path(self._ark)))
-        rows, whole = _rows_of(store, keys), -(-store.frames // self.subsampling)
-        self._offsets, lengths = index["offsets"][rows], index["lengths"][rows] * (rows >= 0)
-        # A perturbed copy takes the original's alignment, stretched.
+    def __init__(self, source: LabelSource) -> None:
+        store, classes = source.store, source.classes
+        assert isinstance(classes, FrameClasses)
+        self.subsampling = classes.hmms.subsampling
+        self._columns = classes.columns
+        self._keys = store.keys
+        self._ark = alignments_file(source.folder, source.set_name)
+        keys, index = read_index(index_of(self._ark))
+        rows = _rows_of(store, keys)
+        self._offsets = index["offsets"][rows]
+        aligned_frames = np.where(rows >= 0, index["lengths"][rows], 0)
+        hmm_frames = -(-store.frames // self.subsampling)
         is_original = [keys[row] == key for row, key in zip(rows.tolist(), store.keys, strict=True)]
-        self.counts = np.where(is_original, np.minimum(lengths, whole), whole * (lengths > 0))
+        stretched_frames = np.where(aligned_frames > 0, hmm_frames, 0)
+        self.counts = np.where(is_original, np.minimum(aligned_frames, hmm_frames), stretched_frames)
+        self.min_frames = self.counts
 
     def __getitem__(self, index: int) -> np.ndarray:
-        if not (count := self.counts[index]):
+        count = self.counts[index]
+        if not count:
             return np.zeros(0, np.int64)
-        ids = read_int_vector(Location(self._ark, int(self._offsets[index])), self._keys[index])
-        return self._columns[ids[(2 * np.arange(count) + 1) * len(ids) // (2 * count)]]
-
-    def fits(self, output_lengths: np.ndarray) -> np.ndarray:
-        return self.counts > 0
+        transition_ids = read_int_vector(Location(str(self._ark), int(self._offsets[index])), self._keys[index])
+        nearest_frames = (2 * np.arange(count) + 1) * len(transition_ids) // (2 * count)
+        return self._columns[transition_ids[nearest_frames]]
 
 
-Labels = StringLabels | FrameLabels
+def strings_file(folder: Path, set_name: str) -> Path:
+    return folder / f"labels.{set_name}"
 
 
-def open_labels(
-    store: FeatureStore, folders: Mapping[str, Path], name: str, classes: Mapping[str, Classes]
-) -> dict[str, Labels]:
-    """By kind, for the set `train` or `dev`."""
-    return {
-        kind: FrameLabels(store, folders[kind], name, inventory)
-        if isinstance(inventory, FrameClasses)
-        else StringLabels(store, folders[kind] / f"labels.{name}", len(inventory.symbols))
-        for kind, inventory in classes.items()
-    }
+def alignments_file(folder: Path, set_name: str) -> Path:
+    return folder / f"ali.{set_name}.ark"
+
+
+def write_strings(path: Path, rows: Iterable[tuple[str, Sequence[int]]]) -> None:
+    """Write a text table of labels, and an index with all that planning needs to know of each row."""
+    keys = []
+    index = array("q")
+    with open(path, "wb") as file:
+        for key, labels in rows:
+            text = "".join([f" {label}" for label in labels]).encode()
+            file.write(key.encode())
+            keys.append(key)
+            index.extend((file.tell(), len(text), len(labels), _ctc_frames(labels), max(labels, default=0)))
+            file.write(text + b"\n")
+    columns = np.array(index).reshape(-1, len(_INDEX_COLUMNS)).T
+    write_index(index_of(path), keys, **dict(zip(_INDEX_COLUMNS, columns, strict=True)))
+
+
+def _ctc_frames(labels: Sequence[int]) -> int:
+    """CTC needs a frame for each label, and one more between equal neighbours."""
+    if NO_LABEL in labels:
+        return IMPOSSIBLY_MANY
+    repeats = sum(map(eq, labels, labels[1:]))
+    return max(1, len(labels) + repeats)
+
+
+def _rows_of(store: FeatureStore, keys: list[str]) -> np.ndarray:
+    """For each utterance of the store, its row among `keys`, or else its original's row, or else -1."""
+    rows = dict(zip(keys, range(len(keys)), strict=True))
+    return np.array([rows.get(original_id(key, rows), -1) for key in store.keys])

@@ -61,7 +61,7 @@ def _audio_extent(folder: Path, source: str) -> Extent:
 
 
 def _matrix_shape(folder: Path, source: str) -> tuple[int, ...]:
-    return entry_shape(locate_entry(source, folder, moved=True))
+    return entry_shape(locate_entry(source, folder, may_have_moved=True))
 
 
 def _read_sources(table: Table, read: Callable[[str], T], allow_pipes: bool, threads: int) -> Iterator[_ReadResult[T]]:

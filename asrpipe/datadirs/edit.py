@@ -33,7 +33,8 @@ def read_tables(folder: Path) -> RowsByTable:
         if name.endswith(".scp"):
             holds_archives = name != "wav.scp"
             rows[name] = {
-                key: str(locate_entry(source, folder, moved=holds_archives)) for key, source in rows[name].items()
+                key: str(locate_entry(source, folder, may_have_moved=holds_archives))
+                for key, source in rows[name].items()
             }
     return rows
 

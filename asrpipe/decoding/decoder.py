@@ -1,45 +1,74 @@
-"""What every decoder offers. `search` does the heavy work once, and the rest is asked of what it found."""
+"""What every decoder offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from asrpipe.config.decoders import ScoreKind
 from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.word_times import TimedWord
+from asrpipe.lang.classes import Classes
+from asrpipe.plugins.loader import construct
 
-Found = TypeVar("Found")
+SearchResult = TypeVar("SearchResult")
+Normalise = Callable[[Iterable[str]], list[str]]  # turns a hypothesis's words into those that are scored
+
+# What a decoder's folder may hold, besides a graph.
+LM = "lm"
+RESCORE_LM = "rescore_lm"
+ALLOWED_WORDS = "allowed_words.txt"
 
 
-class Alternative(NamedTuple):
+class NbestEntry(NamedTuple):
+    """One hypothesis of an N-best list, with its unscaled costs."""
+
     words: list[str]
-    graph: float  # the costs, unscaled
+    graph: float
     acoustic: float
 
 
-class Decoder(ABC, Generic[Found]):
-    """Safe to call from several threads. What `search` returns is plain data, which can wait on disk."""
+class Decoder(ABC, Generic[SearchResult]):
+    """A way from one utterance's scores to its words. A plug-in is built as `cls(classes, **its keys)`.
+
+    `search` does the heavy work once, and everything else is asked of its result, perhaps under other weights. That
+    result must be picklable, since it may wait on disk. Several threads may call one decoder at once.
+    """
+
+    takes: ClassVar[frozenset[ScoreKind]] = frozenset(ScoreKind)
+    """The kinds of scores that it can search."""
+
+    @classmethod
+    def from_config(cls, config: Any, folder: Path | None, classes: Classes) -> Self:
+        """Build it from its own config section, its folder, and the classes that the scores' columns stand for."""
+        return construct(cls, [classes], config.options, "decoders")
 
     @abstractmethod
-    def search(self, scores: np.ndarray, weights: Weights, alternatives: bool = True) -> Found:
+    def search(self, scores: np.ndarray, weights: Weights, alternatives: bool = True) -> SearchResult:
         """`scores` is [frames, classes]. Without `alternatives`, only the best path at `weights` need be kept."""
 
     @abstractmethod
-    def best(self, found: Found, weights: Weights) -> list[str]: ...
+    def timed(self, result: SearchResult, weights: Weights) -> list[TimedWord]:
+        """The best words, with their frames."""
 
-    @abstractmethod
-    def timed(self, found: Found, weights: Weights) -> list[TimedWord]:
-        """The same words, with their frames."""
+    def best(self, result: SearchResult, weights: Weights) -> list[str]:
+        """The best words. A sweep asks for them at every point of its grid, so a decoder may have a faster way."""
+        return [word.word for word in self.timed(result, weights)]
 
-    def n_best(self, found: Found, weights: Weights, count: int) -> list[Alternative]:
+    def n_best(self, result: SearchResult, weights: Weights, count: int) -> list[NbestEntry]:
+        """Up to `count` distinct hypotheses, the best first."""
         return []
 
-    def oracle_errors(self, found: Found, reference: Sequence[str]) -> int | None:
+    def oracle_errors(self, result: SearchResult, reference: Sequence[str], normalise: Normalise = list) -> int | None:
+        """The errors of the hypothesis nearest to the reference, or None if the search keeps no alternatives."""
         return None
 
-    def lattice_entry(self, key: str, found: Found) -> bytes:
+    def lattice_entry(self, key: str, result: SearchResult) -> bytes:
+        """The utterance's entry in a Kaldi archive of lattices, if there is one."""
         return b""
 
-    def is_complete(self, found: Found) -> bool:
+    def is_complete(self, result: SearchResult) -> bool:
+        """False if the search reached no final state, so that its words are those of a partial path."""
         return True

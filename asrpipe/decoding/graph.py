@@ -21,9 +21,10 @@ ARCS_CHECKED = 100_000
 
 @dataclass(frozen=True)
 class Graph:
+    """A decoding graph, with its words and the score column that each input label reads."""
+
     fst: Fst
     columns: np.ndarray
-    """The score column that each input label reads."""
     words: dict[int, str]
     path: Path
 
@@ -31,7 +32,8 @@ class Graph:
     def pause_label(self) -> int | None:
         """The input label that ends each word, where the units are characters."""
         tokens = self.path.with_name("tokens.txt")
-        return next((n for n, s in read_symbols(tokens).items() if s == WORD_END), None) if tokens.exists() else None
+        symbols = read_symbols(tokens) if tokens.exists() else {}
+        return next((label for label, symbol in symbols.items() if symbol == WORD_END), None)
 
     @cached_property
     def width(self) -> int:
@@ -40,14 +42,15 @@ class Graph:
 
 
 def load_graph(folder: Path, columns: np.ndarray | None = None) -> Graph:
-    """Without `columns`, input label n reads column n - 1."""
+    """Load a graph folder. Without `columns`, input label n reads column n - 1."""
     path = graph_file(folder)
     return make_graph(read_fst(path), read_symbols(folder / "words.txt"), path, columns)
 
 
 def load_hmm_graph(folder: Path, model: TransitionModel, columns: np.ndarray) -> Graph:
-    """An HCLG, checked against the transition model that it is used with."""
-    stated, advice = folder / "num_pdfs", "Use the model and the graph of one Kaldi system."
+    """Load an HCLG, and check it against the transition model that it is used with."""
+    stated = folder / "num_pdfs"
+    advice = "Use the model and the graph of one Kaldi system."
     if graph_file(folder).name != "HCLG.fst":
         raise InputError(f"{folder}: TLG.fst is for CTC, but this is a hybrid model. Give a folder with HCLG.fst.")
     if stated.exists() and (pdfs := [line for _, line in read_lines(stated)]) != [str(model.num_pdfs)]:
@@ -55,9 +58,9 @@ def load_hmm_graph(folder: Path, model: TransitionModel, columns: np.ndarray) ->
             f"{stated}: the graph is for {' '.join(pdfs)} pdfs, but the model has {model.num_pdfs}. {advice}"
         )
     graph = load_graph(folder, columns)
-    states, arcs = graph.fst.states, graph.fst.arcs[:ARCS_CHECKED]
+    arcs = graph.fst.arcs[:ARCS_CHECKED]
     loops = np.flatnonzero(model.is_self_loop[arcs["input"]])
-    if (arcs["target"][loops] != np.searchsorted(states["first_arc"], loops, "right") - 1).any():
+    if (arcs["target"][loops] != _source_states(graph.fst.states, loops)).any():
         raise InputError(f"{graph.path}: its self-loops are not the model's, so it is for another tree. {advice}")
     return graph
 
@@ -88,34 +91,39 @@ def read_only(fst: Fst) -> Fst:
     return Fst(int(fst.start), *views)
 
 
+def _source_states(states: np.ndarray, arc_numbers: np.ndarray) -> np.ndarray:
+    return np.searchsorted(states["first_arc"], arc_numbers, "right") - 1
+
+
 def _has_harmful_epsilon_cycle(states: np.ndarray, arcs: np.ndarray) -> bool:
+    """Whether an epsilon arc that lies both after and before a cycle of them has a negative weight or a word."""
     epsilons = np.flatnonzero(arcs["input"] == 0)
-    sources = np.searchsorted(states["first_arc"], epsilons, "right") - 1
+    sources = _source_states(states, epsilons)
     targets = arcs["target"][epsilons].astype(np.int64)
     cyclic = np.flatnonzero(_after_a_cycle(sources, targets, len(states)))
     cyclic = cyclic[np.argsort(targets[cyclic])]
     cyclic = cyclic[_after_a_cycle(targets[cyclic], sources[cyclic], len(states))]
-    found = arcs[epsilons[cyclic]]
-    return bool((found["weight"] < 0).any() or found["output"].any())
+    suspects = arcs[epsilons[cyclic]]
+    return bool((suspects["weight"] < 0).any() or suspects["output"].any())
 
 
 @kernel
 def _after_a_cycle(sources: np.ndarray, targets: np.ndarray, states: int) -> np.ndarray:
-    """The arcs, sorted by source, that remain when states with no way in are removed over and over."""
-    ways_in = np.zeros(states, np.int32)
+    """The arcs, sorted by source, that remain when states that no arc enters are removed over and over."""
+    in_degree = np.zeros(states, np.int32)
     first_out = np.zeros(states, np.int32)
     for arc in range(len(sources) - 1, -1, -1):
-        ways_in[targets[arc]] += 1
+        in_degree[targets[arc]] += 1
         first_out[sources[arc]] = arc
     remains = np.ones(len(sources), np.bool_)
-    free = [state for state in range(states) if not ways_in[state]]
+    free = [state for state in range(states) if not in_degree[state]]
     while free:
         state = free.pop()
         arc = first_out[state]
         while arc < len(sources) and sources[arc] == state:
             remains[arc] = False
-            ways_in[targets[arc]] -= 1
-            if not ways_in[targets[arc]]:
+            in_degree[targets[arc]] -= 1
+            if not in_degree[targets[arc]]:
                 free.append(targets[arc])
             arc += 1
     return remains

@@ -4,41 +4,53 @@ import math
 import threading
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from asrpipe.config.decoders import GraphDecoderConfig
 from asrpipe.decoding import lattice_search
-from asrpipe.decoding.decoder import Alternative, Decoder
+from asrpipe.decoding.decoder import LM, RESCORE_LM, Decoder, NbestEntry, Normalise
 from asrpipe.decoding.graph import Graph
+from asrpipe.decoding.graph_fit import load_graph_for
 from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.lattice import Lattice, best_path, words_of
 from asrpipe.decoding.lattice_file import lattice_entry
+from asrpipe.decoding.relabelling import relabel
 from asrpipe.decoding.rescoring import Rescorer
 from asrpipe.decoding.scores import check_scores
 from asrpipe.decoding.search import GraphSearch, SearchOptions
 from asrpipe.decoding.word_times import Span, TimedWord, UnitSpans, WordAligner, ctc_spans
 from asrpipe.errors import InputError
 from asrpipe.kaldi.transition_model import TransitionModel
+from asrpipe.lang.classes import Classes, FrameClasses
+from asrpipe.lang.lm_store import open_lm
 
 BLANK_LABEL = 1
 
 
-class Searched(NamedTuple):
+class SearchedLattice(NamedTuple):
+    """The result of a graph search."""
+
     lattice: Lattice
     frames: np.ndarray  # the input frame that each searched frame was, and then the input's length
     has_alternatives: bool
 
 
-class Blanks(NamedTuple):
-    """How CTC's column 0 is treated."""
+class BlankOptions(NamedTuple):
+    """How the scores of CTC's blank, in column 0, are treated."""
 
     penalty: float = 0.0
     skip_above: float | None = None  # a probability
 
 
-class GraphDecoder(Decoder[Searched]):
-    """With `kaldi_scales`, the acoustic costs are scaled and beams are in graph costs; else the other way round."""
+class GraphDecoder(Decoder[SearchedLattice]):
+    """Viterbi beam search through a graph, which keeps a lattice. `model` is the transition model of an HCLG.
+
+    With `kaldi_scales`, the acoustic costs are scaled down by the LM weight, so beams are in units of graph costs.
+    Otherwise the graph costs are scaled up, and beams are in units of acoustic costs.
+    """
 
     def __init__(
         self,
@@ -46,24 +58,40 @@ class GraphDecoder(Decoder[Searched]):
         pruning: SearchOptions,
         model: TransitionModel | None = None,
         kaldi_scales: bool = False,
-        blanks: Blanks | None = None,
+        blanks: BlankOptions | None = None,
         rescorer: Rescorer | None = None,
     ) -> None:
-        self.graph, self.pruning, self.model, self.kaldi_scales = graph, pruning, model, kaldi_scales
-        self.blanks, self.rescorer = blanks or Blanks(), rescorer
-        self._searches = threading.local()
+        self.graph = graph
+        self.pruning = pruning
+        self.model = model
+        self.kaldi_scales = kaldi_scales
+        self.blanks = blanks or BlankOptions()
+        self.rescorer = rescorer
+        self._per_thread = threading.local()
+
+    @classmethod
+    def from_config(cls, config: GraphDecoderConfig, folder: Path | None, classes: Classes) -> Self:
+        assert folder
+        graph = load_graph_for(folder, classes)
+        model = classes.hmms.model if isinstance(classes, FrameClasses) else None
+        pruning = SearchOptions(config.beam, config.max_active, config.min_active, config.lattice_beam)
+        blanks = BlankOptions(config.blank_penalty, config.skip_blanks)
+        rescorer = None
+        if config.rescore_lm:
+            rescorer = Rescorer(graph.words, open_lm(folder / LM), open_lm(folder / RESCORE_LM))
+        return cls(graph, pruning, model, kaldi_scales=model is not None, blanks=blanks, rescorer=rescorer)
 
     def _acoustic_scale(self, weights: Weights) -> float:
         return 1 / weights.lm_weight if self.kaldi_scales else 1.0
 
-    def search(self, scores: np.ndarray, weights: Weights, alternatives: bool = True) -> Searched:
+    def search(self, scores: np.ndarray, weights: Weights, alternatives: bool = True) -> SearchedLattice:
         if self.model and len(scores) and scores.shape[1] != self.graph.width:
             raise InputError(
                 f"the scores have {scores.shape[1]} columns, but the model has {self.graph.width} pdfs. "
                 "Use the model that these scores are for."
             )
-        if not hasattr(self._searches, "mine"):
-            self._searches.mine = GraphSearch(self.graph)
+        if not hasattr(self._per_thread, "search"):
+            self._per_thread.search = GraphSearch(self.graph)
         scale = self._acoustic_scale(weights)
         options = self.pruning._replace(
             lattice_beam=self.pruning.lattice_beam if alternatives or self.rescorer else 0.0,
@@ -72,26 +100,32 @@ class GraphDecoder(Decoder[Searched]):
             word_penalty=float(weights.word_penalty),
         )
         searched, frames = _treat_blanks(scores, self.blanks)
-        lattice = self._searches.mine(searched, options)
-        lattice = self.rescorer(lattice) if self.rescorer else lattice
-        return Searched(lattice, np.append(frames, len(scores)), options.lattice_beam > 0)
+        lattice = self._per_thread.search(searched, options)
+        if self.rescorer:
+            lattice = self.rescorer(lattice)
+        return SearchedLattice(lattice, np.append(frames, len(scores)), options.lattice_beam > 0)
 
-    def best(self, found: Searched, weights: Weights) -> list[str]:
-        return words_of(best_path(found.lattice, weights), self.graph)
+    def best(self, result: SearchedLattice, weights: Weights) -> list[str]:
+        return words_of(best_path(result.lattice, weights), self.graph)
 
-    def timed(self, found: Searched, weights: Weights) -> list[TimedWord]:
-        lattice, path = found.lattice, best_path(found.lattice, weights)
-        labelled = path[path["word"] > 0]
-        words, at = labelled["word"].tolist(), lattice.frames[labelled["source"]].tolist()
+    def timed(self, result: SearchedLattice, weights: Weights) -> list[TimedWord]:
+        lattice = result.lattice
+        path = best_path(lattice, weights)
+        word_edges = path[path["word"] > 0]
+        words = word_edges["word"].tolist()
+        label_frames = lattice.frames[word_edges["source"]].tolist()
         inputs = path["input"][path["input"] > 0]
         spans = self._aligner(words, self._unit_spans(inputs), self.graph.pause_label)
-        spans = spans or list(zip(at, [*at[1:], len(inputs)], strict=False))  # from label to label, then
-        confidences = self._confidences(lattice, weights, words, at, spans) if found.has_alternatives else None
+        if not spans:  # without pronunciations, a word lasts from its label to the next word's
+            spans = list(zip(label_frames, [*label_frames[1:], len(inputs)], strict=False))
+        confidences = None
+        if result.has_alternatives:
+            confidences = self._confidences(lattice, weights, words, label_frames, spans)
         return [
             TimedWord(
                 self.graph.words[word],
-                int(found.frames[start]),
-                int(found.frames[end]),
+                int(result.frames[start]),
+                int(result.frames[end]),
                 confidences[number] if confidences else None,
             )
             for number, (word, (start, end)) in enumerate(zip(words, spans, strict=True))
@@ -108,7 +142,7 @@ class GraphDecoder(Decoder[Searched]):
         return UnitSpans(self.model.phones[inputs[starts]], starts, np.append(starts[1:], len(inputs)))
 
     def _confidences(
-        self, lattice: Lattice, weights: Weights, words: list[int], at: list[int], spans: list[Span]
+        self, lattice: Lattice, weights: Weights, words: list[int], label_frames: list[int], spans: list[Span]
     ) -> list[float]:
         """The probability of the paths that have the same word at about the same time."""
         edges, posteriors = lattice_search.word_posteriors(lattice, weights, self._acoustic_scale(weights))
@@ -116,44 +150,51 @@ class GraphDecoder(Decoder[Searched]):
         confidences = []
         for number, (word, (_, end)) in enumerate(zip(words, spans, strict=True)):
             # Another path's label may come anywhere from the last word's label to this word's end.
-            earliest = at[number - 1] + 1 if number else 0
-            latest = max(end, at[number] + 1)
+            earliest = label_frames[number - 1] + 1 if number else 0
+            latest = max(end, label_frames[number] + 1)
             if number and words[number - 1] == word:
-                earliest = (at[number - 1] + at[number]) // 2 + 1
+                earliest = (label_frames[number - 1] + label_frames[number]) // 2 + 1
             if words[number + 1 : number + 2] == [word]:
-                latest = (at[number] + at[number + 1]) // 2 + 1
-            near = slice(*np.searchsorted(frames, [min(earliest, at[number]), latest]))
+                latest = (label_frames[number] + label_frames[number + 1]) // 2 + 1
+            near = slice(*np.searchsorted(frames, [min(earliest, label_frames[number]), latest]))
             confidences.append(min(1.0, float(posteriors[near][edges["word"][near] == word].sum())))
         return confidences
 
-    def n_best(self, found: Searched, weights: Weights, count: int) -> list[Alternative]:
-        sentences = lattice_search.n_best(found.lattice, weights, count)
-        return [Alternative([self.graph.words[word] for word in words], *costs) for words, *costs in sentences]
+    def n_best(self, result: SearchedLattice, weights: Weights, count: int) -> list[NbestEntry]:
+        sentences = lattice_search.n_best(result.lattice, weights, count)
+        return [NbestEntry([self.graph.words[word] for word in words], *costs) for words, *costs in sentences]
 
-    @cached_property
-    def _word_numbers(self) -> dict[str, int]:
-        return {word: number for number, word in self.graph.words.items()}
+    def oracle_errors(
+        self, result: SearchedLattice, reference: Sequence[str], normalise: Normalise = list
+    ) -> int | None:
+        if not result.has_alternatives:
+            return None
+        # The lattice's words are normalised as any hypothesis is. All that the reference lacks can share one id.
+        ids = {word: number for number, word in enumerate(dict.fromkeys(reference), 1)}
+        replacements = {
+            word: [ids.get(part, len(ids) + 1) for part in normalise([self.graph.words[word]])]
+            for word in np.unique(result.lattice.edges["word"]).tolist()
+            if word
+        }
+        lattice = relabel(result.lattice, replacements)
+        reference_ids = np.array([ids[word] for word in reference], np.int32)
+        return lattice_search.oracle_errors(lattice.edges, lattice.finals, reference_ids)
 
-    def oracle_errors(self, found: Searched, reference: Sequence[str]) -> int | None:
-        numbers = np.array([self._word_numbers.get(word, -1) for word in reference], np.int32)
-        edges, finals = found.lattice.edges, found.lattice.finals
-        return lattice_search.oracle_errors(edges, finals, numbers) if found.has_alternatives else None
+    def lattice_entry(self, key: str, result: SearchedLattice) -> bytes:
+        return lattice_entry(key, result.lattice) if result.has_alternatives else b""
 
-    def lattice_entry(self, key: str, found: Searched) -> bytes:
-        return lattice_entry(key, found.lattice) if found.has_alternatives else b""
-
-    def is_complete(self, found: Searched) -> bool:
-        return found.lattice.complete
+    def is_complete(self, result: SearchedLattice) -> bool:
+        return result.lattice.complete
 
 
-def _treat_blanks(scores: np.ndarray, blanks: Blanks) -> tuple[np.ndarray, np.ndarray]:
-    """The scores to search, and which frames they are. Of a run of sure blanks one stays, to part equal units."""
+def _treat_blanks(scores: np.ndarray, blanks: BlankOptions) -> tuple[np.ndarray, np.ndarray]:
+    """The scores to search, and which frames they are. One of each run of skipped blanks stays, to separate units."""
     frames = np.arange(len(scores))
     if blanks.skip_above and scores.size:
         check_scores(scores)
         normaliser = np.logaddexp.reduce(scores, axis=1)  # so that raw logits serve as well
-        sure = scores[:, 0] > normaliser + math.log(blanks.skip_above)
-        frames = frames[~(sure & np.append(False, sure[:-1]))]
+        is_blank = scores[:, 0] > normaliser + math.log(blanks.skip_above)
+        frames = frames[~(is_blank & np.append(False, is_blank[:-1]))]
         scores = scores[frames]
     if blanks.penalty and scores.size:
         scores = scores.copy()

@@ -7,6 +7,7 @@ from asrpipe.errors import InputError
 from asrpipe.files import read_lines, split_fields
 
 ALIGN_LEXICON = "phones/align_lexicon.int"
+TREE_STAMP = "tree.json"  # beside an HCLG that we built: which tree it is for
 
 
 def graph_file(folder: Path) -> Path:

@@ -9,9 +9,10 @@ from typing import TypeAlias
 import numpy as np
 
 from asrpipe.config.align import AlignConfig, PriorsConfig
+from asrpipe.config.decoders import ScoreKind
 from asrpipe.config.model import LabelKind
 from asrpipe.errors import InputError
-from asrpipe.files import read_json, write_json
+from asrpipe.files import digest, read_json, write_json
 from asrpipe.kaldi.tables import write_symbols
 from asrpipe.kaldi.tokens import read_tokens
 from asrpipe.lang.hmms import Hmms, without_position
@@ -22,14 +23,17 @@ _STRESS = re.compile(r"(?<=[^\d_])\d+(?=(_[BEIS])?$)")
 
 @dataclass(frozen=True)
 class FrameClasses:
+    """The classes of a frame-level head: the pdfs of some HMMs, or their phones."""
+
     hmms: Hmms
     phone_names: dict[int, str] | None = None
     """The class of each phone. Without it, the classes are the pdfs."""
 
     @cached_property
     def symbols(self) -> list[str]:
-        names = self.phone_names
-        return sorted(set(names.values())) if names else list(map(str, range(self.hmms.model.num_pdfs)))
+        if self.phone_names:
+            return sorted(set(self.phone_names.values()))
+        return [str(pdf) for pdf in range(self.hmms.model.num_pdfs)]
 
     @cached_property
     def columns(self) -> np.ndarray:
@@ -40,11 +44,13 @@ class FrameClasses:
         return np.array([column.get(phone, 0) for phone in self.hmms.model.phones.tolist()])
 
     def log_priors(self, config: PriorsConfig) -> np.ndarray:
-        """Scaled. A class without frames gets the count of the rarest one that has some."""
+        """The scaled log prior of each class. A class without frames counts as the rarest one that has some."""
         counts = np.bincount(self.columns, self.hmms.counts, len(self.symbols))
         if config.counts and not self.phone_names:
             counts = _read_counts(config.counts, len(counts))
-        seen = counts > counts.sum() * 1e-7 if counts.max() < 1 else counts >= 1  # analyze-counts adds 0.5 to each
+        are_probabilities = counts.max() < 1
+        # Kaldi's analyze-counts adds 0.5 to each count, so a class without frames need not have the count 0.
+        seen = counts > counts.sum() * 1e-7 if are_probabilities else counts >= 1
         counts = np.where(seen, counts, counts[seen].min())
         return (config.scale * np.log(counts / counts.sum())).astype(np.float32)
 
@@ -57,27 +63,44 @@ class FrameClasses:
 Classes: TypeAlias = Units | FrameClasses
 
 
+def score_kind(classes: Classes) -> ScoreKind:
+    if isinstance(classes, FrameClasses):
+        return ScoreKind.HMM_STATES
+    return ScoreKind.PHONES if classes.kind == "phone" else ScoreKind.SPELLINGS
+
+
+def tree_fingerprint(hmms: Hmms) -> str:
+    """A hash of what gives transition-ids and pdfs their meaning. The lexicon and the counts are no part of that."""
+    return digest([hmms.model.as_text(), hmms.tree and hmms.tree.as_text(), sorted(hmms.phones.items())])
+
+
 def load_classes(folder: Path) -> Classes:
+    """The classes that were saved beside a set's scores."""
     if not (folder / "frame_classes.json").exists():
         return Units.load(folder)
     return FrameClasses(Hmms.load(folder), dict(read_json(folder / "frame_classes.json")["phones"]) or None)
 
 
 def aligned_classes(kind: LabelKind, hmms: Hmms, config: AlignConfig) -> Classes:
+    """The classes of a kind of labels that comes from alignments."""
     if kind == "pdfs":
         return FrameClasses(hmms)
     names = folded_phones(hmms, config)
     if kind == "phones":
         return FrameClasses(hmms, names)
-    words = hmms.spelling.lexicon
-    lexicon = {
-        word: {tuple(map(names.__getitem__, v)): p for v, p in hmms.pronunciations(word).items()} for word in words
-    }
+    lexicon = {}
+    for word in hmms.spelling.lexicon:
+        if variants := hmms.pronunciations(word):
+            lexicon[word] = {
+                tuple(names[phone] for phone in phones): probability for phones, probability in variants.items()
+            }
     symbols = sorted({name for phone, name in names.items() if phone != hmms.silence})
-    return Units("phone", [BLANK, *symbols], {word: variants for word, variants in lexicon.items() if variants})
+    return Units("phone", [BLANK, *symbols], lexicon)
 
 
 def folded_phones(hmms: Hmms, config: AlignConfig) -> dict[int, str]:
+    """The name of each phone, without the marks that the config folds away."""
+
     def fold(name: str) -> str:
         name = without_position(name) if config.fold_positions else name
         return _STRESS.sub("", name) if config.fold_stress else name

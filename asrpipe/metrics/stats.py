@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
@@ -11,7 +11,15 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Mean:
+class _Directed:
+    """The base of every kind of value."""
+
+    higher_is_better: bool | None = field(default=None, kw_only=True)
+    """Which way the metric improves. It matters if `train.best_metric` names it."""
+
+
+@dataclass(frozen=True)
+class Mean(_Directed):
     """The sum of all totals divided by the sum of all counts.
 
     `groups` names a group for each row of a batch. Then `total` and `count` have a value for each row, and each group
@@ -24,28 +32,28 @@ class Mean:
 
 
 @dataclass(frozen=True)
-class Total:
+class Total(_Directed):
     """The sum of all values."""
 
     value: Tensor | float
 
 
 @dataclass(frozen=True)
-class Rate:
+class Rate(_Directed):
     """The sum of all values, per second."""
 
     value: Tensor | float
 
 
 @dataclass(frozen=True)
-class Min:
+class Min(_Directed):
     """The lowest of all values."""
 
     value: Tensor | float
 
 
 @dataclass(frozen=True)
-class Max:
+class Max(_Directed):
     """The highest of all values."""
 
     value: Tensor | float

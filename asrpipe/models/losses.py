@@ -1,3 +1,5 @@
+"""The losses of a head."""
+
 from abc import ABC, abstractmethod
 
 from torch import Tensor, nn
@@ -9,7 +11,7 @@ from asrpipe.models.ctc import ctc_losses
 
 
 class Loss(nn.Module, ABC):
-    """Built as `cls(**keys of the head's loss)`."""
+    """A head's training criterion, built as `cls(**keys of the head's loss)`."""
 
     @abstractmethod
     def forward(self, logits: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Stat]]:
@@ -20,27 +22,33 @@ class Loss(nn.Module, ABC):
 
 
 class CtcLoss(Loss):
+    """Connectionist temporal classification. With `native`, accelerators use PyTorch's own kernel too."""
+
     def __init__(self, native: bool = False) -> None:
         super().__init__()
         self.native = native
 
     def forward(self, logits: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Stat]]:
         loss = ctc_losses(logits.log_softmax(dim=2), lengths, batch.labels, batch.label_lengths, self.native).sum()
-        return loss, {"nll_loss": Mean(loss, batch.label_lengths.sum())}
+        return loss, {"nll_loss": Mean(loss, batch.label_lengths.sum(), higher_is_better=False)}
 
 
 class CrossEntropy(Loss):
+    """Cross-entropy on the frames that have a label. It also reports the share of them that are classified rightly."""
+
     def __init__(self, label_smoothing: float = 0.0) -> None:
         super().__init__()
         self.label_smoothing = label_smoothing
 
     def forward(self, logits: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Stat]]:
         labels = padded_labels(batch.labels, logits.shape[1])
-        counts, frames = labels != NO_LABEL, batch.label_lengths.sum()
+        has_label = labels != NO_LABEL
+        frames = batch.label_lengths.sum()
         log_probs = logits.log_softmax(dim=2)
-        right = log_probs.gather(2, labels.clamp(min=0)[:, :, None])[:, :, 0]
-        loss = nll = -(right * counts).sum()
+        label_log_probs = log_probs.gather(2, labels.clamp(min=0)[:, :, None])[:, :, 0]
+        loss = nll = -(label_log_probs * has_label).sum()
         if self.label_smoothing:
-            loss = (1 - self.label_smoothing) * nll - self.label_smoothing * (log_probs.mean(dim=2) * counts).sum()
-        correct = (counts & (right >= log_probs.detach().amax(dim=2))).sum()  # on a CPU, far cheaper than argmax
-        return loss, {"nll_loss": Mean(nll, frames), "accuracy": Mean(100 * correct, frames)}
+            loss = (1 - self.label_smoothing) * nll - self.label_smoothing * (log_probs.mean(dim=2) * has_label).sum()
+        is_best = label_log_probs >= log_probs.detach().amax(dim=2)  # on a CPU, far cheaper than argmax
+        accuracy = Mean(100 * (has_label & is_best).sum(), frames, higher_is_better=True)
+        return loss, {"nll_loss": Mean(nll, frames, higher_is_better=False), "accuracy": accuracy}

@@ -1,1 +1,1 @@
-"""The stages as tasks with fingerprints, and how they are run."""
+"""The tasks of an experiment or an evaluation, and running them in its folder."""

@@ -1,135 +1,91 @@
-"""The tasks that a run needs. This is also the map of an experiment's folder."""
+"""A plan: the tasks of one run, and what the stages tell each other while they add them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
+from asrpipe.config.align import PriorsConfig
 from asrpipe.config.data import set_name
-from asrpipe.config.decoders import DecoderConfig
 from asrpipe.config.experiment import Config
-from asrpipe.config.section import CORPUS_FILE
 from asrpipe.corpora import open_corpus
-from asrpipe.decoding.decoders import ALLOWED_WORDS, LM, RESCORE_LM
-from asrpipe.errors import InputError
-from asrpipe.pipeline.data import Data
-from asrpipe.pipeline.decode import Decode
-from asrpipe.pipeline.evaluate import Evaluate
-from asrpipe.pipeline.features import Features
-from asrpipe.pipeline.graphs import BuiltGraph, GivenGraph, Inventory, Named, PrefixWords
-from asrpipe.pipeline.lang import CorpusDownload, CorpusFile, TrainedLm
-from asrpipe.pipeline.score import Decoded, Score
-from asrpipe.pipeline.task import STAGES, Task
-from asrpipe.progress import log
+from asrpipe.lang.classes import Classes, FrameClasses
+from asrpipe.lang.hmms import Hmms
+from asrpipe.lang.units import Units
+from asrpipe.layout import ExperimentFolder
+from asrpipe.pipeline import stages
+from asrpipe.recognition.decoders import SystemDecoder
+from asrpipe.training.launch import Launcher, train_locally
+from asrpipe.workflow.graph import TaskGraph
+from asrpipe.workflow.record import hash_of_files
 
 
+class SetSource(NamedTuple):
+    """A set as the user names it."""
+
+    source: str  # the absolute path of a data directory, or the name of a corpus's subset
+    key: str  # where the user named it, for messages
+    pipes_refusal: str | None = None  # if its commands may not run, the reason
+
+    @property
+    def name(self) -> str:
+        return set_name(self.source)
+
+
+class PlannedClasses(NamedTuple):
+    """The folder that will hold what the main head predicts: units.json, or for a frame-level head hmms.json."""
+
+    folder: Path
+    has_hmms: bool
+    foresee: Callable[[Collection[Path]], Classes | None] = lambda pending: None
+    """Given the outputs that are still to be made, the classes as they will be, if that can be told cheaply."""
+
+    def fingerprint(self) -> str:
+        return hash_of_files(self.folder / ("hmms.json" if self.has_hmms else "units.json"))
+
+    def load(self) -> Classes:
+        return FrameClasses(Hmms.load(self.folder)) if self.has_hmms else Units.load(self.folder)
+
+
+class PlannedModel(NamedTuple):
+    """The checkpoint that will be evaluated."""
+
+    checkpoint: Path
+    priors: PriorsConfig | None  # None unless a head is frame-level
+    trust_model: bool = False
+
+
+@dataclass
 class Plan:
-    """Each method adds the tasks that make something, once, and returns where it will be."""
+    """The graph of tasks for one folder. The stages' modules fill in the fields that have no value at first."""
 
-    def __init__(self, config: Config) -> None:
-        self.config, self.root = config, config.exp_dir
-        self.corpus = open_corpus(config.corpus, config.cache_dir)
-        self.units = self.root / "lang/units"
-        self.inventory = Inventory(self.units)
-        self.notes: list[str] = []
-        self._tasks: dict[Path, Task] = {}
-        self._sources: dict[str, str] = {}
+    config: Config
+    dev: SetSource | None  # the set on which weights are chosen
+    tests: Sequence[SetSource]
+    launcher: Launcher = train_locally
+    notes: list[str] = field(default_factory=list)  # for the table of results
+    decoders: dict[str, SystemDecoder] = field(default_factory=dict)
+    classes: PlannedClasses = field(init=False)
+    model: PlannedModel = field(init=False)
 
-    def tasks(self, last_stage: int = len(STAGES) - 1) -> list[Task]:
-        return [task for stage in STAGES[: last_stage + 1] for task in self._tasks.values() if task.stage == stage]
+    def __post_init__(self) -> None:
+        self.folder = ExperimentFolder(self.config.exp_dir)
+        self.corpus = open_corpus(self.config.corpus, self.config.cache_dir)
+        self.tasks = TaskGraph(stages.STAGES)
 
-    def add(self, task: Task) -> Path:
-        return self._tasks.setdefault(task.path, task).path
+    @property
+    def training_sets(self) -> dict[str, SetSource]:
+        data = self.config.data
+        return {"train": SetSource(data.train, "data.train"), "dev": SetSource(data.dev, "data.dev")}
 
-    def data(self, source: str, key: str) -> Path:
-        corpus = None if "/" in source else self.corpus
-        if corpus and corpus.note and corpus.note not in self.notes:
-            self.notes.append(corpus.note)
-        if (other := self._sources.setdefault(set_name(source), source)) != source:
-            raise InputError(
-                f"{other} and {source} would both be known as '{set_name(source)}'. Link to one by a new name."
-            )
-        return self.add(Data(self.root / "data" / set_name(source), key, source, corpus, self.config))
+    @property
+    def evaluated_sets(self) -> list[SetSource]:
+        """The dev set, if there is one, and then the test sets that are not it."""
+        if self.dev is None:
+            return list(self.tests)
+        return [self.dev, *(test for test in self.tests if test.source != self.dev.source)]
 
-    def features(self, source: str, key: str, speeds: Sequence[float] = (1.0,)) -> Path:
-        speeds = sorted(set(speeds))
-        path = self.root / "features" / (set_name(source) + ("" if speeds == [1] else ".sp"))
-        return self.add(Features(path, self.data(source, key), source, self.config.features.stored, speeds))
-
-    def file(self, name: str, key: str) -> Path:
-        if not name.startswith(CORPUS_FILE):
-            return Path(name)
-        if not self.corpus:
-            raise InputError(f"{key}: '{name}' is a file of a corpus, but corpus.name is not set. Give a path.")
-        name = name.removeprefix(CORPUS_FILE)
-        self.corpus.check_file(name, key)
-        path, data = self.root / "lang" / f"corpus_{name}", self.data(self.config.data.train, "data.train")
-        if name in self.corpus.downloads:
-            return self.add(CorpusDownload(path, self.corpus, name)) / name
-        return self.add(CorpusFile(path, self.corpus, name, data)) / name
-
-    def graph(self, name: str, decoder: DecoderConfig) -> Path | None:
-        """The folder that a decoder searches with, if it needs one."""
-        path, key = self.root / f"graph_{name}", f"decoders.{name}"
-        if decoder.type == "greedy":
-            return None
-        given = decoder.graph or (None if decoder.lm or decoder.lm_order else self.config.lang.graph)
-        if given and decoder.type == "graph":
-            if self.config.lang.lm and not decoder.graph:
-                log.warning(
-                    "%s does not use lang.lm: lang.graph has its own. To build a graph, set lang.graph=null", key
-                )
-            if decoder.rescore_lm:
-                raise InputError(f"{key}.rescore_lm: a ready graph's LM is unknown. Use 'asrpipe decode --rescore'.")
-            return self._add_graph(GivenGraph(path, self.inventory, given))
-        files = {} if decoder.lm_order == 0 and not decoder.lm else {LM: self._lm(decoder, key)}
-        for role, option in ((RESCORE_LM, "rescore_lm"), (ALLOWED_WORDS, "lexicon")):
-            if file := getattr(decoder, option):
-                files[role] = Named(self.file(file, f"{key}.{option}"), f"{key}.{option}")
-        return self._add_graph((PrefixWords if decoder.type == "prefix" else BuiltGraph)(path, self.inventory, files))
-
-    def _add_graph(self, task: Task) -> Path:
-        task.stage = self._tasks[self.inventory.folder].stage
-        return self.add(task)
-
-    def _lm(self, decoder: DecoderConfig, decoder_key: str) -> Named:
-        lang, key = self.config.lang, f"{decoder_key}.lm" if decoder.lm else "lang.lm"
-        if name := decoder.lm or (None if decoder.lm_order else lang.lm):
-            return Named(self.file(name, key), key)
-        order, text = decoder.lm_order or lang.lm_order, self.data(self.config.data.train, "data.train") / "text"
-        return Named(self.add(TrainedLm(self.root / f"lang/lm_{order}gram", text, order)) / "lm.arpa", key)
-
-    def results(
-        self,
-        checkpoint: Path,
-        graphs: Mapping[str, Path | None],
-        dev: str | None,
-        tests: Sequence[str],
-        tuned: Mapping[str, Path] = {},
-    ) -> Score:
-        """Evaluate, decode and score. Without a dev set, `tuned` has decode folders whose weights to use."""
-        config, tuned, decodes = self.config, dict(tuned), []
-        ranks = config.train.processes * config.executor.training_nodes
-        batch_frames = config.train.batch_frames // (config.train.micro_batches * ranks)
-        priors = config.priors if any(head.is_framewise for head in config.model.heads.values()) else None
-        for source in dict.fromkeys([dev, *tests] if dev else tests):
-            name, key = set_name(source), "data.dev" if source == dev else "data.test"
-            data, features = self.data(source, key), self.features(source, key)
-            scores = self.add(
-                Evaluate(self.root / "logits" / name, checkpoint, features, config.device, batch_frames, priors)
-            )
-            for decoder, graph in graphs.items():
-                path = self.root / f"decode_{decoder}_{name}"
-                if path in self._tasks:
-                    raise InputError(f"decoders.{decoder}: another decoder and set also make {path.name}. Rename it.")
-                settings = config.decoders.get(decoder, DecoderConfig(type="greedy"))
-                task = Decode(path, scores, settings, data / "text", config.text, graph, source == dev)
-                if task.tune:
-                    tuned[decoder] = self.add(task)
-                else:
-                    self.add(replace(task, tuned=tuned.get(decoder)))
-                decodes.append(Decoded(name, decoder, path, data, scores))
-        if dev and any(graphs.values()):
-            self.notes.append(f"LM weights and word penalties were chosen on {set_name(dev)}.")
-        score = Score(self.root / "scoring", decodes, self.notes, config)
-        self.add(score)
-        return score
+    def add_stages(self, modules: Sequence[str]) -> None:
+        for name in modules:
+            import_module(f"{stages.__name__}.{name}").add_tasks(self)

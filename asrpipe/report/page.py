@@ -10,9 +10,9 @@ from typing import Any
 
 from asrpipe.errors import InputError, check_version
 from asrpipe.files import read_json
+from asrpipe.layout import ExperimentFolder
 from asrpipe.report.gather import REPORT_VERSION
 
-REPORT_FILE = "scoring/report.json"
 _SCRIPTS = ("elements.js", "charts.js", "page.js")  # joined into one script, in this order
 
 
@@ -22,8 +22,9 @@ def read_experiments(folders: Sequence[Path]) -> dict[str, Any]:
     common_folder = os.path.commonpath([os.path.dirname(path) for path in paths])
     experiments = {}
     for path in map(Path, paths):
-        report_file = path / REPORT_FILE
-        if not (report_file.is_file() and (path / "results.json").is_file()):
+        folder = ExperimentFolder(path)
+        report_file = folder.report_data
+        if not (report_file.is_file() and folder.results_json.is_file()):
             raise InputError(
                 f"{path} has no finished results. Name an experiment's folder, and run it through stage 7."
             )

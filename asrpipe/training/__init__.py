@@ -1,1 +1,1 @@
-"""The loop, and what it is made of: device, ranks, optimizers, validation and checkpoints."""
+"""The training loop, and what it is made of: updates, optimizers, phases, validation and checkpoints."""

@@ -4,18 +4,21 @@ import json
 import math
 import textwrap
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from asrpipe.board import Board
+from asrpipe.config.features import FeaturesConfig
 from asrpipe.config.yaml_text import dump_yaml
 from asrpipe.files import write_lines
+from asrpipe.lang.classes import Classes
+from asrpipe.layout import ExperimentFolder
 from asrpipe.markdown import table
-from asrpipe.training.checkpoint import ModelCard
 from asrpipe.training.state import TrainState
-from asrpipe.training.validation import Validated
+from asrpipe.training.validation import ValidationResult
 
 _SHORT_FORMS = {
     "loss": "loss {:.3f}",
@@ -30,57 +33,81 @@ _SHORT_FORMS = {
 
 
 def summary(values: Mapping[str, float]) -> str:
-    parts = [form.format(values[key]) for key, form in _SHORT_FORMS.items() if key in values]
-    parts = [part for part in parts if not ("accuracy" in values and part.startswith("ter"))]  # they say the same
-    return ", ".join(parts + [f"{key} {values[key]:.0f}" for key in ("skipped", "oom") if values.get(key)])
+    """The main metrics on one line."""
+    shown = [key for key in _SHORT_FORMS if key in values]
+    if "accuracy" in shown and "ter" in shown:  # they say the same
+        shown.remove("ter")
+    parts = [_SHORT_FORMS[key].format(values[key]) for key in shown]
+    parts += [f"{key} {values[key]:.0f}" for key in ("skipped", "oom") if values.get(key)]
+    return ", ".join(parts)
 
 
-class Silence:
-    """The dashboard of every rank but the first."""
+class PictureSettings(NamedTuple):
+    """What is needed to draw an utterance's posteriors under its spectrogram."""
 
+    classes: Classes
+    features: FeaturesConfig
+    subsampling: int
+
+
+class Dashboard(ABC):
+    """The place where a run's metrics are shown and kept."""
+
+    @abstractmethod
     def write(self, split: str, values: Mapping[str, float], state: TrainState) -> None:
-        pass
+        """`split` is train (for a log interval), train_epoch or valid."""
 
-    def show_validation(self, validated: Validated, state: TrainState) -> None:
-        pass
+    @abstractmethod
+    def show_validation(self, result: ValidationResult, state: TrainState) -> None: ...
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, *exception: object) -> None:  # noqa: B027
         pass
 
 
-class Dashboard(Silence):
-    def __init__(self, card: ModelCard, subsampling: int, state: TrainState) -> None:
-        self._card, self._subsampling = card, subsampling
-        self._lines = card.config.exp_dir / "log/metrics.jsonl"
-        _forget_unsaved(self._lines, state)
-        self._board = Board(card.config.exp_dir / "tensorboard")
+class NullDashboard(Dashboard):
+    """The dashboard of every rank but the first. It shows nothing."""
+
+    def write(self, split: str, values: Mapping[str, float], state: TrainState) -> None:
+        pass
+
+    def show_validation(self, result: ValidationResult, state: TrainState) -> None:
+        pass
+
+
+class FileDashboard(Dashboard):
+    """Writes log/metrics.jsonl and TensorBoard's files. What an earlier run wrote after `state` is forgotten."""
+
+    def __init__(
+        self, folder: ExperimentFolder, settings: Mapping[str, object], picture: PictureSettings, state: TrainState
+    ) -> None:
+        self._picture = picture
+        self._metrics_file = folder.metrics
+        _forget_unsaved(self._metrics_file, state)
+        self._board = Board(folder.tensorboard)
         self._board.forget_after(state.step)
-        self._board.text("config", textwrap.indent(dump_yaml(card.config.as_dict()), "    "), state.step)
+        self._board.text("config", textwrap.indent(dump_yaml(settings), "    "), state.step)
         self._board.overlay("train and valid", {key: [f"train/{key}", f"valid/{key}"] for key in ("loss", "ter")})
 
     def write(self, split: str, values: Mapping[str, float], state: TrainState) -> None:
-        """`split` is train (a log interval), train_epoch or valid."""
         self._board.scalars({f"{split}/{key}": value for key, value in values.items()}, state.step)
         numbers = {key: value if math.isfinite(value) else None for key, value in values.items()}
-        with open(self._lines, "a", encoding="utf-8") as file:
+        with open(self._metrics_file, "a", encoding="utf-8") as file:
             file.write(json.dumps({"split": split, "epoch": state.epoch, "step": state.step, **numbers}) + "\n")
 
-    def show_validation(self, validated: Validated, state: TrainState) -> None:
-        self.write("valid", validated.values, state)
-        if validated.samples:
-            rows = [[key, *map(" ".join, pair)] for key, pair in validated.samples.items()]
+    def show_validation(self, result: ValidationResult, state: TrainState) -> None:
+        self.write("valid", result.values, state)
+        if result.samples:
+            rows = [[key, *map(" ".join, pair)] for key, pair in result.samples.items()]
             self._board.text("valid/samples", table(["utterance", "reference", "hypothesis"], rows), state.step)
-        if validated.picture and self._card.config.features.type != "waveform":
+        if result.example and self._picture.features.type != "waveform":
             from asrpipe.training.picture import draw_posteriors  # matplotlib is slow to import
 
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph .* missing")  # units in a script that the font lacks
-                png = draw_posteriors(
-                    validated.picture, self._card.main_classes, self._card.config.features, self._subsampling
-                )
+                png = draw_posteriors(result.example, *self._picture)
             self._board.image("valid/posteriors", png, state.step)
 
     def __exit__(self, *exception: object) -> None:
@@ -88,11 +115,13 @@ class Dashboard(Silence):
 
 
 def _forget_unsaved(path: Path, state: TrainState) -> None:
-    """Lines from after the checkpoint will be written again. A kill may have cut the last one short."""
+    """Drop the lines from after the checkpoint, which will be written again."""
+    lines = path.read_text("utf-8").splitlines() if path.exists() else []
     kept = []
-    for line in path.read_text("utf-8").splitlines() if path.exists() else []:
-        with suppress(ValueError):
+    for line in lines:
+        with suppress(ValueError):  # a kill may have cut the last line short
             record = json.loads(line)
-            if record["step"] <= state.step and (record["split"] == "train" or record["epoch"] <= state.epochs_done):
+            is_saved = record["split"] == "train" or record["epoch"] <= state.epochs_done
+            if record["step"] <= state.step and is_saved:
                 kept.append(line)
     write_lines(path, kept)

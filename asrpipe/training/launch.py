@@ -5,7 +5,7 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
 from traceback import format_exc
@@ -14,6 +14,19 @@ from asrpipe.errors import InputError, RunError
 from asrpipe.progress import log_to_console, log_to_file
 from asrpipe.training.job import TrainJob
 from asrpipe.workers import STOP_SIGNALS, ChildProcess
+
+Launcher = Callable[[TrainJob], None]
+
+
+def train_locally(job: TrainJob) -> None:
+    """Train in this process, or in `train.processes` children of it."""
+    if job.config.train.processes > 1:
+        train_in_processes(job, job.config.train.processes)
+        return
+    from asrpipe.devices.ranks import Ranks
+    from asrpipe.training.assembly import train
+
+    train(job, Ranks())
 
 
 # Not torch.multiprocessing.spawn or elastic_launch. In torch 2.13 both run the user's main module again in each rank,
@@ -89,7 +102,7 @@ def _run_rank(parent: Connection, job: TrainJob, rank: int, size: int, rendezvou
     from asrpipe.training.assembly import train
 
     try:
-        with log_to_file(job.config.exp_dir / "log/run.log"), joined(rendezvous) as ranks:
+        with log_to_file(job.folder.run_log), joined(rendezvous) as ranks:
             train(job, ranks)
         parent.send(None)
         return

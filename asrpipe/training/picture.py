@@ -9,16 +9,16 @@ from asrpipe.config.features import AUDIO, FeaturesConfig
 from asrpipe.lang.classes import Classes, FrameClasses
 from asrpipe.lang.hmms import without_position
 from asrpipe.lang.units import WORD_END
-from asrpipe.training.validation import Picture
+from asrpipe.training.validation import ExampleUtterance
 
 MAX_SECONDS = 6  # beyond this the labels run into each other
 
 
-def draw_posteriors(picture: Picture, classes: Classes, config: FeaturesConfig, subsampling: int) -> bytes:
+def draw_posteriors(example: ExampleUtterance, classes: Classes, config: FeaturesConfig, subsampling: int) -> bytes:
     """As a PNG."""
     shift = config.frame_shift / 1000
-    features = picture.features[: int(MAX_SECONDS / shift), : picture.features.shape[1] // config.input_dim(1)]
-    posteriors = np.exp(picture.log_probs[: -(-len(features) // subsampling)])
+    features = example.features[: int(MAX_SECONDS / shift), : example.features.shape[1] // config.input_dim(1)]
+    posteriors = np.exp(example.log_probs[: -(-len(features) // subsampling)])
     symbols = classes.symbols
     if isinstance(classes, FrameClasses):
         symbols, posteriors = _by_phone(classes, posteriors)
@@ -28,7 +28,7 @@ def draw_posteriors(picture: Picture, classes: Classes, config: FeaturesConfig, 
         2, sharex=True, gridspec_kw={"left": 0.07, "right": 0.98, "top": 0.92, "hspace": 0.08}
     )
     top.imshow(features.T, origin="lower", aspect="auto", extent=(0, len(features) * shift, 0, features.shape[1]))
-    top.set_title(picture.key, parse_math=False)
+    top.set_title(example.key, parse_math=False)
     top.set_ylabel("feature" if config.streams != [AUDIO] else "mel bin" if config.type == "fbank" else "cepstrum")
     bottom.plot(
         times, posteriors[:, 0], "--", color="silver", label="silence" if isinstance(classes, FrameClasses) else "blank"

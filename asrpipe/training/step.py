@@ -11,9 +11,9 @@ from asrpipe.metrics.accumulator import Accumulator
 from asrpipe.metrics.stats import Stat, Total
 from asrpipe.models.model import Model
 from asrpipe.training.diagnose import Probe
-from asrpipe.training.hypotheses import Hypotheses
 from asrpipe.training.optimizers import Optimizers
-from asrpipe.training.sequence import Criterion
+from asrpipe.training.phases import Criterion
+from asrpipe.training.train_errors import TrainErrors
 from asrpipe.training.updates import Update
 
 
@@ -22,7 +22,7 @@ class Stepper:
         self.model, self.config, self.device, self.metrics, self.probe = model, config, device, metrics, probe
         self.optimizers = Optimizers(model, config, device)
         self._parallel = device.parallel(model)
-        self.hypotheses = Hypotheses(model)
+        self.train_errors = TrainErrors(model.main_head)
         self.criterion: Criterion = model.criterion
 
     def __call__(self, update: Update, remake: Callable[[Group], HostBatch]) -> None:
@@ -43,13 +43,13 @@ class Stepper:
             self.device.launch()
 
     def _try_gradients(self, micro_batches: Loaded, targets: int) -> list[dict[str, Stat]] | None:
-        waiting = len(self.hypotheses.waiting)
+        waiting = len(self.train_errors.waiting)
         try:
             return self._gradients(micro_batches, targets)
         except RuntimeError as error:
             if not self.device.is_out_of_memory(error):
                 raise
-        del self.hypotheses.waiting[waiting:]
+        del self.train_errors.waiting[waiting:]
         return None  # past the except clause, whose traceback held on to the failed attempt's tensors
 
     def _gradients(self, micro_batches: Loaded, targets: int) -> list[dict[str, Stat]]:
@@ -61,7 +61,7 @@ class Stepper:
                         logits = self._parallel(batch)
                     loss, stats = self.criterion(logits, batch)
                     if self.config.error_rate:
-                        self.hypotheses.keep(host, logits[self.model.main_head])
+                        self.train_errors.keep(host, logits[self.model.main_head.name])
                 with self.probe.phase("backward"):
                     # DDP averages over ranks, and we want the sum.
                     self.optimizers.backward(loss, device.ranks.size / max(targets, 1))

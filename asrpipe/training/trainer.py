@@ -1,15 +1,17 @@
 """The training loop."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property, partial
+from functools import partial
 
 from asrpipe.config.train import TrainConfig
-from asrpipe.errors import InputError, RunError, Stopped, nearest
+from asrpipe.errors import RunError, Stopped
 from asrpipe.memory import release_freed_memory
 from asrpipe.progress import Progress, log
-from asrpipe.training.checkpoint_folder import Checkpoints
-from asrpipe.training.dashboard import Silence, summary
-from asrpipe.training.sequence import SequenceCriterion
+from asrpipe.training.checkpoint_folder import CheckpointFolder
+from asrpipe.training.dashboard import Dashboard, summary
+from asrpipe.training.phases import Phase, phase_of
+from asrpipe.training.ranking import EpochRanking
 from asrpipe.training.state import Stopwatch, TrainState
 from asrpipe.training.step import Stepper
 from asrpipe.training.triggers import Triggers
@@ -19,33 +21,39 @@ from asrpipe.training.validation import Validator
 
 @dataclass
 class Trainer:
+    """One rank's loop over epochs and updates. It has no branch on the device, the heads or the phase."""
+
     config: TrainConfig
     state: TrainState
     updates: Updates
+    phases: Sequence[Phase]
     step: Stepper
     validate: Validator
-    checkpoints: Checkpoints
-    dashboard: Silence
+    ranking: EpochRanking
+    checkpoints: CheckpointFolder
+    dashboard: Dashboard
     triggers: Triggers
 
     def __post_init__(self) -> None:
-        self.model, self.device = self.step.model, self.step.device
-        self.metrics, self.probe = self.step.metrics, self.step.probe
+        self.model = self.step.model
+        self.device = self.step.device
+        self.metrics = self.step.metrics
+        self.probe = self.step.probe
         self.stopwatch = Stopwatch(self.state)
 
     def run(self) -> None:
         state, patience = self.state, self.config.patience
         while state.epochs_done < self.config.epochs:
             if patience and state.epochs_without_gain >= patience:
-                log.info("  stopping early: no better %s in %d epoch(s)", self.config.best_metric, patience)
+                log.info("  stopping early: no better %s in %d epoch(s)", self.ranking.metric, patience)
                 break
             if self.triggers.stop_requested():
                 raise self._stopped()
-            trained = self.train_epoch()
+            train_values = self.train_epoch()
             with self.metrics.paused():
-                self._finish_epoch(trained)
+                self._finish_epoch(train_values)
         if self.device.ranks.is_first:
-            self.checkpoints.save_final(self.model, state)
+            self.checkpoints.save_final(self.model, state, self.ranking)
         if self.triggers.stop_requested():
             raise self._stopped()
 
@@ -57,8 +65,7 @@ class Trainer:
         remake = partial(self.updates.maker.make, epoch=state.epoch)
         if state.step == 0:
             self._warn_if_all_warm_up(len(plan) * self.config.epochs)
-        if self.config.uses_mmi(state.epoch):
-            self.step.criterion = self._sequence_criterion
+        self.step.criterion = phase_of(state.epoch, self.phases).criterion()
         self.model.train()
         self.stopwatch.lap(training=False)
         title = f"epoch {state.epoch}/{self.config.epochs}"
@@ -91,10 +98,6 @@ class Trainer:
                 warmup,
             )
 
-    @cached_property
-    def _sequence_criterion(self) -> SequenceCriterion:
-        return SequenceCriterion(self.model, self.checkpoints.card, self.updates)
-
     def _set_rates(self, epoch_length: int) -> None:
         state = self.state
         progress = (state.epochs_done + state.position / epoch_length) / self.config.epochs
@@ -113,43 +116,47 @@ class Trainer:
             )
 
     def _flush(self, window: str) -> dict[str, float]:
-        self.metrics.add(self.step.hypotheses.score())
-        values, state, rates = self.metrics.flush(window), self.state, self.step.optimizers.rates
+        self.metrics.add(self.step.train_errors.score())
+        values = self.metrics.flush(window)
         self.stopwatch.lap(training=True)
-        values |= {f"lr_{name}": rate for name, rate in rates.items() if len(rates) > 1}
-        values |= dict(zip(["lr"], rates.values(), strict=False))
+        rates = self.step.optimizers.rates
+        if len(rates) > 1:
+            values |= {f"lr_{name}": rate for name, rate in rates.items()}
+        if rates:
+            values["lr"] = next(iter(rates.values()))  # of the first optimizer in the config
+        state = self.state
         return values | {"num_updates": state.step, "wall": state.wall, "train_wall": state.train_wall}
 
-    def _finish_epoch(self, trained: dict[str, float]) -> None:
-        state, config = self.state, self.config
-        validated = self.validate()
-        if config.best_metric not in validated.values:
-            raise InputError(
-                f"train.best_metric: validation gives no '{config.best_metric}'. "
-                f"{nearest(config.best_metric, validated.values)}"
-            )
-        self.dashboard.write("train_epoch", trained, state)
-        self.dashboard.show_validation(validated, state)
+    def _finish_epoch(self, train_values: dict[str, float]) -> None:
+        state = self.state
+        result = self.validate()
+        score = self.ranking.score(result.values, result.higher_is_better)
+        self.dashboard.write("train_epoch", train_values, state)
+        self.dashboard.show_validation(result, state)
         log.info(
-            "  epoch %d/%d: %s | valid %s", state.epoch, config.epochs, summary(trained), summary(validated.values)
+            "  epoch %d/%d: %s | valid %s",
+            state.epoch,
+            self.config.epochs,
+            summary(train_values),
+            summary(result.values),
         )
         if report := self.probe.report():
             log.info("%s", report)
-        state.finish_epoch(validated.values[config.best_metric] * (1 if config.best_mode == "min" else -1))
+        state.finish_epoch(score)
         if self.device.ranks.is_first:
-            self.checkpoints.save_epoch(self.model, state)
+            self.checkpoints.save_epoch(self.model, state, self.ranking)
         self.stopwatch.lap(training=False)
         self._save()
 
     def _save(self) -> None:
-        self.metrics.add(self.step.hypotheses.score())
-        state, metrics = self.state, self.metrics.state_dict()  # all ranks take part in this
+        state = self.state
+        self.metrics.add(self.step.train_errors.score())
+        metrics = self.metrics.state_dict()  # all ranks take part in this
         self.stopwatch.lap(training=state.position > 0)
         if self.device.ranks.is_first:
             training = {"state": asdict(state), "optimizers": self.step.optimizers.state_dict(), "metrics": metrics}
-            weights = self.checkpoints.card.checkpoint(self.model.state_dict(), state.step, state.epochs_done)
-            self.checkpoints.save_last(weights | {"training": training})
-            self.checkpoints.prune(state)
+            self.checkpoints.save_last(self.model, state, training)
+            self.checkpoints.prune(state, self.ranking)
         release_freed_memory()
         self.triggers.save_timer.restart()
 

@@ -11,10 +11,10 @@ from asrpipe.config.train import TrainConfig
 from asrpipe.data.batching import BatchMaker, HostBatch
 from asrpipe.data.chunks import ChunkPlan
 from asrpipe.data.dataset import Dataset
-from asrpipe.data.labels import FrameLabels
-from asrpipe.data.sampler import Group, Sampler, Window, curriculum_limit, fixed_shapes
+from asrpipe.data.sampler import Group, Window, curriculum_limit
 from asrpipe.devices.base import Device, Loaded
 from asrpipe.errors import InputError
+from asrpipe.inference.torch_scorer import make_sampler
 from asrpipe.metrics.stats import Mean, Rate, Stat
 from asrpipe.models.encoder import Encoder
 from asrpipe.progress import log
@@ -31,13 +31,6 @@ class Update(NamedTuple):
     groups: list[Group]  # what they were made of
     targets: int  # over all ranks
     sizes: dict[str, Stat]
-
-
-def make_sampler(dataset: Dataset, utterances: np.ndarray, limit: int, device: Device) -> Sampler:
-    frames, limit = dataset.store.frames, limit * dataset.store.config.rows_per_frame
-    fixed = device.needs_fixed_shapes and len(utterances)
-    shapes = fixed_shapes(frames[utterances], dataset.string_lengths[utterances], limit) if fixed else None
-    return Sampler(frames, limit, shapes)
 
 
 def _usual_context(encoder: Encoder) -> tuple[int, int]:
@@ -101,7 +94,7 @@ class Updates:
     def _targets(self, group: Group) -> int:
         labels = self.dataset.main_labels
         counts = labels.counts[group.utterances]
-        if group.window and group.starts is not None and isinstance(labels, FrameLabels):
+        if group.window and group.starts is not None and labels.subsampling:
             first, end = np.add.outer([0, group.window.frames], group.starts) // labels.subsampling
             counts = end.clip(0, counts) - first.clip(0, counts)
         return int(counts.sum())

@@ -1,0 +1,1 @@
+"""The classes that `import asrpipe` offers. The commands are thin layers over them."""

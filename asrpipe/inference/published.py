@@ -1,0 +1,53 @@
+"""`hf:NAME`: a published CTC model in the form of our checkpoints, so that all else treats it as any other model."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from asrpipe.config.experiment import Config
+from asrpipe.errors import InputError
+from asrpipe.inference.checkpoint import Checkpoint, build_model, make_checkpoint
+from asrpipe.lang.units import BLANK, WORD_END, Units
+from asrpipe.models.model import Model
+from asrpipe.models.pretrained import published_head
+from asrpipe.plugins.loader import ClassLoader
+from asrpipe.plugins.source import PluginCode
+from asrpipe.recognition.card import ModelCard
+
+_NEUTRAL_STATS = np.array([[0.0, 1.0], [1.0, 0.0]])  # of one frame with mean 0 and variance 1
+_NOWHERE = "/nonexistent"  # a published model has no folders or sets of its own
+
+
+def convert_published(name: str) -> Checkpoint:
+    """`name` is a model's name on the hub, or its folder."""
+    output_rows = published_head(name)
+    if list(output_rows)[:2] != [BLANK, WORD_END]:
+        raise InputError(f"{name} has no CTC layer over characters. Fine-tune it: asrpipe run finetune.")
+    config = Config.model_validate(
+        {
+            "exp_dir": _NOWHERE,
+            "cache_dir": _NOWHERE,
+            "data": {"train": _NOWHERE, "dev": _NOWHERE},
+            "model": {"encoder": {"pretrained": name}},
+            "train": {"batch_frames": 1500},
+            "decoders": {"greedy": {"type": "greedy"}},
+        }
+    )
+    card = ModelCard(config, Units("char", list(output_rows)), _NEUTRAL_STATS, code=PluginCode())
+    model = build_model(card, ClassLoader())
+    take_published_head(model, card.units, output_rows)
+    return make_checkpoint(card, model.state_dict(), step=0, epoch=0)
+
+
+@torch.no_grad()
+def take_published_head(model: Model, units: Units, rows: Mapping[str, tuple[Tensor, Tensor]]) -> None:
+    """Start each character that a pretrained model's own CTC layer has, in either letter case, from its row."""
+    output = getattr(model.main_head, "output", None)
+    if not isinstance(output, nn.Linear):  # a user's own head may have no such layer
+        return
+    for number, symbol in enumerate(units.symbols):
+        row = rows.get(symbol) or rows.get(symbol.swapcase())
+        if row and row[0].shape == output.weight[number].shape:
+            output.weight[number], output.bias[number] = row

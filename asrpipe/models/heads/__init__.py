@@ -1,0 +1,1 @@
+"""The kinds of head. `HEAD_TYPES` in config/model.py names them."""

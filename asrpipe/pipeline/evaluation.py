@@ -1,0 +1,172 @@
+"""The plan of `asrpipe evaluate`: stages 5 to 7 for a trained system, in a folder of their own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from asrpipe.config.experiment import Config
+from asrpipe.config.layers import Layer, override_layer
+from asrpipe.config.section import absolute
+from asrpipe.config.unused import is_under, warn_about_unused_keys, warn_unused
+from asrpipe.config.validation import validate
+from asrpipe.errors import InputError
+from asrpipe.files import link_or_copy
+from asrpipe.inference.checkpoint import Checkpoint, weights_digest, write_checkpoint
+from asrpipe.inference.loading import LoadedModel
+from asrpipe.lang.hmms import Hmms
+from asrpipe.lang.units import Units
+from asrpipe.layout import ExperimentFolder
+from asrpipe.nested import flatten
+from asrpipe.pipeline.evaluation_decoders import add_evaluation_decoders
+from asrpipe.pipeline.execution import run_plan
+from asrpipe.pipeline.plan import Plan, PlannedClasses, PlannedModel, SetSource
+from asrpipe.pipeline.stages import RESULT_MODULES
+from asrpipe.plugins.loader import TRUST_OPTION
+from asrpipe.recognition.origin import is_marked, mark_as_made_here
+from asrpipe.recognition.system import TrainedSystem
+from asrpipe.workflow.cache import is_writable
+from asrpipe.workflow.record import Inputs, hash_of
+from asrpipe.workflow.task import Context, Task
+
+_FIXED_BY_TRAINING = ("features", "model", "align", "lang.units", "lang.lexicon", "lang.subwords")
+_ONLY_FOR_TRAINING = ("seed", "train", "valid")
+_BATCH_SIZE_KEYS = ("train.batch_frames", "train.micro_batches", "train.processes")
+
+
+@dataclass
+class CheckpointClasses(Task):
+    """The checkpoint's units or HMMs as files, from which graphs can be built."""
+
+    stage = "lang"
+
+    classes: Units | Hmms
+
+    def reads(self) -> list[Path]:
+        return []
+
+    def inputs(self) -> Inputs:
+        return {"units": hash_of(self.classes.as_dict())}
+
+    def build(self, folder: Path, context: Context) -> None:
+        self.classes.save(folder)
+
+
+@dataclass
+class ConvertedModel(Task):
+    """A published model as a checkpoint file, which the jobs of stage 5 can read."""
+
+    stage = "train"
+
+    checkpoint: Checkpoint
+    file_name: str
+
+    def reads(self) -> list[Path]:
+        return []
+
+    def inputs(self) -> Inputs:
+        return {"the model": hash_of([weights_digest(self.checkpoint), self.checkpoint["units"], self.file_name])}
+
+    def build(self, folder: Path, context: Context) -> None:
+        write_checkpoint(folder / self.file_name, self.checkpoint)
+
+    def publish(self, context: Context) -> None:
+        link_or_copy(self.path / self.file_name, context.root / self.file_name)
+
+
+def evaluate(
+    model: LoadedModel, data_dirs: Sequence[Path], out: Path | None, overrides: Sequence[str], trust_model: bool = False
+) -> ExperimentFolder:
+    """Score, decode and count errors on `data_dirs`, or by default on the model's own sets. Return the folder."""
+    system = model.system(trust_model=trust_model)
+    system.class_loader()  # its refusal must come before anything is written
+    plan = _plan(model, system, data_dirs, _output_folder(model, system, out), override_layer(overrides))
+    # An evaluation that came inside someone else's experiment may hold anything, even under the right fingerprints.
+    came_with_model = system.experiment and plan.folder.root.is_relative_to(system.experiment.folder.root)
+    is_foreign = came_with_model and not system.is_trusted and plan.folder.root.exists() and not is_marked(plan.folder)
+    run_plan(plan, force=bool(is_foreign))
+    mark_as_made_here(plan.folder)
+    return plan.folder
+
+
+def _output_folder(model: LoadedModel, system: TrainedSystem, out: Path | None) -> ExperimentFolder:
+    parent = system.experiment.folder if system.experiment else ExperimentFolder(Path())
+    folder = ExperimentFolder(absolute(out or parent.evaluation(model.short_name)))
+    if folder.checkpoints.exists():
+        raise InputError(f"--out: {folder.root} is an experiment, whose results would be replaced. Name a new folder.")
+    return folder
+
+
+def _plan(
+    model: LoadedModel, system: TrainedSystem, data_dirs: Sequence[Path], out: ExperimentFolder, overrides: Layer
+) -> Plan:
+    if model.path is None and not data_dirs:
+        raise InputError(f"{model.name} has no sets of its own. Name one with --data DIR.")
+    config = _evaluation_config(system, out, overrides)
+    overridden = set(flatten(overrides.tree))
+    plan = Plan(config, *_sets(system, config, data_dirs, overridden))
+    classes = system.card.main_classes
+    stored = plan.tasks.add(CheckpointClasses(out.units, classes if isinstance(classes, Units) else classes.hmms))
+    plan.classes = PlannedClasses(stored.path, config.model.main_head.is_framewise, foresee=lambda pending: classes)
+    add_evaluation_decoders(plan, system, overridden)
+    priors = config.priors if config.model.has_frame_head else None
+    if not any(is_under(key, ["priors"]) for key in overridden):
+        priors = next((decoder.priors for decoder in plan.decoders.values() if decoder.priors), priors)
+    plan.model = PlannedModel(model.path or _add_converted_model(plan, model), priors, system.trust_model)
+    plan.add_stages(RESULT_MODULES)
+    return plan
+
+
+def _add_converted_model(plan: Plan, model: LoadedModel) -> Path:
+    first_set = plan.tests[0].source
+    config = model.checkpoint["config"] | {"data": {"train": first_set, "dev": first_set}}
+    task = ConvertedModel(plan.folder.converted_model, model.checkpoint | {"config": config}, f"{model.short_name}.pt")
+    return plan.tasks.add(task).path / task.file_name
+
+
+def _evaluation_config(system: TrainedSystem, out: ExperimentFolder, overrides: Layer) -> Config:
+    """The system's config, set to run here and now, with the user's overrides."""
+    overridden = list(flatten(overrides.tree))
+    for key in overridden:
+        if key == "exp_dir":
+            raise InputError("exp_dir cannot be set when evaluating. Use --out.")
+        if is_under(key, _FIXED_BY_TRAINING):
+            raise InputError(f"{key} cannot be set when evaluating. The checkpoint fixes it.")
+    tree = system.config.as_dict()
+    tree |= {"exp_dir": str(out.root), "device": "auto", "nj": None}
+    is_own_experiment = system.experiment is not None and system.is_trusted
+    if not (is_own_experiment and is_writable(system.config.cache_dir)):
+        tree["cache_dir"] = str(out.own_cache)
+    # The resources hold shell lines, which only the user's own experiment may bring along.
+    tree["executor"] = tree["executor"] | {"type": "local"} if is_own_experiment else {}
+    if "lang.lm" in overridden or "lang.lm_order" in overridden:  # then neither an older LM nor a graph may outrank it
+        tree["lang"] |= {"graph": None, "lm": None}
+    config = validate(Config, [Layer("the checkpoint", tree), overrides])
+    idle = [key for key in overridden if is_under(key, _ONLY_FOR_TRAINING) and key not in _BATCH_SIZE_KEYS]
+    warn_unused(idle, "nothing is trained here")
+    searching = {
+        section: keys for section, keys in overrides.tree.items() if section not in ("lang", *_ONLY_FOR_TRAINING)
+    }
+    warn_about_unused_keys(config, [Layer(overrides.source, searching)])
+    return config
+
+
+def _sets(
+    system: TrainedSystem, config: Config, data_dirs: Sequence[Path], overridden: set[str]
+) -> tuple[SetSource | None, list[SetSource]]:
+    """The dev set, if weights are to be chosen anew, and the test sets."""
+
+    def configured(source: str, key: str) -> SetSource:
+        if system.is_trusted or {key, "data.allow_pipes"} & overridden:
+            return SetSource(source, key)
+        refusal = (
+            f"Only the config stored with {system.name} leads to it, and that model was not trained here. Name your "
+            f"own data directory; or, if you trust the model's author, let the commands run with {TRUST_OPTION}."
+        )
+        return SetSource(source, key, refusal)
+
+    dev = configured(config.data.dev, "data.dev")
+    if not data_dirs:
+        return dev, [configured(source, "data.test") for source in config.data.test]
+    warn_unused(sorted({"data.test"} & overridden), "--data names the sets")
+    sources = dict.fromkeys(str(absolute(folder)) for folder in data_dirs)
+    return (dev if "data.dev" in overridden else None), [SetSource(source, "data.test") for source in sources]

@@ -1,0 +1,118 @@
+"""Running a plan in its folder: the lock, the checks, the log, and the record of how it was run."""
+
+import json
+import os
+import platform
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from importlib import metadata
+from pathlib import Path
+
+from asrpipe import __version__
+from asrpipe.config.yaml_text import dump_yaml
+from asrpipe.errors import InputError, SettingsChanged
+from asrpipe.files import locked, remove, write_text
+from asrpipe.layout import RESULT_FILES, ExperimentFolder
+from asrpipe.pipeline.executors import make_executor
+from asrpipe.pipeline.plan import Plan
+from asrpipe.pipeline.stages import STAGES
+from asrpipe.progress import log, log_to_file
+from asrpipe.workers import available_cores
+from asrpipe.workflow.cache import using_cache
+from asrpipe.workflow.runner import Runner
+from asrpipe.workflow.squeue import wait_for_earlier_jobs
+from asrpipe.workflow.task import Context, Task
+
+LAST_STAGE = len(STAGES) - 1
+_LIBRARIES = ("torch", "torch-xla", "numpy", "numba", "kaldifst", "kaldialign", "kaldi-native-io", "soundfile", "soxr")
+
+
+def run_plan(
+    plan: Plan, first_stage: int = 0, last_stage: int = LAST_STAGE, force: bool = False, dry_run: bool = False
+) -> None:
+    """Check the whole plan, and only then write anything. A dry run prints what would be done."""
+    config, folder = plan.config, plan.folder
+    executor = make_executor(config.executor, folder, config.nj or available_cores())
+    runner = Runner(
+        plan.tasks, Context(folder.root, config.cache_dir, executor, force, dry_run), first_stage, last_stage
+    )
+    if dry_run:
+        runner.check()
+        runner.explain()
+        return
+    _require_writable(folder.root, "exp_dir", "Choose another, or for an evaluation name one with --out.")
+    _require_writable(config.cache_dir, "cache_dir", "Choose another.")
+    with ExitStack() as stack:
+        # A folder that is in use must not be read. But taking the lock of a new folder would already make it.
+        has_run_before = folder.lock.exists()
+        if has_run_before:
+            stack.enter_context(_exclusive(folder))
+        runner.check()
+        if not has_run_before:
+            stack.enter_context(_exclusive(folder))
+        stack.enter_context(log_to_file(folder.run_log))
+        stack.enter_context(using_cache(config.cache_dir, folder.root))
+        stack.enter_context(_saved_config(folder.config, dump_yaml(config.as_dict())))
+        _record_command(folder.command_log)
+        runner.run(before_task=lambda task: _withdraw_results(folder, task))
+
+
+def _require_writable(path: Path, key: str, advice: str) -> None:
+    nearest_existing = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+    if not nearest_existing.is_dir():
+        raise InputError(f"{key}: cannot make the folder {path}: {nearest_existing} is not a folder. {advice}")
+    if not os.access(nearest_existing, os.W_OK):
+        raise InputError(f"{key}: cannot write in the folder {path}: {nearest_existing} is read-only. {advice}")
+
+
+@contextmanager
+def _exclusive(folder: ExperimentFolder) -> Iterator[None]:
+    """Hold the folder's lock, once the jobs that an earlier command left behind have ended."""
+
+    def refuse() -> None:
+        raise InputError(f"{folder.root} is in use by another asrpipe process. Wait for it, or use another exp_dir.")
+
+    with locked(folder.lock, refuse):
+        wait_for_earlier_jobs(folder.root, folder.job_logs)
+        if folder.training_lock.exists():
+            with locked(folder.training_lock, lambda: log.info("waiting for the training job of an earlier command")):
+                pass
+        yield
+
+
+@contextmanager
+def _saved_config(path: Path, text: str) -> Iterator[None]:
+    """Save the config. If a refusal comes only after some tasks have run, the earlier config is put back."""
+    earlier = path.read_text("utf-8") if path.exists() else None
+    write_text(path, text)
+    try:
+        yield
+    except SettingsChanged:
+        if earlier is not None:
+            write_text(path, earlier)
+        raise
+
+
+def _withdraw_results(folder: ExperimentFolder, task: Task) -> None:
+    """If this run fails from here on, the last run's results must not pass for its own."""
+    if STAGES.index(task.stage) >= STAGES.index("train"):
+        for name in RESULT_FILES:
+            remove(folder.root / name)
+
+
+def _record_command(path: Path) -> None:
+    versions = {"asrpipe": __version__, "python": platform.python_version()}
+    for library in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    record = {
+        "time": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "command": shlex.join(sys.orig_argv),
+        "directory": str(Path.cwd()),
+        "versions": versions,
+    }
+    with open(path, "a", encoding="utf-8") as file:
+        file.write(json.dumps(record) + "\n")

@@ -1,0 +1,197 @@
+"""Stage 6: a Kaldi-style folder for each decoder and set. Weights are chosen on dev, and only applied elsewhere.
+
+Every search runs in a shard, and so on a cluster in its jobs.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from asrpipe.config.align import PriorsConfig
+from asrpipe.config.decoders import BUILT_IN_KEYS, FILE_KEYS, GraphDecoderConfig, TunedDecoderConfig
+from asrpipe.config.text import TextConfig
+from asrpipe.decoding.decode_folder import WEIGHTS, write_decode_folder
+from asrpipe.decoding.decoder import Decoder
+from asrpipe.decoding.grid import Weights
+from asrpipe.decoding.set_decoder import Matrices, SetDecoder
+from asrpipe.decoding.sweep import SweepResult, sweep
+from asrpipe.errors import InputError, some_of
+from asrpipe.files import read_json, write_json
+from asrpipe.kaldi.tables import read_text
+from asrpipe.lang.classes import load_classes
+from asrpipe.lang.normalise import Normaliser
+from asrpipe.pipeline.plan import Plan
+from asrpipe.pipeline.stages.data import add_data, text_settings
+from asrpipe.pipeline.stages.evaluate import SCORES_INFO, main_scores
+from asrpipe.progress import log
+from asrpipe.recognition.decoders import SystemDecoder
+from asrpipe.scoring.wer import ErrorCounts, Transcripts
+from asrpipe.spool import read_spool, write_spool
+from asrpipe.workflow.executor import Executor, Part
+from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
+from asrpipe.workflow.task import Context, Task
+
+RESULTS = "results"  # the one file of each shard
+
+
+@dataclass
+class Decode(Task):
+    """One set's words by one decoder, at weights that are given."""
+
+    stage = "decode"
+
+    scores: Path
+    decoder: SystemDecoder
+    text: Path  # which need not exist
+    text_config: TextConfig
+    dev_decode: Path | None = None  # the folder with the weights to use; without it, they are the decoder's own
+
+    def reads(self) -> list[Path]:
+        return list(filter(None, [self.scores, self.text, self.decoder.folder, self.dev_decode]))
+
+    def inputs(self) -> Inputs:
+        inputs: Inputs = {"scores": hash_of(inputs_of(self.scores))}
+        decoder = self.decoder
+        if not decoder.is_tunable:
+            return inputs
+        inputs["graph"] = decoder.folder and hash_of(inputs_of(decoder.folder))
+        inputs["decoder"] = decoder.config.model_dump(mode="json", exclude=set(FILE_KEYS))  # those count in "graph"
+        inputs["text"] = self.text.exists() and hash_of_files(self.text)
+        if decoder.code:
+            inputs["plug-in code"] = hash_of(decoder.code.fingerprints())
+        if isinstance(decoder.config, GraphDecoderConfig) and self.text_config != TextConfig():
+            inputs["normalised oracle"] = True  # release 0.1 compared the graph's own words with normalised ones
+        return inputs | text_settings(self.text_config) | self._weight_inputs()
+
+    def _weight_inputs(self) -> Inputs:
+        return self._weights()._asdict()
+
+    def changes_since(self, recorded: Inputs, inputs: Inputs) -> list[str]:
+        if "decoder" in recorded and "decoder" in inputs:  # release 0.1 recorded the keys of every type of decoder
+            dropped = BUILT_IN_KEYS - inputs["decoder"].keys()
+            recorded = recorded | {"decoder": {k: v for k, v in recorded["decoder"].items() if k not in dropped}}
+        return super().changes_since(recorded, inputs)
+
+    def _weights(self) -> Weights:
+        return Weights(**read_json(self.dev_decode / WEIGHTS)) if self.dev_decode else self.decoder.weights
+
+    def build(self, folder: Path, context: Context) -> None:
+        weights = self._weights()
+        count = context.executor.count_shards(self.stage, len(main_scores(self.scores)))
+        shards = self._run_shards(context, {"step": "decode"}, count, partial(self._decode, weights))
+        self._write(folder, shards, weights)
+
+    def _run_shards(
+        self, context: Context, step: Inputs, count: int, build: Callable[[Part, Path, int], None]
+    ) -> list[Path]:
+        return [shard / RESULTS for shard in self.in_shards(context, self.inputs() | step, count, build)]
+
+    def _write(self, folder: Path, shards: list[Path], weights: Weights, swept: SweepResult | None = None) -> None:
+        utterances = chain.from_iterable(map(read_spool, shards))
+        normalise = Normaliser(self.text_config)
+        write_decode_folder(folder, utterances, weights, self._references(), normalise, swept and swept.counts)
+        if self.decoder.is_tunable:
+            write_json(folder / WEIGHTS, weights._asdict())
+        vars(self).pop("_opened_decoder", None)  # a large graph must not stay in memory for the rest of the run
+
+    def _references(self) -> Transcripts:
+        """Empty if there are none. A decoder without weights may give phones, so only stage 7 scores it."""
+        text = read_text(self.text) if self.decoder.is_tunable and self.text.exists() else {}
+        return text if any(text.values()) else {}
+
+    # These run in the shards.
+
+    @cached_property
+    def _opened_decoder(self) -> Decoder[Any]:
+        return self.decoder.open(load_classes(self.scores))
+
+    def _set_decoder(self, part: Part, threads: int) -> SetDecoder:
+        settings = self.decoder.config.model_dump()
+        return SetDecoder(
+            self._opened_decoder,
+            threads,
+            read_json(self.scores / SCORES_INFO)["frame_shift"],
+            self._references(),
+            settings.get("nbest", 0),
+            settings.get("write_lattices", True),
+            len(part.share(range(len(main_scores(self.scores))))),
+            Normaliser(self.text_config),
+        )
+
+    def _matrices(self, part: Part) -> Matrices:
+        scores = main_scores(self.scores)
+        return ((key, scores[key]) for key in part.share(list(scores)))
+
+    def _decode(self, weights: Weights, part: Part, folder: Path, threads: int) -> None:
+        write_spool(folder / RESULTS, self._set_decoder(part, threads).decode(self._matrices(part), weights))
+
+
+@dataclass
+class TuneOnDev(Decode):
+    """The dev set's words by one decoder, at the weights of its grid that give the fewest errors there."""
+
+    priors: PriorsConfig | None = None
+    owns_folder: bool = True  # whether the decoder's folder belongs to this run, so that the choice is kept in it
+
+    def _weight_inputs(self) -> Inputs:
+        return {"tune": True}
+
+    def build(self, folder: Path, context: Context) -> None:
+        references = self._references()
+        keys = list(main_scores(self.scores))
+        if unknown := [key for key in keys if key not in references]:
+            raise InputError(f"the scores are stale: {some_of(unknown)} no longer have text. Run from --stage 1.")
+        count = context.executor.count_shards(self.stage, len(keys))
+        searches = self._run_shards(context, {"step": "search"}, count, self._search)
+        assert isinstance(self.decoder.config, TunedDecoderConfig)
+        if self.decoder.config.reweights_cheaply:
+            context = replace(context, executor=Executor(context.executor.threads))
+
+        def errors_at(points: Sequence[Weights]) -> list[ErrorCounts]:
+            shards = self._run_shards(context, {"points": points}, count, partial(self._count_errors, searches, points))
+            return [sum(counts, ErrorCounts()) for counts in zip(*map(read_spool, shards), strict=True)]
+
+        swept = sweep(self.decoder.grid, errors_at, references, keys)
+        log.info("  LM weight %g and word penalty %g are best here", *swept.best)
+        shards = self._run_shards(context, {"best": swept.best}, count, partial(self._describe, searches, swept.best))
+        self._write(folder, shards, swept.best, swept)
+
+    def publish(self, context: Context) -> None:
+        if self.owns_folder:
+            weights = Weights(**read_json(self.path / WEIGHTS))
+            replace(self.decoder, chosen_weights=weights, priors=self.priors).save_tuning()
+
+    def _search(self, part: Part, folder: Path, threads: int) -> None:
+        searches = self._set_decoder(part, threads).search(self._matrices(part), self.decoder.grid.middle)
+        write_spool(folder / RESULTS, searches)
+
+    def _count_errors(
+        self, searches: list[Path], points: Sequence[Weights], part: Part, folder: Path, threads: int
+    ) -> None:
+        counts = self._set_decoder(part, threads).count_errors(read_spool(searches[part.number]), points)
+        write_spool(folder / RESULTS, counts)
+
+    def _describe(self, searches: list[Path], weights: Weights, part: Part, folder: Path, threads: int) -> None:
+        utterances = self._set_decoder(part, threads).describe(read_spool(searches[part.number]), weights)
+        write_spool(folder / RESULTS, utterances)
+
+
+def add_tasks(plan: Plan) -> None:
+    for origin in plan.evaluated_sets:
+        for name, decoder in plan.decoders.items():
+            path = plan.folder.decode(name, origin.name)
+            if path in plan.tasks:
+                raise InputError(f"decoders.{name}: another decoder and set also make {path.name}. Rename it.")
+            common = (path, plan.folder.logits(origin.name), decoder, add_data(plan, origin).text, plan.config.text)
+            if not (plan.dev and decoder.is_tunable):
+                plan.tasks.add(Decode(*common))
+            elif origin == plan.dev:
+                owns_folder = decoder.folder is not None and decoder.folder in plan.tasks
+                plan.tasks.add(TuneOnDev(*common, priors=plan.model.priors, owns_folder=owns_folder))
+            else:
+                plan.tasks.add(Decode(*common, dev_decode=plan.folder.decode(name, plan.dev.name)))
+    if plan.dev and any(decoder.is_tunable for decoder in plan.decoders.values()):
+        plan.notes.append(f"LM weights and word penalties were chosen on {plan.dev.name}.")

@@ -1,0 +1,103 @@
+"""Stage 5: a checkpoint's scores for one set, as an ark for each head."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from asrpipe.data.batching import BatchMaker
+from asrpipe.data.dataset import Dataset
+from asrpipe.errors import InputError
+from asrpipe.features.store import stored_keys
+from asrpipe.files import join_files, link_or_copy, read_json, write_json
+from asrpipe.kaldi.ark import MatrixTable, scan_ark, write_matrix, write_scp
+from asrpipe.lang.units import Units
+from asrpipe.pipeline.plan import Plan, PlannedModel
+from asrpipe.pipeline.stages.features import add_features
+from asrpipe.progress import Progress
+from asrpipe.workflow.executor import Part
+from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
+from asrpipe.workflow.task import Context, Task
+
+SCORES_INFO = "scores.json"
+
+
+@dataclass
+class Evaluate(Task):
+    """The forward pass over one set: each head's scores, with the classes that their columns stand for."""
+
+    stage = "evaluate"
+
+    model: PlannedModel
+    features: Path
+    device: str
+    batch_frames: int
+
+    def reads(self) -> list[Path]:
+        return [self.model.checkpoint, self.features]
+
+    def check(self, context: Context) -> None:
+        priors = self.model.priors
+        if priors and priors.counts and not priors.counts.is_file():
+            raise InputError(f"priors.counts: there is no file {priors.counts}. Correct the path.")
+
+    def inputs(self) -> Inputs:
+        inputs: Inputs = {
+            "checkpoint": hash_of_files(self.model.checkpoint),
+            "features": hash_of(inputs_of(self.features)),
+        }
+        if priors := self.model.priors:
+            inputs["priors"] = {"scale": priors.scale, "counts": priors.counts and hash_of_files(priors.counts)}
+        return inputs
+
+    def build(self, folder: Path, context: Context) -> None:
+        count = context.executor.count_shards(self.stage, len(stored_keys(self.features)))
+        batching = {"batch_frames": self.batch_frames, "device": self.device}  # they decide what a shard holds
+        shards = self.in_shards(context, self.inputs() | batching, count, self._score)
+        for file in shards[0].glob("[!.]*"):
+            target = folder / file.name
+            if file.suffix == ".ark":
+                join_files([shard / file.name for shard in shards], target)
+                write_scp(target.with_suffix(".scp"), {key: location for key, location, _ in scan_ark(target)})
+            else:  # every shard has the same description
+                link_or_copy(file, target)
+
+    def _score(self, part: Part, folder: Path, threads: int) -> None:
+        from asrpipe.inference.loading import load_model
+
+        model = load_model(self.model.checkpoint)
+        system = model.system(self.device, self.model.trust_model).with_priors(self.model.priors)
+        store = system.open_store(self.features)
+        groups = part.share(system.scorer.plan_batches(store, self.batch_frames))
+        stem = f"logits_{self.path.name}_ep{model.checkpoint['epoch']:03d}"
+        heads = system.config.model.heads
+        utterances = sum(len(group.utterances) for group in groups)
+        with ExitStack() as stack, Progress("evaluate", utterances, "utt") as progress:
+            arks = {head: stack.enter_context(open(folder / f"{stem}_{head}.ark", "wb")) for head in heads}
+            for index, scores in system.scores(map(BatchMaker(Dataset(store)).make, groups)):
+                for head, matrix in scores.items():
+                    write_matrix(arks[head], store.keys[index], matrix)
+                progress.advance()
+        classes = system.card.main_classes
+        classes.save(folder)
+        info = {
+            "kind": "log_probabilities" if isinstance(classes, Units) else "log_likelihoods",
+            "frame_shift": system.frame_shift,
+            "scp": {head: f"{stem}_{head}.scp" for head in heads},
+            "step": model.checkpoint["step"],
+        }
+        write_json(folder / SCORES_INFO, info)
+
+
+def main_scores(folder: Path) -> MatrixTable:
+    """The main head's scores in an output of this stage."""
+    main_scp, *_ = read_json(folder / SCORES_INFO)["scp"].values()
+    return MatrixTable(folder / main_scp)
+
+
+def add_tasks(plan: Plan) -> None:
+    config = plan.config
+    ranks = config.train.processes * config.executor.training_nodes
+    batch_frames = config.train.batch_frames // (config.train.micro_batches * ranks)  # what one device held in training
+    for origin in plan.evaluated_sets:
+        features = add_features(plan, origin).path
+        plan.tasks.add(Evaluate(plan.folder.logits(origin.name), plan.model, features, config.device, batch_frames))

@@ -1,0 +1,257 @@
+"""Stage 2, or 3 where it needs the HMMs: each decoder's folder, made and checked before training."""
+
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import singledispatch
+from pathlib import Path
+
+from asrpipe.config.decoders import (
+    DecoderConfig,
+    GraphDecoderConfig,
+    LmDecoderConfig,
+    PluginDecoderConfig,
+    PrefixDecoderConfig,
+    ScoreKind,
+)
+from asrpipe.config.lang import LangConfig
+from asrpipe.config.section import CORPUS_FILE
+from asrpipe.decoding.decoder import ALLOWED_WORDS, LM, RESCORE_LM
+from asrpipe.errors import InputError
+from asrpipe.files import atomic_folder, read_lines, split_fields, write_lines
+from asrpipe.kaldi.graph_dir import TREE_STAMP, graph_file
+from asrpipe.lang.arpa import read_arpa
+from asrpipe.lang.classes import Classes
+from asrpipe.lang.lexicon import case_hint, headword
+from asrpipe.lang.lm_store import save_lm
+from asrpipe.lang.overlap import words_for_units
+from asrpipe.lang.units import Units
+from asrpipe.pipeline.plan import Plan, PlannedClasses
+from asrpipe.pipeline.stages.corpus_files import ConfiguredFile, add_file
+from asrpipe.pipeline.stages.lang import add_trained_lm
+from asrpipe.plugins.source import PluginCode
+from asrpipe.recognition.decoders import SystemDecoder
+from asrpipe.workflow.record import Inputs, hash_of, hash_of_files
+from asrpipe.workflow.task import Context, Storage, Task
+
+MIN_SPELLABLE_SHARE = 0.05  # of a prefix decoder's allowed words
+
+
+@dataclass
+class _FromFiles(Task):
+    """The base of the decoder folders that are built from LMs and word lists."""
+
+    storage = Storage.COPIED
+
+    classes: PlannedClasses
+    files: dict[str, ConfiguredFile]  # by their names in the folder
+
+    def reads(self) -> list[Path]:
+        return [self.classes.folder, *(file.path for file in self.files.values())]
+
+    def check(self, context: Context) -> None:
+        for file in self.files.values():
+            file.check()
+
+    def inputs(self) -> Inputs:
+        files = {name: hash_of_files(file.path) for name, file in self.files.items()}
+        return {"units and lexicon": self.classes.fingerprint(), **files}
+
+    def _store_lm(self, name: str, units: Units, folder: Path) -> None:
+        arpa = self.files[name].path
+        model = read_arpa(arpa)
+        words_for_units(model, units, str(arpa))  # refuses an LM whose words the units cannot spell
+        save_lm(model, folder / name)
+
+
+class BuiltGraph(_FromFiles):
+    """TLG or HCLG, built from the model's own classes and an LM."""
+
+    def build(self, folder: Path, context: Context) -> None:
+        from asrpipe.decoding.graph_fit import stamp_tree
+        from asrpipe.lang.graph import build_graph
+        from asrpipe.lang.hclg import build_hclg
+
+        classes = self.classes.load()
+        arpa = self.files[LM].path
+        lm = read_arpa(arpa)
+        if isinstance(classes, Units):
+            units = classes
+            build_graph(units, lm, str(arpa), folder)
+        else:
+            units = classes.hmms.spelling
+            build_hclg(classes.hmms, lm, str(arpa), folder)
+            stamp_tree(folder, classes.hmms)
+        if RESCORE_LM in self.files:
+            save_lm(lm, folder / LM)
+            self._store_lm(RESCORE_LM, units, folder)
+
+
+class PrefixWords(_FromFiles):
+    """The LM and the list of allowed words of a prefix decoder. It may have neither."""
+
+    def build(self, folder: Path, context: Context) -> None:
+        units = Units.load(self.classes.folder)
+        if LM in self.files:
+            self._store_lm(LM, units, folder)
+        if ALLOWED_WORDS in self.files:
+            path = self.files[ALLOWED_WORDS].path
+            words = sorted({headword(split_fields(line)[0]) for _, line in read_lines(path)})
+            spellable = [word for word in words if units.pronunciations(word)]
+            if len(spellable) <= MIN_SPELLABLE_SHARE * len(words):
+                hint = case_hint("".join(words), set("".join(units.spellings)))
+                raise InputError(f"{path}: next to none of its words can be spelled with the model's units.{hint}")
+            write_lines(folder / ALLOWED_WORDS, words)
+
+
+@dataclass
+class GivenGraph(Task):
+    """A user's own graph, checked before training and copied into the experiment."""
+
+    classes: PlannedClasses
+    source: Path
+
+    def reads(self) -> list[Path]:
+        return [self.classes.folder]
+
+    def check(self, context: Context) -> None:
+        graph_file(self.source)
+
+    def check_ahead(self, pending: Collection[Path], context: Context) -> None:
+        if classes := self.classes.foresee(pending):
+            self._check_fit(classes)
+
+    def check_inputs(self) -> None:
+        self._check_fit(self.classes.load())
+
+    def _check_fit(self, classes: Classes) -> None:
+        from asrpipe.decoding.graph_fit import load_graph_for
+
+        load_graph_for(self.source, classes)
+
+    def inputs(self) -> Inputs:
+        status = graph_file(self.source).stat()
+        return {
+            "units": self.classes.fingerprint(),
+            "graph": hash_of([str(self.source), status.st_size, status.st_mtime_ns]),
+            "words": hash_of_files(self.source / "words.txt"),
+        }
+
+    def build(self, folder: Path, context: Context) -> None:
+        for name in (graph_file(self.source).name, "words.txt", "tokens.txt", TREE_STAMP):
+            if (self.source / name).exists():
+                shutil.copyfile(self.source / name, folder / name)
+        if (self.source / "phones").is_dir():
+            _copy_files(self.source / "phones", folder / "phones")
+
+    def publish(self, context: Context) -> None:
+        """Release 0.1 only linked to the user's files. Put copies in place of such links."""
+        if any(path.is_symlink() for path in self.path.iterdir()):
+            with atomic_folder(self.path) as folder:
+                _copy_files(self.path, folder)
+
+
+@dataclass
+class PluginFolder(Task):
+    """The folder of a user's own decoder. It is empty until the weights chosen on dev and the code are kept there."""
+
+    decoder: SystemDecoder
+    scores: ScoreKind
+
+    def reads(self) -> list[Path]:
+        return []
+
+    def check(self, context: Context) -> None:
+        self.decoder.find_class(self.scores)
+
+    def inputs(self) -> Inputs:
+        return {"type": self.decoder.config.type}
+
+    def build(self, folder: Path, context: Context) -> None:
+        pass
+
+
+def _copy_files(source: Path, target: Path) -> None:
+    """Copy the content of a tree, following links. The copy is writable even if the source is not."""
+    target.mkdir(exist_ok=True)
+    for path in source.iterdir():
+        if path.is_dir():
+            _copy_files(path, target / path.name)
+        else:
+            shutil.copyfile(path, target / path.name)
+
+
+def ready_graph(config: GraphDecoderConfig, lang: LangConfig) -> Path | None:
+    """The user's own graph folder that this decoder is to search, if any."""
+    return lang.graph if config.follows_lang else config.graph
+
+
+@singledispatch
+def _folder_task(config: DecoderConfig, plan: Plan, decoder: SystemDecoder) -> Task:
+    """The task that makes the folder of a decoder of this type."""
+    raise NotImplementedError(config.type)
+
+
+@_folder_task.register
+def _graph_task(config: GraphDecoderConfig, plan: Plan, decoder: SystemDecoder) -> Task:
+    path, key = plan.folder.decoder(decoder.name), f"decoders.{decoder.name}"
+    if source := ready_graph(config, plan.config.lang):
+        if config.rescore_lm:
+            raise InputError(f"{key}.rescore_lm: a ready graph's LM is unknown. Use 'asrpipe decode --rescore'.")
+        return GivenGraph(path, plan.classes, source)
+    files = {LM: _add_lm(plan, config, key)}
+    if config.rescore_lm:
+        files[RESCORE_LM] = add_file(plan, config.rescore_lm, f"{key}.rescore_lm")
+    return BuiltGraph(path, plan.classes, files)
+
+
+@_folder_task.register
+def _prefix_task(config: PrefixDecoderConfig, plan: Plan, decoder: SystemDecoder) -> Task:
+    key = f"decoders.{decoder.name}"
+    files = {}
+    if config.lm or config.lm_order != 0:
+        files[LM] = _add_lm(plan, config, key)
+    if config.lexicon:
+        files[ALLOWED_WORDS] = add_file(plan, config.lexicon, f"{key}.lexicon")
+    return PrefixWords(plan.folder.decoder(decoder.name), plan.classes, files)
+
+
+@_folder_task.register
+def _plugin_task(config: PluginDecoderConfig, plan: Plan, decoder: SystemDecoder) -> Task:
+    return PluginFolder(plan.folder.decoder(decoder.name), decoder, plan.config.score_kind)
+
+
+def _add_lm(plan: Plan, config: LmDecoderConfig, decoder_key: str) -> ConfiguredFile:
+    """The decoder's own LM, or else the `lang` section's. In each, a file goes before an order to train."""
+    lang = plan.config.lang
+    if config.lm:
+        return add_file(plan, config.lm, f"{decoder_key}.lm")
+    if config.lm_order:
+        return add_trained_lm(plan, config.lm_order, f"{decoder_key}.lm_order")
+    if lang.lm:
+        return add_file(plan, lang.lm, "lang.lm")
+    return add_trained_lm(plan, lang.lm_order, "lang.lm_order")
+
+
+def add_decoder(plan: Plan, name: str, config: DecoderConfig) -> SystemDecoder:
+    """The decoder that this run will have, with the task for its folder if it needs one."""
+    if not SystemDecoder(name, config).is_tunable:
+        return SystemDecoder(name, config)
+    code = PluginCode.read([config.type]) if isinstance(config, PluginDecoderConfig) else None
+    decoder = SystemDecoder(name, config, plan.folder.decoder(name), code=code, is_trusted=True)
+    task = _folder_task(config, plan, decoder)
+    classes_task = plan.tasks.maker_of(plan.classes.folder)
+    assert classes_task
+    task.stage = classes_task.stage
+    plan.tasks.add(task)
+    return decoder
+
+
+def add_tasks(plan: Plan) -> None:
+    lm = plan.config.lang.lm
+    for name, config in plan.config.decoders.items():
+        plan.decoders[name] = add_decoder(plan, name, config)
+        # A shipped name such as `trigram` describes the LM that `lang.lm` replaces.
+        uses_lang_lm = isinstance(config, LmDecoderConfig) and config.follows_lang and not plan.config.lang.graph
+        if lm and uses_lang_lm and name.endswith("gram") and not lm.startswith(CORPUS_FILE):
+            plan.notes.append(f"{name} decodes with lang.lm, which is {Path(lm).name}.")

@@ -1,0 +1,368 @@
+"""Stage 4. Training alone works in place, since it must resume, and it refuses changed inputs instead of redoing it."""
+
+import zipfile
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from asrpipe.config.features import AUDIO
+from asrpipe.config.model import FRAME_LABELS
+from asrpipe.data.labels import alignments_file, strings_file
+from asrpipe.errors import InputError, SettingsChanged, check_version, nearest
+from asrpipe.features.store import global_stats, stored_options
+from asrpipe.features.transforms import mean_and_scale
+from asrpipe.files import file_digest, read_json, write_json
+from asrpipe.layout import FINAL_CHECKPOINT, LAST_CHECKPOINT, PREVIOUS_CHECKPOINT, checkpoint_of
+from asrpipe.pipeline.plan import Plan, PlannedModel
+from asrpipe.pipeline.stages.align import add_alignments, label_folders
+from asrpipe.pipeline.stages.features import add_training_features
+from asrpipe.pipeline.stages.lang import add_units
+from asrpipe.pipeline.training_settings import CODE, changed_settings, training_settings
+from asrpipe.pipeline.training_sources import Sources, SourceTasks, statistics_of
+from asrpipe.plugins.source import PluginCode
+from asrpipe.progress import log
+from asrpipe.recognition.origin import mark_as_made_here, was_trained_here
+from asrpipe.training.job import SETS, TrainJob
+from asrpipe.training.launch import Launcher
+from asrpipe.training.on_cluster import train_as_cluster_rank
+from asrpipe.workflow.executor import GroupJob
+from asrpipe.workflow.record import (
+    RECORD,
+    Inputs,
+    add_to_record,
+    hash_of,
+    hash_of_files,
+    inputs_of,
+    read_record,
+    recorded_inputs,
+    write_record,
+)
+from asrpipe.workflow.task import Context, Task
+
+START_VERSION = 1
+_FINAL_DIGEST = "final_digest"  # in the record
+
+
+class EarlierRun(NamedTuple):
+    """What the run whose checkpoints are in the folder was started with."""
+
+    inputs: Inputs
+    sources: Sources
+    has_stored_sources: bool  # release 0.1 stored none
+
+
+@dataclass
+class Train(Task):
+    """The checkpoints of one training run. Its record is written last, when final.pt is there."""
+
+    stage = "train"
+
+    job: TrainJob
+    sources: SourceTasks
+    launcher: Launcher
+
+    def reads(self) -> list[Path]:
+        job = self.job
+        paths = [job.units, *job.labels.values(), *job.features.values(), *job.texts.values()]
+        if name := job.config.valid.decoder:
+            paths += filter(None, [job.decoders[name].folder])
+        elif job.config.align.kaldi_dir:  # the dev set may lack alignments, and then it is decoded
+            paths += [decoder.folder for decoder in job.decoders.values() if decoder.folder][:1]
+        return paths
+
+    # What it depends on.
+
+    def inputs(self) -> Inputs:
+        """The settings, and what the earlier stages have made of the sources."""
+        job = self._with_stored_features()
+        inputs = self._settings(job) | {
+            "data": {name: self._features_and_labels(name) for name in SETS},
+            "lang.units": "units" in job.labels and hash_of_files(job.units / "units.txt"),
+            "given features": None,
+        }
+        if job.config.features.streams != [AUDIO]:  # no option describes them, so their statistics stand for them
+            statistics = mean_and_scale(global_stats(job.features["train"]), norm_vars=True)
+            inputs["given features"] = hash_of(statistics.round(4).tolist())
+        if job.alignments:
+            hmms = read_json(job.alignments / "hmms.json")
+            inputs["tree"] = hash_of([hmms["model"], hmms["tree"]])
+        return inputs
+
+    def _settings(self, job: TrainJob) -> Inputs:
+        init = job.config.train.init
+        if init is None:
+            init_hash = None
+        elif self._start_record and not init.exists():  # a run that has begun no longer needs the file
+            init_hash = self._start_record["inputs"]["train"]["init"] or str(init)
+        else:
+            init_hash = hash_of_files(checkpoint_of(init))
+        return training_settings(job.config, job.code, init_hash)
+
+    def _features_and_labels(self, set_name: str) -> str:
+        features = self.job.features[set_name]
+        labels = [
+            alignments_file(folder, set_name) if kind in FRAME_LABELS else strings_file(folder, set_name)
+            for kind, folder in self.job.labels.items()
+        ]
+        return hash_of_files(features / "utt2num_frames", features / "utt2spk", *labels)
+
+    def _with_stored_features(self) -> TrainJob:
+        """With `--stage`, stale features may be in use. The model must be described by what it really saw."""
+        config, train_features = self.job.config, self.job.features["train"]
+        stored = stored_options(train_features)
+        if stored_options(self.job.features["dev"]) != stored:
+            raise InputError("the training and dev features were made with different options. Run from --stage 1.")
+        as_stored = {
+            "features": config.features.model_copy(update=stored.model_dump()),
+            "data": config.data.model_copy(update={"channel": inputs_of(train_features)["data.channel"]}),
+        }
+        return replace(self.job, config=config.model_copy(update=as_stored))
+
+    # The run that is in the folder.
+
+    def _has_any(self, *names: str) -> bool:
+        return any((self.path / name).exists() for name in names)
+
+    @cached_property
+    def _start_record(self) -> dict[str, Inputs] | None:
+        path = self.job.folder.training_start
+        if not (self._has_any(LAST_CHECKPOINT, PREVIOUS_CHECKPOINT, FINAL_CHECKPOINT) and path.exists()):
+            return None
+        record = read_json(path)
+        check_version(record["version"], START_VERSION, path)
+        return record
+
+    @cached_property
+    def _earlier_run(self) -> EarlierRun | None:
+        """It is first asked for while the plan is checked, and so before any earlier output is replaced."""
+        if self._start_record is None:
+            return None
+        inputs = self._start_record["inputs"]
+        if "sources" in self._start_record:
+            return EarlierRun(inputs, self._start_record["sources"], has_stored_sources=True)
+        return EarlierRun(inputs, self._recover_sources(inputs), has_stored_sources=False)
+
+    def _recover_sources(self, recorded: Inputs) -> Sources:
+        """The sources of a run of release 0.1, as far as its checkpoint and the outputs that it read still tell."""
+        from asrpipe.inference.checkpoint import DamagedCheckpoint, read_checkpoint
+
+        sources: Sources = {}
+        try:
+            if all(self._features_and_labels(name) == recorded["data"][name] for name in SETS):
+                sources = self.sources.describe()
+        except InputError:  # the cache is gone
+            pass
+        for name in (FINAL_CHECKPOINT, LAST_CHECKPOINT, PREVIOUS_CHECKPOINT):
+            try:
+                if self._has_any(name):
+                    statistics = statistics_of(read_checkpoint(self.path / name)["feature_stats"].numpy())
+                    return sources | {"train": sources.get("train", {}) | {"statistics": statistics}}
+            except DamagedCheckpoint:
+                continue
+        return sources
+
+    # Checks.
+
+    def check_place(self) -> None:
+        """Training deletes nothing that it did not write, so nothing can be in its way."""
+
+    def check(self, context: Context) -> None:
+        config = self.job.config
+        self._check_best_metric()
+        if config.train.init and (context.force or self._start_record is None):
+            if not checkpoint_of(config.train.init).is_file():
+                raise InputError(f"train.init: there is no file {config.train.init}. Name a checkpoint.")
+            if context.force and checkpoint_of(config.train.init).is_relative_to(self.path):
+                raise InputError(f"train.init: --force would move {config.train.init} aside. Copy it elsewhere first.")
+        if not context.force and recorded_inputs(self.path) is None:
+            self._refuse_unknown_checkpoints()
+        # The rest needs torch, which is slow to import: only if there is something to check and training to do.
+        may_be_wrong = config.model.plugin_classes or config.device not in ("auto", "cpu")
+        if may_be_wrong and (context.force or recorded_inputs(self.path) is None):
+            self.check_inputs()
+
+    def _refuse_unknown_checkpoints(self) -> None:
+        if any(self.path.glob("*.pt")) and not self.job.folder.training_start.exists():
+            raise InputError(f"{self.path} has checkpoints of an unknown run. Use --force to move them aside.")
+
+    def _check_best_metric(self) -> None:
+        config = self.job.config
+        reported = config.model.reported_metrics()
+        if reported is None:  # a user's own head or loss may report anything
+            return
+        reported += ["ter", "wer"] if self.job.may_report_wer else ["ter"]
+        metric = config.train.best_metric
+        if metric not in reported:
+            advice = (
+                "For phones and HMMs, name a graph in valid.decoder." if metric == "wer" else nearest(metric, reported)
+            )
+            raise InputError(f"train.best_metric: validation gives no '{metric}'. {advice}")
+
+    def check_inputs(self) -> None:
+        from asrpipe.devices.selection import check_device
+        from asrpipe.models.parts import PartFactory
+        from asrpipe.plugins.loader import ClassLoader
+
+        config = self.job.config
+        PartFactory(ClassLoader()).check(config.model)
+        if config.executor.type == "local":  # a login node need not have the cluster's devices
+            check_device(config.device, config.train.processes)
+
+    def check_ahead(self, pending: Collection[Path], context: Context) -> None:
+        """Refuse a changed setting or source before the earlier stages replace what these checkpoints rely on."""
+        if context.force or self._earlier_run is None:
+            return
+        features_are_final = not any(path in pending for path in self.job.features.values())
+        settings = self._settings(self._with_stored_features() if features_are_final else self.job)
+        sources = self.sources.describe(pending, self._earlier_run.sources)
+        self._refuse(self._changes_by_user(settings, sources))
+        if self._continues(settings):
+            self._require_last_checkpoint()
+            self.check_inputs()
+        if not context.dry_run:
+            self._refuse(self.sources.changed_audio(self._earlier_run.sources, sources, context))
+
+    def _continues(self, settings: Inputs) -> bool:
+        assert self._earlier_run
+        return settings["train"]["epochs"] > self._earlier_run.inputs["train"]["epochs"]
+
+    def _changes_by_user(self, settings: Inputs, sources: Sources) -> list[str]:
+        """What differs from the earlier run, but for more epochs."""
+        assert self._earlier_run
+        changed = changed_settings(self._earlier_run.inputs, settings)
+        if self._continues(settings):
+            del changed["train.epochs"]
+        if any(key.startswith(("features.", "data.channel")) for key in changed):  # then other features only follow
+            sources = sources | {name: sources[name] | {"frames": None, "statistics": None} for name in SETS}
+        return [*changed.values(), *self.sources.changed(self._earlier_run.sources, sources)]
+
+    def _refuse(self, changed: list[str]) -> None:
+        if changed:
+            raise SettingsChanged(
+                f"{self.path} was trained with other settings: {', '.join(changed)}. Undo that, or use another "
+                "exp_dir, or --force to move these checkpoints aside and start afresh."
+            )
+
+    def _require_last_checkpoint(self) -> None:
+        if not self._has_any(LAST_CHECKPOINT, PREVIOUS_CHECKPOINT):
+            raise InputError(f"{self.path} has no last.pt to go on from. Use --force, perhaps with train.init.")
+
+    def changes_since(self, recorded: Inputs, inputs: Inputs) -> list[str]:
+        changed = list(changed_settings(recorded, inputs).values())
+        if self._earlier_run and not changed:
+            return self.sources.changed(self._earlier_run.sources, self._current_sources())
+        return changed
+
+    def _current_sources(self) -> Sources:
+        return self.sources.describe(earlier=self._earlier_run.sources if self._earlier_run else None)
+
+    def why_run(self, recorded: Inputs | None, inputs: Inputs) -> str | None:
+        earlier = self._earlier_run
+        if earlier is None:
+            if recorded is not None and not changed_settings(recorded, inputs):
+                return None
+            self._refuse_unknown_checkpoints()
+            return "no output yet"
+        settings = self._settings(self._with_stored_features())
+        self._refuse(self._changes_by_user(settings, self._current_sources()))
+        if derived := [key for key in changed_settings(earlier.inputs, inputs) if key != "train.epochs"]:
+            self._refuse([f"the labels or features that the earlier stages now make ({', '.join(derived)})"])
+        if self._continues(settings):
+            before, now = earlier.inputs["train"]["epochs"], settings["train"]["epochs"]
+            reason = f"continuing from {before} to {now} epochs, on the stretched schedule"
+        elif read_record(self.path) is None:
+            reason = "unfinished"
+        elif recorded is None or not self._final_is_whole():
+            reason = f"{FINAL_CHECKPOINT} is damaged or missing, and is remade from the epochs"
+        else:
+            return None
+        self._require_last_checkpoint()
+        return reason
+
+    def _final_is_whole(self) -> bool:
+        final = self.job.folder.final_checkpoint
+        record = read_record(self.path) or {}
+        if _FINAL_DIGEST in record:
+            return file_digest(final) == record[_FINAL_DIGEST]
+        try:  # the archive's own checksums, for a record of release 0.1
+            with zipfile.ZipFile(final) as archive:
+                return archive.testzip() is None
+        except Exception:
+            return False
+
+    # Running.
+
+    def make(self, inputs: Inputs, context: Context) -> None:
+        if context.force:
+            self._move_aside()
+        (self.path / RECORD).unlink(missing_ok=True)
+        self._write_start_record(inputs, self.sources.describe())
+        mark_as_made_here(self.job.folder)
+        self.build(self.path, context)
+        write_record(self.path, inputs, FINAL_CHECKPOINT)
+
+    def build(self, folder: Path, context: Context) -> None:
+        job = self._with_stored_features()
+        group = GroupJob(job.config.train.processes, partial(self.launcher, job), partial(train_as_cluster_rank, job))
+        context.executor.run_group(self.stage, group)
+
+    def publish(self, context: Context) -> None:
+        """Note where the sources now lie, and complete the records of a run that release 0.1 made."""
+        folder = self.job.folder
+        if _FINAL_DIGEST not in (read_record(self.path) or {}) and self._final_is_whole():
+            add_to_record(self.path, **{_FINAL_DIGEST: file_digest(folder.final_checkpoint)})
+        earlier = self._earlier_run
+        if earlier is None:
+            return
+        if CODE not in earlier.inputs and self.job.code.modules:
+            write_json(folder.adopted_code, self.job.code.as_dict())
+        if not earlier.has_stored_sources and was_trained_here(folder, *self._where_it_ran()):
+            mark_as_made_here(folder)
+        sources = self._current_sources()
+        if not earlier.has_stored_sources or any(sources[name] != earlier.sources[name] for name in SETS):
+            self._write_start_record(self.versioned(self.inputs()), sources)
+
+    def _where_it_ran(self) -> tuple[Path, Path]:
+        """The exp_dir and cache_dir that final.pt names. By now, config.yaml names those of the present run."""
+        from asrpipe.inference.checkpoint import read_checkpoint
+
+        config = read_checkpoint(self.job.folder.final_checkpoint)["config"]
+        return Path(config["exp_dir"]), Path(config["cache_dir"])
+
+    def _write_start_record(self, inputs: Inputs, sources: Sources) -> None:
+        write_json(self.job.folder.training_start, {"version": START_VERSION, "inputs": inputs, "sources": sources})
+        for cached in ("_start_record", "_earlier_run"):
+            vars(self).pop(cached, None)
+
+    def _move_aside(self) -> None:
+        if not any(self.path.glob("*.pt")):
+            return
+        folder = self.job.folder
+        number = next(number for number in count(1) if not self.path.with_suffix(f".old{number}").exists())
+        for path in (folder.tensorboard, folder.metrics, self.path):
+            if path.exists():
+                path.rename(path.with_name(f"{path.name}.old{number}"))
+        log.info("  the old checkpoints are now in checkpoints.old%d", number)
+
+
+def add_tasks(plan: Plan) -> None:
+    config = plan.config
+    features = add_training_features(plan)
+    units = add_units(plan)
+    alignments = add_alignments(plan)
+    job = TrainJob(
+        config,
+        units.path,
+        alignments.path if alignments else None,
+        label_folders(plan),
+        {name: task.path for name, task in features.items()},
+        {name: task.data.text for name, task in features.items()},
+        plan.decoders,
+        PluginCode.read(config.model.plugin_classes),
+    )
+    sources = SourceTasks(features, units, alignments, has_unit_labels="units" in job.labels)
+    plan.tasks.add(Train(plan.folder.checkpoints, job, sources, plan.launcher))
+    plan.model = PlannedModel(plan.folder.final_checkpoint, config.priors if config.model.has_frame_head else None)

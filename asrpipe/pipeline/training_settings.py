@@ -1,0 +1,51 @@
+"""The settings that decide what a training run computes, and how they are compared with those of an earlier run."""
+
+from asrpipe.config.experiment import Config
+from asrpipe.config.features import FeaturesConfig
+from asrpipe.config.model import ModelConfig
+from asrpipe.config.train import OPERATIONAL_KEYS, TrainConfig
+from asrpipe.plugins.source import PluginCode
+from asrpipe.workflow.record import Inputs, changes, hash_of
+
+CODE = "plug-in code"
+
+
+def training_settings(config: Config, code: PluginCode, init: str | None) -> Inputs:
+    """`init` stands for the content of the checkpoint that `train.init` names."""
+    folding = config.align.model_dump(include={"fold_positions", "fold_stress"})
+    return {
+        "seed": config.seed,
+        "data.channel": config.data.channel,
+        "features": config.features.model_dump(mode="json"),
+        "model": config.model.model_dump(mode="json"),
+        "train": _train_settings(config.train) | {"init": init},
+        "align": folding if config.model.needs_alignments else None,
+        CODE: {module: hash_of(fingerprint) for module, fingerprint in code.fingerprints().items()},
+    }
+
+
+def changed_settings(recorded: Inputs, current: Inputs) -> dict[str, str]:
+    """Describe each key of `current` whose recorded value differs. A key that was never recorded cannot differ."""
+    recorded = _with_later_defaults(recorded)
+    common = [key for key in current if key in recorded and key != CODE]
+    changed = changes({key: recorded[key] for key in common}, {key: current[key] for key in common})
+    if CODE in recorded and not any(key.startswith("model.") for key in changed):  # else other code only follows
+        for module in changes(recorded[CODE], current[CODE]):
+            changed[f"{CODE}.{module}"] = f"the {CODE} in the module {module}"
+    return changed
+
+
+def _with_later_defaults(recorded: Inputs) -> Inputs:
+    """A key that was added after a run began had its default value in that run."""
+    return recorded | {
+        "features": FeaturesConfig(**recorded["features"]).model_dump(mode="json"),
+        "model": ModelConfig(**recorded["model"]).model_dump(mode="json"),
+        "train": _train_settings(TrainConfig(**recorded["train"])) | {"init": recorded["train"]["init"]},
+    }
+
+
+def _train_settings(config: TrainConfig) -> Inputs:
+    settings = config.model_dump(mode="json", exclude=set(OPERATIONAL_KEYS))
+    if config.best_mode == "auto":  # spelled out, so that naming the usual direction is not a change
+        settings["best_mode"] = "max" if config.best_metric.endswith("accuracy") else "min"
+    return settings

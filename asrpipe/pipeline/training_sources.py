@@ -1,0 +1,188 @@
+"""What a training run is made from, in the user's terms: sets, transcripts, lexicon and alignments.
+
+Labels, trees and features follow from these. Comparing the sources themselves lets a changed one be refused by its own
+name, and before anything that follows from it has been rebuilt.
+"""
+
+import shutil
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asrpipe.config.features import AUDIO
+from asrpipe.features.store import global_stats
+from asrpipe.files import discard, split_fields
+from asrpipe.lang.lexicon import UNKNOWN_WORDS
+from asrpipe.layout import ExperimentFolder
+from asrpipe.pipeline.scratch import make_in_scratch
+from asrpipe.pipeline.stages.align import Alignments, FlatStart
+from asrpipe.pipeline.stages.data import text_settings
+from asrpipe.pipeline.stages.features import SHARDS, Features
+from asrpipe.pipeline.stages.lang import UnitsAndLabels
+from asrpipe.progress import log
+from asrpipe.workflow.record import RECORD, changes, hash_of, hash_of_files, inputs_of
+from asrpipe.workflow.task import Context
+
+# In standard deviations. Another machine's rounding stays below this, and other audio lies far above it.
+STATISTICS_TOLERANCE = 1e-5
+
+Sources = dict[str, Any]
+"""Plain values, stored with the checkpoints. A key is missing where its value cannot be known."""
+
+
+@dataclass(frozen=True)
+class SourceTasks:
+    """The tasks that bring in the sources of a training run."""
+
+    features: dict[str, Features]  # by set; each has its Data task
+    units: UnitsAndLabels
+    alignments: Alignments | None
+    has_unit_labels: bool
+
+    @property
+    def _uses_text(self) -> bool:
+        """With Kaldi's alignments and only frame-level heads, neither transcripts nor lexicon reach the weights."""
+        return self.has_unit_labels or isinstance(self.alignments, FlatStart)
+
+    def describe(self, pending: Collection[Path] = (), earlier: Sources | None = None) -> Sources:
+        """The sources of the outputs that are there, and of the `pending` ones as they will be.
+
+        `earlier` sources only save work.
+        """
+        sources: Sources = {name: self._describe_set(task, pending) for name, task in self.features.items()}
+        sources["settings"] = self.alignments.source_settings(pending) if self.alignments else {}
+        if self._uses_text:
+            sources["text"] = text_settings(self.features["train"].data.text_config)
+            sources["settings"] |= self.units.source_settings(pending)
+            sources |= self._describe_lexicon(sources, pending, earlier or {})
+        return sources
+
+    def _describe_set(self, features: Features, pending: Collection[Path]) -> Sources:
+        data = features.data
+        described = {"source": data.origin.source}
+        if data.path not in pending or not data.missing_download:
+            inputs = data.inputs() if data.path in pending else inputs_of(data.path)
+            files = {key: value for key, value in inputs.items() if key == "audio" or key.endswith(".scp")}
+            described |= {"files": hash_of(files), "speakers": inputs["speakers"]}
+            if self._uses_text:
+                described["transcripts"] = inputs["text"]
+        if features.path not in pending:
+            described |= _describe_features(features.path)
+        return described
+
+    def _describe_lexicon(self, sources: Sources, pending: Collection[Path], earlier: Sources) -> Sources:
+        """Only the pronunciations that reach the labels count, so a word that no transcript has may change freely."""
+        lexicon_file = self.units.lexicon_hash(pending)
+        transcripts = [sources[name].get("transcripts") for name in self.features]
+        if lexicon_file is None or None in transcripts:
+            return {}
+        lexicon = {"file": lexicon_file, "transcripts": transcripts}
+        if lexicon.items() <= earlier.get("lexicon", {}).items():
+            return {"lexicon": earlier["lexicon"]}
+        units = self.units.foresee(pending)
+        assert units
+        words = set(UNKNOWN_WORDS)
+        for features in self.features.values():
+            words.update(word for line in features.data.transcripts(pending) for word in split_fields(line))
+        if isinstance(self.alignments, FlatStart):  # which chooses among all of a word's pronunciations
+            used = [list(units.pronunciations(word).items()) for word in sorted(words)]
+        else:
+            used = [units.spell([word]) for word in sorted(words)]  # type: ignore[misc]
+        return {"lexicon": lexicon | {"pronunciations": hash_of([units.symbols, used])}}
+
+    def changed(self, before: Sources, now: Sources) -> list[str]:
+        """Name each source that the user has changed."""
+        changed: list[str] = []
+        if "settings" in before:
+            changed += changes(before["settings"], now["settings"]).values()
+        for name in self.features:
+            changed += self._changes_of_set(name, before, now)
+        old_lexicon, new_lexicon = before.get("lexicon", {}), now.get("lexicon", {})
+        if _differs(old_lexicon, new_lexicon, "file") and _differs(old_lexicon, new_lexicon, "pronunciations"):
+            changed.append("lang.lexicon (its phones, or the pronunciation of a word in data.train or data.dev)")
+        return list(dict.fromkeys(changed))
+
+    def _changes_of_set(self, name: str, before: Sources, now: Sources) -> Iterator[str]:
+        old, new = before.get(name, {}), now[name]
+        where = f"data.{name} ({new['source']})"
+        if _differs(old, new, "source"):
+            where = f"data.{name} ({old['source']} -> {new['source']})"
+        if _differs(old, new, "speakers"):
+            yield f"the utterances or speakers in {where}"
+            return
+        if _differs(old, new, "transcripts"):
+            text_changes = changes(before["text"]["text settings"], now["text"]["text settings"])
+            yield from [f"text.{change}" for change in text_changes.values()] or [f"the transcripts in {where}"]
+        if _differs(old, new, "frames") or _statistics_differ(old.get("statistics"), new.get("statistics")):
+            is_audio = self.features[name].options.streams == [AUDIO]
+            yield f"{'the audio' if is_audio else 'given features'} in {where}"
+
+    def changed_audio(self, before: Sources, now: Sources, context: Context) -> list[str]:
+        """Like `changed`, for the sets whose files were moved, copied or replaced since they were last seen.
+
+        Only their features can tell which. Those are computed in a scratch folder, and reach the cache only if they are
+        the same as before, so that a refusal leaves no trace and an accepted run does not compute them twice.
+        """
+        unverified = [
+            name
+            for name in self.features
+            if "statistics" in before.get(name, {})
+            and "statistics" not in now[name]
+            and now[name].get("files") not in (None, before[name].get("files"))
+        ]
+        if not unverified:
+            return []
+        scratch = ExperimentFolder(ExperimentFolder(context.root).trial)
+        discard(scratch.root)
+        try:
+            _link_shards(context.cache_dir / SHARDS, scratch.own_cache / SHARDS)
+            for name in unverified:
+                log.info(
+                    "the files of data.%s have changed or moved; comparing their features with those trained on", name
+                )
+                features = make_in_scratch(self.features[name], scratch.root, context.executor)
+                now = now | {name: now[name] | _describe_features(features.path)}
+            if not (changed := self.changed(before, now)):
+                _move_new_shards(scratch.own_cache / SHARDS, context.cache_dir / SHARDS)
+            return changed
+        finally:
+            discard(scratch.root)
+
+
+def statistics_of(cmvn_stats: np.ndarray) -> list[list[float]]:
+    """The mean and the standard deviation of each feature."""
+    mean, mean_square = cmvn_stats[:, :-1] / max(cmvn_stats[0, -1], 1)
+    return [mean.tolist(), np.sqrt(np.maximum(mean_square - mean**2, 0)).tolist()]
+
+
+def _describe_features(folder: Path) -> Sources:
+    return {"frames": hash_of_files(folder / "utt2num_frames"), "statistics": statistics_of(global_stats(folder))}
+
+
+def _differs(old: Sources, new: Sources, key: str) -> bool:
+    return old.get(key) is not None and new.get(key) is not None and old[key] != new[key]
+
+
+def _statistics_differ(old: list[list[float]] | None, new: list[list[float]] | None) -> bool:
+    if old is None or new is None:
+        return False
+    if np.shape(old) != np.shape(new):
+        return True
+    _, deviation = np.array(old)
+    return bool((np.abs(np.subtract(old, new)) > STATISTICS_TOLERANCE * np.maximum(deviation, 1)).any())
+
+
+def _link_shards(source: Path, target: Path) -> None:
+    target.mkdir(parents=True)
+    for record in source.glob(f"*/{RECORD}"):
+        (target / record.parent.name).symlink_to(record.parent)
+
+
+def _move_new_shards(source: Path, target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    for shard in source.iterdir():
+        if shard.is_dir() and not shard.is_symlink() and not (target / shard.name).exists():
+            shutil.move(shard, target / shard.name)

@@ -1,0 +1,128 @@
+"""A trained system's decoders: each with its settings, its graph, and the weights that were chosen on dev."""
+
+import filecmp
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import TypeAdapter, ValidationError
+
+from asrpipe.config.align import PriorsConfig
+from asrpipe.config.decoders import (
+    AnyDecoderConfig,
+    DecoderConfig,
+    GraphDecoderConfig,
+    LmDecoderConfig,
+    PluginDecoderConfig,
+    ScoreKind,
+    TunedDecoderConfig,
+)
+from asrpipe.decoding.decoder import Decoder
+from asrpipe.decoding.grid import Grid, Weights
+from asrpipe.errors import InputError, check_version
+from asrpipe.files import copy_if_different, read_json, write_json
+from asrpipe.kaldi.graph_dir import graph_file
+from asrpipe.lang.classes import Classes, score_kind
+from asrpipe.plugins.loader import ClassLoader, check_options
+from asrpipe.plugins.source import PluginCode
+
+# These lie in the decoder's own folder, so they travel with its graph, and vanish when that is built again.
+TUNING = "decoder.json"
+PRIOR_COUNTS = "prior_counts.txt"
+TUNING_VERSION = 1
+_WITHOUT_WEIGHTS = Grid.of([1.0], [0.0])
+
+
+@dataclass(frozen=True)
+class SystemDecoder:
+    """One of a system's ways to decode. It is only a description, and `open` gives the search itself."""
+
+    name: str
+    config: DecoderConfig
+    folder: Path | None = None  # with its graph or LM
+    chosen_weights: Weights | None = None  # on dev
+    priors: PriorsConfig | None = None  # those that a hybrid's scores had when the weights were chosen
+    code: PluginCode | None = None  # of a plug-in decoder
+    is_trusted: bool = False  # whether that code may run
+
+    @property
+    def is_tunable(self) -> bool:
+        return isinstance(self.config, TunedDecoderConfig)
+
+    @property
+    def lacks_folder(self) -> bool:
+        return isinstance(self.config, LmDecoderConfig) and self.folder is None
+
+    @property
+    def grid(self) -> Grid:
+        if not isinstance(self.config, TunedDecoderConfig):
+            return _WITHOUT_WEIGHTS
+        return Grid.of(self.config.lm_weights, self.config.word_penalties, self.config.caution)
+
+    @property
+    def weights(self) -> Weights:
+        """The weights that were chosen on dev, or else the middle of the grid."""
+        return self.chosen_weights or self.grid.middle
+
+    def find_class(self, scores: ScoreKind) -> type[Decoder[Any]]:
+        """The class of the search, if it may be run and takes this kind of scores."""
+        key = f"decoders.{self.name}"
+        loader = ClassLoader.for_model(self.code, self.is_trusted, f"the decoder {self.name}")
+        found = loader.find(self.config.class_path, Decoder, key)
+        if scores not in found.takes:
+            raise InputError(f"{key}: {self.config.type} cannot search the first head's {scores.value}. Use another.")
+        if isinstance(self.config, PluginDecoderConfig):
+            check_options(found, self.config.options, key)
+        return found
+
+    def open(self, classes: Classes, model_name: object = "the model") -> Decoder[Any]:
+        """Load the search, and refuse it unless its graph was built for these classes."""
+        found = self.find_class(score_kind(classes))
+        try:
+            return found.from_config(self.config, self.folder, classes)
+        except InputError as error:
+            raise InputError(f"the decoder {self.name} cannot serve {model_name}: {error}") from None
+
+    def has_graph(self, folder: Path) -> bool:
+        """Whether it searches the same graph as the one in this folder, by content."""
+        if self.folder is None or not isinstance(self.config, GraphDecoderConfig):
+            return False
+        pairs = [(graph_file(self.folder), graph_file(folder)), (self.folder / "words.txt", folder / "words.txt")]
+        return all(filecmp.cmp(ours, theirs, shallow=False) for ours, theirs in pairs)
+
+    def save_tuning(self) -> None:
+        """Store all that the chosen weights hold for in the decoder's folder, unless it is there already."""
+        assert self.folder and self.chosen_weights
+        priors = None
+        if self.priors:
+            priors = {"scale": self.priors.scale, "has_counts": self.priors.counts is not None}
+            if self.priors.counts:
+                copy_if_different(self.priors.counts, self.folder / PRIOR_COUNTS)
+        tuning = {
+            "version": TUNING_VERSION,
+            "settings": self.config.model_dump(mode="json"),
+            "weights": self.chosen_weights._asdict(),
+            "priors": priors,
+            "code": self.code and self.code.as_dict(),
+        }
+        path = self.folder / TUNING
+        if not (path.exists() and read_json(path) == tuning):
+            write_json(path, tuning)
+
+    def with_stored_tuning(self) -> Self:
+        """The decoder as `save_tuning` left it in its folder, or as it is if that has no tuning."""
+        if self.folder is None or not (self.folder / TUNING).exists():
+            return self
+        path = self.folder / TUNING
+        tuning = read_json(path)
+        check_version(tuning["version"], TUNING_VERSION, path)
+        try:
+            config = TypeAdapter(AnyDecoderConfig).validate_python(tuning["settings"])
+        except ValidationError:
+            raise InputError(f"{path}: its settings are not valid. Delete it, and run the experiment again.") from None
+        priors = None
+        if tuning["priors"]:
+            counts = self.folder / PRIOR_COUNTS if tuning["priors"]["has_counts"] else None
+            priors = PriorsConfig(scale=tuning["priors"]["scale"], counts=counts)
+        code = PluginCode.from_dict(tuning["code"], path) if tuning["code"] else None
+        return replace(self, config=config, chosen_weights=Weights(**tuning["weights"]), priors=priors, code=code)

@@ -1,0 +1,26 @@
+"""The interface through which a network's scores reach a trained system."""
+
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+import numpy as np
+
+from asrpipe.data.batching import HostBatch
+from asrpipe.data.sampler import Group
+from asrpipe.features.store import FeatureStore
+
+UtteranceScores = tuple[int, dict[str, np.ndarray]]  # an utterance's number, and for each head [frames, classes]
+
+
+class Scorer(Protocol):
+    """A network that is ready to run, whatever runs it."""
+
+    @property
+    def subsampling(self) -> int:
+        """Input frames for each frame of the main head's scores."""
+
+    def plan_batches(self, store: FeatureStore, batch_frames: int) -> list[Group]:
+        """Group all the store's utterances into batches of the shapes that suit this network's device."""
+
+    def log_posteriors(self, batches: Iterable[HostBatch]) -> Iterator[UtteranceScores]:
+        """The scores of each utterance of each batch, in order and without padding."""

@@ -1,0 +1,82 @@
+"""The phases of a run: stretches of epochs that each have a criterion of their own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from asrpipe.config.align import PriorsConfig
+from asrpipe.config.train import MmiConfig, TrainConfig
+from asrpipe.lang.classes import Classes, FrameClasses
+from asrpipe.metrics.stats import Mean, Stat
+from asrpipe.models.batch import ModelBatch
+from asrpipe.models.mmi import Mmi, label_bigram
+from asrpipe.models.model import Model
+from asrpipe.training.updates import Updates
+
+BIGRAM_UTTERANCES = 10_000  # at most, spread over the training set
+
+Criterion = Callable[[dict[str, Tensor], ModelBatch], tuple[Tensor, dict[str, Stat]]]
+
+
+@dataclass
+class Phase:
+    """The epochs from `first_epoch` until the next phase begins. This base class trains on the heads' own losses."""
+
+    model: Model
+    first_epoch: int
+
+    spoils_frame_metrics = False
+    """Whether its epochs are better in words, although worse in every validation metric but the WER."""
+
+    def criterion(self) -> Criterion:
+        """The function from logits and a batch to the loss and its metrics. It is asked for when an epoch begins."""
+        return self.model.criterion
+
+
+@dataclass
+class MmiPhase(Phase):
+    """Sequence training of a hybrid's main head with lattice-free MMI, beside the heads' own losses."""
+
+    config: MmiConfig
+    classes: FrameClasses
+    updates: Updates
+
+    spoils_frame_metrics = True
+
+    @cached_property
+    def _mmi(self) -> Mmi:
+        utterances = self.updates.utterances
+        sample = utterances[:: 1 + len(utterances) // BIGRAM_UTTERANCES]
+        labels = self.updates.dataset.main_labels
+        bigram = label_bigram((labels[index] for index in sample), len(self.classes.symbols))
+        log_priors = self.classes.log_priors(PriorsConfig())
+        return Mmi(bigram, log_priors, self.config.acoustic_scale, self.updates.device.torch)
+
+    def criterion(self) -> Criterion:
+        mmi = self._mmi
+        head = self.model.main_head.name
+
+        def sequence_criterion(logits: dict[str, Tensor], batch: ModelBatch) -> tuple[Tensor, dict[str, Stat]]:
+            labels, counts = batch.labels[head]
+            heads_loss, stats = self.model.criterion(logits, batch)
+            mmi_loss = mmi(logits[head].float(), labels)
+            return mmi_loss + self.config.heads_weight * heads_loss, stats | {"mmi_loss": Mean(mmi_loss, counts.sum())}
+
+        return sequence_criterion
+
+
+def plan_phases(config: TrainConfig, model: Model, classes: Classes, updates: Updates) -> list[Phase]:
+    """The phases of a run, in their order. `classes` are the main head's."""
+    phases = [Phase(model, first_epoch=1)]
+    if config.mmi:
+        assert isinstance(classes, FrameClasses)
+        first_epoch = max(1, config.epochs - config.mmi.epochs + 1)
+        phases.append(MmiPhase(model, first_epoch, config.mmi, classes, updates))
+    return phases
+
+
+def phase_of(epoch: int, phases: Sequence[Phase]) -> Phase:
+    """The last phase that has begun by this epoch."""
+    return next(phase for phase in reversed(phases) if phase.first_epoch <= epoch)
