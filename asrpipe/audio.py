@@ -17,7 +17,7 @@ from asrpipe.files import open_input
 from asrpipe.kaldi.datadir import Recording, Segment
 from asrpipe.kaldi.entry_bytes import BadEntry
 from asrpipe.kaldi.extended import read_audio_entry
-from asrpipe.kaldi.scp import Entry
+from asrpipe.kaldi.scp import ScpEntry
 
 MAX_OVERSHOOT = 0.5  # seconds that a segment may run past its recording, as in Kaldi's extract-segments
 _BLOCK_SAMPLES = 1 << 20
@@ -49,13 +49,13 @@ def require_file(recording: Recording) -> list[int]:
     return file_stamp
 
 
-def _scp_entry(recording: Recording) -> Entry:
+def _scp_entry(recording: Recording) -> ScpEntry:
     """The recording's source as a path, and an offset if it lies in an archive."""
     may_have_offset = recording.source[-1].isdigit()
-    return Entry.parse(recording.source) if may_have_offset else Entry(recording.source)
+    return ScpEntry.parse(recording.source) if may_have_offset else ScpEntry(recording.source)
 
 
-class Extent(NamedTuple):
+class AudioInfo(NamedTuple):
     """The length, sample rate and number of channels of a recording."""
 
     samples: int  # in each channel
@@ -67,15 +67,15 @@ class Extent(NamedTuple):
         return self.samples / self.rate
 
 
-def read_extent(recording: Recording) -> Extent:
+def read_audio_info(recording: Recording) -> AudioInfo:
     """Read a recording's extent from its header, without decoding the audio."""
     with _open_sound(recording) as sound:
-        return Extent(sound.frames, sound.samplerate, sound.channels)
+        return AudioInfo(sound.frames, sound.samplerate, sound.channels)
 
 
 def check_header(recording: Recording, channel: int | None) -> float:
     """Check that the header has room for the channel and the segments. Returns their total length in seconds."""
-    num_samples, rate, num_channels = read_extent(recording)
+    num_samples, rate, num_channels = read_audio_info(recording)
     _check_channel(recording, num_channels, channel)
     total_samples = 0
     for segment in recording.segments:
@@ -214,7 +214,7 @@ def _repair_wav_length(wav: bytearray) -> None:
         wav[data_size_field] = actual_size.to_bytes(4, "little")
 
 
-def segment_fault(utterance: str, start: float, end: float | None, seconds: float) -> str | None:
+def segment_problem(utterance: str, start: float, end: float | None, seconds: float) -> str | None:
     """A sentence that says why a segment does not fit in a recording of this length, or None if it fits."""
     if start > 0 and start >= seconds:
         problem = f"starts at {start:g} s"
@@ -227,7 +227,7 @@ def segment_fault(utterance: str, start: float, end: float | None, seconds: floa
 
 def _sample_range(segment: Segment, num_samples: int, rate: int) -> tuple[int, int]:
     """A segment's start and end, rounded to the nearest sample. Raises InputError if it does not fit."""
-    fault = segment_fault(segment.utterance, segment.start, segment.end, num_samples / rate)
+    fault = segment_problem(segment.utterance, segment.start, segment.end, num_samples / rate)
     if fault:
         raise InputError(f"{segment.place}: {fault} Correct the line, or drop it with 'asrpipe validate --fix'.")
     start = int(segment.start * rate + 0.5)

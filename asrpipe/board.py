@@ -23,7 +23,7 @@ _RGBA = 4  # in TensorBoard's numbering of colour spaces
 # The messages and the record format are tensorboard's own, but its ready-made writers do not fit. Importing
 # torch.utils.tensorboard takes 2.5 s of CPU time, against 0.4 s for this module. tensorboard.summary.Writer has only
 # scalars. EventFileWriter, which both use, writes in a thread that prints a traceback when the disk is full.
-class Board:
+class EventWriter:
     """A writer of one new TensorBoard event file in `folder`. Each event is flushed as it is written."""
 
     def __init__(self, folder: Path) -> None:
@@ -33,7 +33,7 @@ class Board:
         self._records = RecordWriter(open(folder / name, "wb"))  # noqa: SIM115
         self._write_event(file_version="brain.Event:2")
 
-    def forget_after(self, step: int) -> None:
+    def purge_after(self, step: int) -> None:
         """Make TensorBoard hide what an interrupted run logged after `step`, from which training resumes."""
         self._write_event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
 

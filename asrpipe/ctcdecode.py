@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asrpipe.decoding.prefix_search import Hypotheses, PrefixOptions, prefix_search
+from asrpipe.decoding.prefix_search import PrefixNBest, PrefixOptions, prefix_search
 from asrpipe.decoding.scores import check_scores
 from asrpipe.decoding.vocabulary import Vocabulary, make_vocabulary
 from asrpipe.errors import InputError
 from asrpipe.lang.lm_store import load_lm
-from asrpipe.lang.ngram import NOT_WORDS
-from asrpipe.lang.overlap import sayable_words
+from asrpipe.lang.ngram import SPECIAL_SYMBOLS
+from asrpipe.lang.overlap import usable_lm_words
 from asrpipe.lang.subwords import WORD_START
 from asrpipe.workers import map_in_threads
 
@@ -79,7 +79,7 @@ class CTCBeamDecoder:
         if self._model:
             letters = set("".join(spellings))
             # This refuses an LM whose words the labels can hardly spell.
-            sayable_words(self._model, letters.issuperset, letters, "can be spelled with the labels", lm_name)
+            usable_lm_words(self._model, letters.issuperset, letters, "can be spelled with the labels", lm_name)
             if self.character_based():
                 spellings = [f"{spelling} " for spelling in spellings]
             elif separator in self._labels:
@@ -131,7 +131,7 @@ class CTCBeamDecoder:
             torch.from_numpy(out_lengths),
         )
 
-    def _search(self, probs: np.ndarray, row: int) -> Hypotheses:
+    def _search(self, probs: np.ndarray, row: int) -> PrefixNBest:
         """Search one utterance's [frames, labels]. `row` is only for error messages."""
         try:
             check_scores(probs)
@@ -147,7 +147,7 @@ class CTCBeamDecoder:
         """Whether every word of the LM is a single character, or None without an LM."""
         if not self._model:
             return None
-        return all(len(word) == 1 for word in self._model.words if word not in NOT_WORDS)
+        return all(len(word) == 1 for word in self._model.words if word not in SPECIAL_SYMBOLS)
 
     def max_order(self) -> int | None:
         """The LM's n-gram order, or None without an LM."""
@@ -155,4 +155,4 @@ class CTCBeamDecoder:
 
     def dict_size(self) -> int | None:
         """The number of the LM's words, or None without an LM."""
-        return len(set(self._model.words) - set(NOT_WORDS)) if self._model else None
+        return len(set(self._model.words) - set(SPECIAL_SYMBOLS)) if self._model else None

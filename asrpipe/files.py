@@ -16,8 +16,8 @@ from typing import Any, BinaryIO
 
 from asrpipe.errors import InputError
 
-PARTIAL = ".asrpipe-partial"  # the suffix of a file or folder that is being written or removed
-MAX_LINE = 10_000_000  # characters
+PARTIAL_SUFFIX = ".asrpipe-partial"  # the suffix of a file or folder that is being written or removed
+MAX_LINE_LENGTH = 10_000_000  # characters
 GZIP_MAGIC = b"\x1f\x8b"
 _BYTE_ORDER_MARK = "\ufeff"
 _DIGEST_LENGTH = 16  # hexadecimal digits
@@ -54,12 +54,12 @@ def text_lines(stream: Any, place: object) -> Iterator[str]:
         text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
     number = 0
     try:
-        while line := text.readline(MAX_LINE + 1):
+        while line := text.readline(MAX_LINE_LENGTH + 1):
             number += 1
             if "\0" in line or not (line.isascii() or _is_valid_unicode(line)):
                 raise _not_text_error(place, number)
-            if len(line) > MAX_LINE:
-                raise InputError(f"{place}:{number}: this line has over {MAX_LINE:,} characters. Split it.")
+            if len(line) > MAX_LINE_LENGTH:
+                raise InputError(f"{place}:{number}: this line has over {MAX_LINE_LENGTH:,} characters. Split it.")
             if line[0] == _BYTE_ORDER_MARK:  # left where files were concatenated
                 line = line[1:] or "\n"
             yield line
@@ -126,7 +126,7 @@ def file_digest(path: Path) -> str:
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write to. That file replaces `path` only once it is complete and on the disk."""
-    partial = path.with_name(path.name + PARTIAL)
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial.unlink(missing_ok=True)  # it may be a link to a file that must not be written through
     try:
@@ -165,12 +165,12 @@ def write_json(path: Path, value: object) -> None:
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield an empty temporary folder, which replaces `path` if the block ends without an exception."""
-    partial = path.with_name(path.name + PARTIAL)
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
     remove(partial)
     partial.mkdir(parents=True)
     try:
         yield partial
-        discard(path)
+        remove_atomically(path)
         partial.rename(path)
     except OSError as error:
         error.filename = error.filename or str(path)
@@ -188,7 +188,7 @@ def merged_folder(path: Path, replacing: Iterable[str], last: str) -> Iterator[P
     """
     if path.exists() and not path.is_dir():
         raise InputError(f"{path}: this is a file. Name a folder for the output.")
-    partial = path / PARTIAL  # `published_path` leaves such a folder out
+    partial = path / PARTIAL_SUFFIX  # `published_path` leaves such a folder out
     remove(partial)
     partial.mkdir(parents=True)
     try:
@@ -209,7 +209,7 @@ def merged_folder(path: Path, replacing: Iterable[str], last: str) -> Iterator[P
 
 def published_path(path: Path) -> Path:
     """The absolute path that a file will have once the atomic folder around it is in place."""
-    return Path(*(part.removesuffix(PARTIAL) for part in path.resolve().parts))
+    return Path(*(part.removesuffix(PARTIAL_SUFFIX) for part in path.resolve().parts))
 
 
 def link_or_copy(source: Path, target: Path) -> None:
@@ -241,9 +241,9 @@ def join_files(sources: Sequence[Path], target: Path) -> None:
                 shutil.copyfileobj(file, joined)
 
 
-def discard(path: Path) -> None:
+def remove_atomically(path: Path) -> None:
     """Like `remove`, but rename first, so that a kill never leaves half a folder under its real name."""
-    renamed = path.with_name(f"{path.name}.old{PARTIAL}")
+    renamed = path.with_name(f"{path.name}.old{PARTIAL_SUFFIX}")
     remove(renamed)
     if os.path.lexists(path):
         path.rename(renamed)

@@ -59,7 +59,7 @@ prefetch: Any = _prefetch  # typed as Any because callers do not pass the typing
 
 
 @kernel
-def with_room(array: np.ndarray, size: int) -> np.ndarray:
+def ensure_capacity(array: np.ndarray, size: int) -> np.ndarray:
     """The array itself if it has at least `size` items, and otherwise a longer copy whose tail is uninitialised."""
     if size <= len(array):
         return array

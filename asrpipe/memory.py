@@ -15,7 +15,7 @@ _MIB = 1 << 20
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Turn the garbage collector off inside the block.
 
     Reading large tables makes millions of small objects without cycles, which it would search again and again.

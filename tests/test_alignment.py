@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from asrpipe.alignment.aligner import Aligner, Unalignable
-from asrpipe.alignment.gaussians import Gaussians
-from asrpipe.alignment.inventory import SILENCE, Inventory
+from asrpipe.alignment.gaussians import DiagGmms
+from asrpipe.alignment.phone_set import SILENCE, PhoneSet
 from asrpipe.alignment.tying import tie_states
 from asrpipe.decoding.graph import load_hmm_graph
 from asrpipe.decoding.graph_decoder import GraphDecoder
+from asrpipe.decoding.graph_search import SearchOptions
 from asrpipe.decoding.greedy import collapse
 from asrpipe.decoding.grid import Weights
-from asrpipe.decoding.search import SearchOptions
 from asrpipe.lang.arpa import read_arpa, write_arpa
 from asrpipe.lang.classes import FrameClasses
 from asrpipe.lang.hclg import build_hclg
@@ -42,7 +42,7 @@ def test_ctc_alignment_is_the_best_of_all_paths(seed):
 @pytest.fixture(scope="module")
 def tied():
     """A and B sound different after a B, and nothing else depends on the context."""
-    inventory, chance = Inventory(UNITS), np.random.default_rng(0)
+    inventory, chance = PhoneSet(UNITS), np.random.default_rng(0)
     plain, alignments, means = inventory.monophones(), [], []
     for _ in range(200):
         phones = [SILENCE, *(p for word in chance.choice(list("xyz"), 4) for p in max(plain.pronunciations(word)))]
@@ -60,7 +60,7 @@ def tied():
 def test_the_tree_finds_the_context_that_matters(tied):
     hmms, labels, means, observations = tied
     assert hmms.model.num_pdfs == 15 == len(np.unique(np.column_stack([labels, means]), axis=0))
-    scores = Gaussians.fit(observations, labels, 15, 2).log_likelihoods(observations, np.arange(15))
+    scores = DiagGmms.fit(observations, labels, 15, 2).log_likelihoods(observations, np.arange(15))
     assert np.mean(scores.argmax(axis=1) == labels) > 0.95
 
 

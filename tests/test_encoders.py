@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from asrpipe.config.model import ModelConfig
-from asrpipe.data.sampler import Window
+from asrpipe.data.sampler import ChunkWindow
 from asrpipe.errors import InputError
 from asrpipe.models import Batch, CrossEntropy
 from asrpipe.models.batch import ModelBatch
@@ -54,7 +54,7 @@ def test_the_declared_context_is_the_true_one(kind, subsampling):
 @pytest.mark.parametrize("kind", ["conv", "mlp", "tdnn", "gated"])
 def test_a_chunk_with_its_context_gives_what_the_whole_utterance_does(kind):
     model, features = make_model(kind, 3), torch.randn(1, 120, 13)
-    chunk = ModelBatch(features[:, 36:88], torch.tensor([52]), {}, Window(24, 6, 22))
+    chunk = ModelBatch(features[:, 36:88], torch.tensor([52]), {}, ChunkWindow(24, 6, 22))
     whole = model(ModelBatch(features, torch.tensor([120]), {}))["pdf"]
     torch.testing.assert_close(model(chunk)["pdf"], whole[:, 60:66], atol=1e-5, rtol=1e-4)
 

@@ -13,7 +13,6 @@ from collections import Counter
 import pytest
 from builders import Experiment, finish, own_experiment, tasks_run
 
-from asrpipe.files import PARTIAL
 from asrpipe.pipeline.stages import STAGES
 from asrpipe.pipeline.stages.decode import TuneOnDev
 from asrpipe.workflow import executor
@@ -84,7 +83,7 @@ def test_a_disk_that_fills_up_in_any_stage(fresh, unbroken):
         )
         assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
         assert f"{fresh.folder.parent}/" in done.stderr.splitlines()[-1] and "File too large" in done.stderr
-        assert not list(fresh.folder.parent.rglob(f"*{PARTIAL}"))
+        assert not list(fresh.folder.parent.rglob(f"*{PARTIAL_SUFFIX}"))
         failed_in.add(done.stderr.splitlines()[-1].split(":")[1])
     fresh.run()
     assert_same_results(fresh, unbroken)

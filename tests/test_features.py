@@ -6,7 +6,7 @@ import soundfile
 from builders import asrpipe, make_data_dir
 
 from asrpipe.config.features import ExtractionConfig, FeaturesConfig
-from asrpipe.features.spectral import Extractor
+from asrpipe.features.spectral import FeatureExtractor
 from asrpipe.features.store import FeatureStore, finish_store, global_stats
 from asrpipe.features.summary import summarise
 from asrpipe.features.transforms import add_deltas
@@ -96,7 +96,7 @@ def test_any_length_at_8_khz_against_kaldi_native_fbank(length, snip_edges):
     oracle.accept_waveform(8000, samples)
     oracle.input_finished()
     expected = np.array([oracle.get_frame(frame) for frame in range(oracle.num_frames_ready)]).reshape(-1, 23)
-    ours = Extractor(ExtractionConfig(dither=0, snip_edges=snip_edges, sample_frequency=8000))(samples)
+    ours = FeatureExtractor(ExtractionConfig(dither=0, snip_edges=snip_edges, sample_frequency=8000))(samples)
     np.testing.assert_allclose(ours, expected, atol=1e-2)
 
 

@@ -9,7 +9,7 @@ from builders import asrpipe
 from asrpipe.audio import read_segments
 from asrpipe.config.load import load_config
 from asrpipe.errors import InputError
-from asrpipe.features.streams import Streams
+from asrpipe.features.streams import FeatureStreams
 from asrpipe.kaldi.datadir import read_data_dir
 from asrpipe.kaldi.rspecifier import read_matrices
 from asrpipe.pipeline.defaults import suited_to_the_data
@@ -30,7 +30,7 @@ def test_every_matrix_form_serves_as_feats_scp(shared, tmp_path, monkeypatch, fo
     expected = dict(kaldiio.load_ark(f"features/forms/{form}.expected.txt"))
     assert expected.keys() == data.speakers.keys()
     for key, matrix in expected.items():
-        ours = Streams(["feats.scp"], data, {}, "")._read("feats.scp", key)
+        ours = FeatureStreams(["feats.scp"], data, {}, "")._read("feats.scp", key)
         np.testing.assert_allclose(ours, matrix, rtol=1e-5, atol=1e-4)
     asrpipe("validate", tmp_path, status=2 * (form == "ranges"))  # whose matrices differ in width
 

@@ -18,11 +18,11 @@ from asrpipe.audio import read_segments
 from asrpipe.config.load import load_config
 from asrpipe.config.text import TextConfig
 from asrpipe.datadirs.importing import imported
-from asrpipe.datadirs.validate import Survey
+from asrpipe.datadirs.validate import ValidationReport
 from asrpipe.decoding.graph import make_graph
 from asrpipe.decoding.graph_decoder import GraphDecoder
+from asrpipe.decoding.graph_search import SearchOptions
 from asrpipe.decoding.grid import Weights
-from asrpipe.decoding.search import SearchOptions
 from asrpipe.errors import InputError
 from asrpipe.kaldi.ark import write_ark
 from asrpipe.kaldi.datadir import Recording, Segment, read_data_dir
@@ -135,11 +135,14 @@ TEXT_READERS = {
         '{"audio": "a.wav", "text": "\\u00e9", "offset": 1, "duration": 2}\n',
         lambda path: imported(path, {}, None, False),
     ),
-    "segments": ("a r 0 0.5\nb r 0.5 -1\n", lambda path: (Survey(path.parent).summary(), read_data_dir(path.parent))),
+    "segments": (
+        "a r 0 0.5\nb r 0.5 -1\n",
+        lambda path: (ValidationReport(path.parent).summary(), read_data_dir(path.parent)),
+    ),
     "feats.scp": (
         "r x.ark:2[0:1,0:1]\n",
         lambda path: (
-            Survey(path.parent, allow_pipes=False).summary(),
+            ValidationReport(path.parent, allow_pipes=False).summary(),
             read_data_dir(path.parent, streams=["feats.scp"]),
         ),
     ),

@@ -6,10 +6,10 @@ import pytest
 import reference
 
 from asrpipe.decoding.graph import load_graph, make_graph
+from asrpipe.decoding.graph_search import GraphSearch, SearchOptions
 from asrpipe.decoding.greedy import greedy_labels
 from asrpipe.decoding.grid import Grid, Weights
 from asrpipe.decoding.lattice import best_path
-from asrpipe.decoding.search import GraphSearch, SearchOptions
 from asrpipe.decoding.token_passing import nth_lowest
 from asrpipe.errors import InputError
 from asrpipe.kaldi.fst import make_arcs, make_fst, read_fst, write_fst

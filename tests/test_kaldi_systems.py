@@ -62,7 +62,7 @@ def test_folding(hmms):
 def test_only_the_models_own_alignments_are_paths_through_it(system, hmms, shared):
     own = [ids for name in ("ali.1.gz", "ali_realigned_text.1.gz") for _, ids in read_int_vectors(system / name)]
     assert all(map(hmms.model.allows, own))
-    assert not any(hmms.model.allows(hmms.model.pdfs[ids] + 1) for ids in own)
+    assert not any(hmms.model.is_valid_alignment(hmms.model.pdfs[ids] + 1) for ids in own)
     other = read_transition_model(shared / "kaldi-librispeech/hybrid/final.mdl")
     assert sum(map(other.allows, own)) < len(own) / 100
 
@@ -103,7 +103,7 @@ def test_forced_alignment_equals_kaldis(system, hmms, kaldi, tmp_path):
     assert len(theirs) == 10
     for key, matrix in read_matrices(f"ark:{scores}"):
         ours = aligner.align(aligner.compile(text[key]), lambda classes, matrix=matrix: matrix[:, classes]).labels
-        assert hmms.model.allows(ours)
+        assert hmms.model.is_valid_alignment(ours)
         np.testing.assert_array_equal(hmms.model.pdfs[ours], hmms.model.pdfs[theirs[key]])
 
 

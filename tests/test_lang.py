@@ -12,9 +12,9 @@ import reference
 from asrpipe.decoding.graph import load_graph
 from asrpipe.errors import InputError
 from asrpipe.lang.arpa import read_arpa, write_arpa
-from asrpipe.lang.graph import build_graph
 from asrpipe.lang.kneser_ney import train_kneser_ney
 from asrpipe.lang.lexicon import read_lexicon
+from asrpipe.lang.tlg import build_tlg
 from asrpipe.lang.units import Units
 
 ARPA = """\\data\\
@@ -117,14 +117,14 @@ def test_lexicon_faults(tmp_path, text, message):
 
 def test_characters_round_trip():
     units = Units.characters(["voilà", "x\u00a0y"])
-    assert units.read_out(units.numbers[symbol] for symbol in units.spell(["x\u00a0y", "là"])) == ["x\u00a0y", "là"]
+    assert units.to_words(units.numbers[symbol] for symbol in units.spell(["x\u00a0y", "là"])) == ["x\u00a0y", "là"]
 
 
 def test_the_graph_is_ctc_times_lexicon_times_lm(tmp_path):
     """With a homophone, a word that begins another, a variant and a doubled phone."""
     lexicon = {"a": {("A",): 1.0}, "b": {("B",): 1.0, ("A",): 0.5}, "ab": {("A", "B", "B"): 1.0}}
     units, table = Units.phones(lexicon), reference.arpa_table(ARPA)
-    build_graph(units, lm_from(tmp_path, ARPA), "lm", tmp_path)
+    build_tlg(units, lm_from(tmp_path, ARPA), "lm", tmp_path)
     graph, scores = load_graph(tmp_path), np.random.default_rng(0).normal(size=(5, 3))
     acoustic = {}
     for path in product(range(3), repeat=len(scores)):
@@ -146,7 +146,7 @@ def test_the_graph_has_the_costs_that_kaldi_expects(shared, tmp_path):
     folder = shared / "formats/arpa/kaldi"
     units = Units.phones({"a": {("A",): 1.0}, "b": {("B",): 1.0}})
     for name in ("missing_backoffs.arpa", "unused_backoffs.arpa", "input.arpa"):
-        build_graph(units, read_arpa(folder / name), name, tmp_path)
+        build_tlg(units, read_arpa(folder / name), name, tmp_path)
     graph = load_graph(tmp_path)
     found = {
         " ".join(map(graph.words.get, k)): v for k, v in reference.all_sentences(graph.fst, np.zeros((6, 3))).items()
@@ -160,4 +160,4 @@ def test_the_graph_has_the_costs_that_kaldi_expects(shared, tmp_path):
 @pytest.mark.parametrize("units", [Units.characters(["AB"]), Units.phones({word: {("X",): 1} for word in ("A", "B")})])
 def test_an_lm_in_the_wrong_case_is_refused(tmp_path, units):
     with pytest.raises(InputError, match=r"only 0 of the LM's 3 words .* letter case"):
-        build_graph(units, lm_from(tmp_path, ARPA), "lm", tmp_path)
+        build_tlg(units, lm_from(tmp_path, ARPA), "lm", tmp_path)

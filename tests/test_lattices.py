@@ -7,9 +7,9 @@ from test_graph_search import UNLIMITED, WORDS, graph_of, random_case
 
 from asrpipe.decoding import lattice_search
 from asrpipe.decoding.graph_decoder import BlankOptions, GraphDecoder
+from asrpipe.decoding.graph_search import GraphSearch
 from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.rescoring import Rescorer
-from asrpipe.decoding.search import GraphSearch
 from asrpipe.lang.kneser_ney import train_kneser_ney
 from asrpipe.lang.lm_lookup import perplexity
 from asrpipe.lang.ngram import build_model

@@ -76,7 +76,7 @@ def test_the_published_perplexities_of_the_librispeech_trigram(shared, tmp_path)
 
 
 def test_the_cache_is_mapped_follows_the_file_and_mends_itself(tmp_path, monkeypatch):
-    monkeypatch.setattr(lm_store, "WORTH_CACHING", 0)
+    monkeypatch.setattr(lm_store, "MIN_CACHED_BYTES", 0)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     parsed = lm_from(tmp_path, ARPA).nodes
     lm_store.load_lm(tmp_path / "lm.arpa")

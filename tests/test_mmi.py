@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from asrpipe.models import mmi
-from asrpipe.models.mmi import Mmi, label_bigram
+from asrpipe.models.mmi import MmiLoss, label_bigram
 
 CLASSES, SCALE = 3, 0.4
 BIGRAM = label_bigram([np.array([0, 0, 1, 2, 2, 0, 2, 1, 1, 0, 1, 0])], CLASSES)
@@ -13,7 +13,7 @@ LOG_PRIORS = np.log([0.5, 0.3, 0.2], dtype=np.float32)
 
 
 def make_mmi():
-    return Mmi(BIGRAM, LOG_PRIORS, SCALE, torch.device("cpu"))
+    return MmiLoss(BIGRAM, LOG_PRIORS, SCALE, torch.device("cpu"))
 
 
 def runs_so_far(path):
@@ -54,7 +54,7 @@ def test_loss_and_gradient_are_those_of_brute_force(seed, slack, monkeypatch):
 def test_padding_on_either_side_changes_nothing():
     torch.manual_seed(0)
     logits, labels = torch.randn(1, 9, CLASSES, requires_grad=True), torch.tensor([[-1, -1, 0, 1, 1, 2, -1, -1, -1]])
-    with_a_dead_end = Mmi(label_bigram([np.array([1, 0, 1, 2])], CLASSES), LOG_PRIORS, SCALE, torch.device("cpu"))
+    with_a_dead_end = MmiLoss(label_bigram([np.array([1, 0, 1, 2])], CLASSES), LOG_PRIORS, SCALE, torch.device("cpu"))
     losses = with_a_dead_end(logits, labels), with_a_dead_end(logits[:, 2:6], labels[:, 2:6])
     torch.testing.assert_close(*losses)
     torch.testing.assert_close(*(torch.autograd.grad(loss, logits)[0] for loss in losses))

@@ -8,7 +8,6 @@ import pytest
 import torch
 from builders import FAULTY, Experiment, asrpipe, living_members, wait_until
 
-from asrpipe.files import PARTIAL
 from asrpipe.training.validation import Validator
 
 RUN = (FAULTY, "train.epochs=3", "train.optimizers.adamw.schedule.type=plateau", "train.average=2")
@@ -99,7 +98,7 @@ def test_a_full_disk_loses_no_checkpoint(experiment, unbroken, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full_for_checkpoints)
         assert "last.pt: No space left" in experiment.train(*RUN, "train.checkpoint_every=1", status=1).err
-    assert experiment.checkpoint("last")["step"] == 5 and not list(experiment.folder.rglob(f"*{PARTIAL}"))
+    assert experiment.checkpoint("last")["step"] == 5 and not list(experiment.folder.rglob(f"*{PARTIAL_SUFFIX}"))
     experiment.train(*RUN)
     assert_same_run(experiment, unbroken)
 

@@ -69,7 +69,7 @@ def test_details_equal_kaldis(shared, tmp_path, suffix):
 
 @pytest.mark.parametrize("cells", [1 << 24, 1])
 def test_alignments_equal_align_text(kaldi, tmp_path, monkeypatch, cells):
-    monkeypatch.setattr(edits, "CELLS_AT_ONCE", cells)
+    monkeypatch.setattr(edits, "MAX_BLOCK_CELLS", cells)
     chance = random.Random(0)
     pairs = [[chance.choices("abc", k=chance.randint(0, 14)) for _ in "rh"] for _ in range(300)]
     for side, name in enumerate(("ref", "hyp")):

@@ -42,7 +42,7 @@ def test_the_host_reads_nothing_between_log_points(experiment, precision):
     options = [f"train.precision={precision}", "train.micro_batches=2", "train.error_rate=true", "train.log_every=1h"]
     with experiment.trainer(*options) as trainer, HostReads() as reads:
         trainer.train_epoch()
-    assert {place.split()[2].partition(":")[0] for place in reads.places} == {"pending.py", "train_errors.py"}
+    assert {place.split()[2].partition(":")[0] for place in reads.places} == {"device_tally.py", "train_errors.py"}
     assert reads.places.total() - sum(n for place, n in reads.places.items() if "hypotheses" in place) == 2
     [record] = experiment.logged("train")
     assert record["loss"] < 5 and ("loss_scale" in record) == (precision == "fp16")

@@ -24,7 +24,7 @@ from asrpipe.report.gather import utterance_rows
 from asrpipe.report.page import report_page
 from asrpipe.scoring.details import align_all
 from asrpipe.scoring.transcripts import speakers_of
-from asrpipe.scoring.wer import ErrorCounts, score_each
+from asrpipe.scoring.wer import ErrorCounts, score_utterances
 
 UTTERANCES = 1_000_000
 PEAK = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
@@ -68,7 +68,10 @@ def report(reference: Path, hypothesis: Path, scratch: Path) -> None:
     references, hypotheses = read_text(reference), read_text(hypothesis)
     for key in list(references)[: 3000 - len(references)]:
         references[f"{key}b"], hypotheses[f"{key}b"] = references[key], hypotheses[key]
-    each, speakers = score_each(references, hypotheses, reference), speakers_of(list(references), scratch / "none")
+    each, speakers = (
+        score_utterances(references, hypotheses, reference),
+        speakers_of(list(references), scratch / "none"),
+    )
     result = sum(each.values(), ErrorCounts()).as_dict() | {"set": "test", "ci_low": 0, "ci_high": 0}
     decode = {
         "result": result,

@@ -17,8 +17,8 @@ from asrpipe.config.data import CorpusConfig
 from asrpipe.corpora.librispeech import LibriSpeech
 from asrpipe.decoding.graph import load_graph
 from asrpipe.decoding.graph_decoder import GraphDecoder
+from asrpipe.decoding.graph_search import SearchOptions
 from asrpipe.decoding.grid import Weights
-from asrpipe.decoding.search import SearchOptions
 from asrpipe.kaldi.datadir import write_data_dir
 from asrpipe.kaldi.rspecifier import read_matrices
 from asrpipe.kaldi.tables import read_symbols, read_table, read_text, write_table

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarking import ASRPIPE, measured
 
-from asrpipe.audio import read_extent
+from asrpipe.audio import read_audio_info
 from asrpipe.kaldi.datadir import read_data_dir
 from asrpipe.kaldi.tables import read_table, write_table
 from asrpipe.markdown import table
@@ -29,7 +29,7 @@ SETTINGS = [
 
 def repeat(source: Path, folder: Path, hours: float) -> Path:
     recordings = read_data_dir(source).recordings
-    wanted = round(3600 * hours * len(recordings) / sum(read_extent(recording).seconds for recording in recordings))
+    wanted = round(3600 * hours * len(recordings) / sum(read_audio_info(recording).seconds for recording in recordings))
     copies = [(recordings[number % len(recordings)].id, number) for number in range(wanted)]
     tables = {name: read_table(source / name) for name in ("text", "utt2spk")}
     for name, rows in (tables | {"wav.scp": {recording.id: recording.source for recording in recordings}}).items():

@@ -10,10 +10,10 @@ from benchmarking import ASRPIPE, race, run
 
 from asrpipe.kaldi.ark import write_ark
 from asrpipe.lang.arpa import read_arpa, write_arpa
-from asrpipe.lang.graph import build_graph
 from asrpipe.lang.kneser_ney import train_kneser_ney
 from asrpipe.lang.lexicon import read_lexicon
 from asrpipe.lang.lm_store import load_lm
+from asrpipe.lang.tlg import build_tlg
 from asrpipe.lang.units import Units
 
 
@@ -35,7 +35,7 @@ def main(data: Path, work: Path) -> None:
         print(f"{stored / count:.1f} bytes each")
         lang = data / "kaldi-librispeech"
         units = Units.phones(read_lexicon(lang / "lexicon.txt"))
-        seconds = race({"TLG": lambda: build_graph(units, read_arpa(lang / "lm.arpa.gz"), "lm", graph)}, 1)
+        seconds = race({"TLG": lambda: build_tlg(units, read_arpa(lang / "lm.arpa.gz"), "lm", graph)}, 1)
         write_ark(graph / "one.ark", [("a", np.zeros((1, len(units.symbols)), np.float32))])
         decode = partial(run, [*ASRPIPE, "decode", graph, f"ark:{graph}/one.ark", graph / "out"])
         decode()

@@ -19,7 +19,7 @@ from asrpipe.corpora.librispeech import LibriSpeech
 from asrpipe.decoding.prefix_search import PrefixOptions, prefix_search
 from asrpipe.decoding.vocabulary import make_vocabulary
 from asrpipe.lang.arpa import read_arpa
-from asrpipe.lang.ngram import NOT_WORDS
+from asrpipe.lang.ngram import SPECIAL_SYMBOLS
 from asrpipe.markdown import table
 from asrpipe.scoring.wer import score
 from asrpipe.workers import map_in_threads
@@ -100,7 +100,7 @@ def main(data: Path, work: Path) -> None:
     labels, scores = pickle.loads((work / "wav2vec2.pickle").read_bytes())
     arpa = work / "lm.arpa"  # KenLM wants it unpacked, and <unk> in lower case
     arpa.write_bytes(gzip.decompress((data / "kaldi-librispeech/lm.arpa.gz").read_bytes()).replace(b"<UNK>", b"<unk>"))
-    words = [word for word in read_arpa(arpa).words if word not in NOT_WORDS]
+    words = [word for word in read_arpa(arpa).words if word not in SPECIAL_SYMBOLS]
     decoders = {
         "trigram: asrpipe": ours(labels, arpa),
         "trigram: ctc-beam-decoder": ctc_beam_decoder(labels, arpa, words),

@@ -21,7 +21,7 @@ import numpy as np
 import soundfile
 from benchmarking import ASRPIPE, measured, tree_megabytes
 
-from asrpipe.alignment.inventory import SILENCE, Inventory
+from asrpipe.alignment.phone_set import SILENCE, PhoneSet
 from asrpipe.files import write_text
 from asrpipe.kaldi.int_vectors import write_int_vector
 from asrpipe.kaldi.tables import read_table, write_symbols, write_table
@@ -71,7 +71,7 @@ def _with_a_file_of_its_own(sources: dict[str, str], work: Path) -> dict[str, st
 
 
 def _make_alignments(work: Path, units: Units) -> None:
-    hmms = Inventory(units).monophones()
+    hmms = PhoneSet(units).monophones()
     write_text(work / "ali/final.mdl", hmms.model.as_text())
     write_symbols(work / "ali/phones.txt", list(hmms.phones.values()))
     moves = hmms.moves((0, SILENCE, 0))

@@ -16,9 +16,9 @@ from asrpipe.alignment.training_graph import (
     make_phone_graph,
 )
 from asrpipe.decoding.graph import Graph, read_only
+from asrpipe.decoding.graph_search import GraphSearch, SearchOptions
 from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.lattice import best_path
-from asrpipe.decoding.search import GraphSearch, SearchOptions
 from asrpipe.kaldi.fst import Fst
 from asrpipe.lang.classes import Classes, FrameClasses
 from asrpipe.lang.units import Units

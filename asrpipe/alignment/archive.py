@@ -10,12 +10,12 @@ import numpy as np
 from asrpipe.errors import some_of
 from asrpipe.files import write_lines
 from asrpipe.kaldi.ark import Location, write_scp
-from asrpipe.kaldi.index import index_of, write_index
+from asrpipe.kaldi.index import index_path, write_index
 from asrpipe.kaldi.int_vectors import write_int_vector
 from asrpipe.kaldi.tables import write_table
 from asrpipe.progress import Progress
 
-ABSENT = "there is no alignment"  # the reason for an utterance that Kaldi's archives lack
+NO_ALIGNMENT = "there is no alignment"  # the reason for an utterance that Kaldi's archives lack
 
 
 class AlignmentSummary(NamedTuple):
@@ -69,5 +69,7 @@ def write_alignments(
     failed_keys = [key for keys in failed.values() for key in keys]
     zeros = [0] * len(failed_keys)
     offsets = [location.offset for location in locations.values()]
-    write_index(index_of(ark), [*locations, *failed_keys], offsets=offsets + zeros, lengths=[*lengths.values(), *zeros])
+    write_index(
+        index_path(ark), [*locations, *failed_keys], offsets=offsets + zeros, lengths=[*lengths.values(), *zeros]
+    )
     return AlignmentSummary(counts, len(locations), failed)

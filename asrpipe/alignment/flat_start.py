@@ -15,8 +15,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from asrpipe.alignment.aligner import Aligner, TrainingGraph, Unalignable
-from asrpipe.alignment.gaussians import Gaussians, GmmFrontEnd
-from asrpipe.alignment.inventory import SILENCE, STATES_PER_PHONE, Inventory
+from asrpipe.alignment.gaussians import DiagGmms, GmmFrontEnd
+from asrpipe.alignment.phone_set import SILENCE, STATES_PER_PHONE, PhoneSet
 from asrpipe.alignment.tying import tie_states
 from asrpipe.config.align import AlignConfig
 from asrpipe.errors import InputError
@@ -46,10 +46,10 @@ class _Utterance(NamedTuple):
     alignment: np.ndarray | None = None  # [frames] transition-ids
 
 
-class GaussianAligner:
+class GmmAligner:
     """A GMM-HMM system that is used only for forced alignment. It is what the flat start produces."""
 
-    def __init__(self, hmms: Hmms, front_end: GmmFrontEnd, gaussians: Gaussians) -> None:
+    def __init__(self, hmms: Hmms, front_end: GmmFrontEnd, gaussians: DiagGmms) -> None:
         self.hmms = hmms
         self._front_end = front_end
         self._gaussians = gaussians
@@ -62,7 +62,7 @@ class GaussianAligner:
     @classmethod
     def load(cls, folder: Path) -> Self:
         with np.load(folder / "gaussians.npz") as arrays:
-            return cls(Hmms.load(folder), GmmFrontEnd(arrays["transform"]), Gaussians(arrays["weights"]))
+            return cls(Hmms.load(folder), GmmFrontEnd(arrays["transform"]), DiagGmms(arrays["weights"]))
 
     def compile(self, words: Sequence[str]) -> TrainingGraph:
         return self._aligner.compile(words)
@@ -87,11 +87,9 @@ class GaussianAligner:
         return map_in_threads(align_utterance, _transcribed_indices(store, text), threads)
 
 
-def flat_start(
-    units: Units, store: FeatureStore, text: Transcripts, config: AlignConfig, threads: int
-) -> GaussianAligner:
+def flat_start(units: Units, store: FeatureStore, text: Transcripts, config: AlignConfig, threads: int) -> GmmAligner:
     """Train a tied-state triphone system, whose phones are `units`, on up to `config.hours` of the set."""
-    inventory = Inventory(units)
+    inventory = PhoneSet(units)
     hmms = inventory.monophones()
     monophone_aligner = Aligner(FrameClasses(hmms))
     front_end, utterances = _load_subset(store, text, config.hours)
@@ -103,8 +101,8 @@ def flat_start(
         for components in MONOPHONE_COMPONENTS:
             alignments, observations = _gather_aligned(shortest)
             pdf_of_frame = hmms.model.pdfs[np.concatenate(alignments)]
-            gaussians = Gaussians.fit(observations, pdf_of_frame, hmms.model.num_pdfs, components)
-            aligner = GaussianAligner(hmms, front_end, gaussians)
+            gaussians = DiagGmms.fit(observations, pdf_of_frame, hmms.model.num_pdfs, components)
+            aligner = GmmAligner(hmms, front_end, gaussians)
             shortest = _realign(aligner, shortest, lambda words: monophone_graphs[tuple(words)], threads)
             progress.advance()
 
@@ -112,8 +110,8 @@ def flat_start(
             alignments, observations = _gather_aligned(_realign(aligner, utterances, aligner.compile, threads))
             max_pdfs = config.pdfs or int(PDFS_PER_SQRT_FRAMES * len(observations) ** 0.5)
             hmms, pdf_of_frame = tie_states(inventory, hmms.model, alignments, observations, max_pdfs)
-            gaussians = Gaussians.fit(observations, pdf_of_frame, hmms.model.num_pdfs, TRIPHONE_COMPONENTS)
-            aligner = GaussianAligner(hmms, front_end, gaussians)
+            gaussians = DiagGmms.fit(observations, pdf_of_frame, hmms.model.num_pdfs, TRIPHONE_COMPONENTS)
+            aligner = GmmAligner(hmms, front_end, gaussians)
             progress.advance()
     log.info("  %d phones, and %d tied states", len(inventory.base_names), hmms.model.num_pdfs)
     return aligner
@@ -171,7 +169,7 @@ def _align_equally(aligner: Aligner, monophones: Hmms, utterances: list[_Utteran
 
 
 def _realign(
-    aligner: GaussianAligner,
+    aligner: GmmAligner,
     utterances: list[_Utterance],
     graph_for: Callable[[Sequence[str]], TrainingGraph],
     threads: int,

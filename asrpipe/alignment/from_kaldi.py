@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from asrpipe.alignment.aligner import Unalignable
-from asrpipe.alignment.archive import ABSENT
+from asrpipe.alignment.archive import NO_ALIGNMENT
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import read_lines
 from asrpipe.kaldi.graph_dir import ALIGN_LEXICON, read_align_lexicon
@@ -88,7 +88,7 @@ def _to_lexicon(align_lexicon: AlignLexicon, words: dict[int, str], phones: dict
     return lexicon
 
 
-def at_their_rate(hmms: Hmms, folder: Path, files: Sequence[Path], frames: Mapping[str, int]) -> Hmms:
+def with_alignment_subsampling(hmms: Hmms, folder: Path, files: Sequence[Path], frames: Mapping[str, int]) -> Hmms:
     """Return the HMMs with the subsampling factor of the alignments in `files`.
 
     `frames` has the number of feature frames of each training utterance. Alignments are refused if they are for other
@@ -145,7 +145,7 @@ def checked_alignments(
                 expected_length = math.ceil(pending.pop(key) / hmms.subsampling)
                 yield key, _check_and_trim(hmms.model, alignment, expected_length, tolerance)
     for key in pending:
-        yield key, Unalignable(ABSENT)
+        yield key, Unalignable(NO_ALIGNMENT)
 
 
 def _check_and_trim(
@@ -153,7 +153,7 @@ def _check_and_trim(
 ) -> np.ndarray | Unalignable:
     if abs(len(alignment) - expected_length) > tolerance or not expected_length or not len(alignment):
         return Unalignable(f"alignment and features differ by over {tolerance} frames (align.length_tolerance)")
-    if not model.allows(alignment):
+    if not model.is_valid_alignment(alignment):
         return Unalignable(
             f"the alignment is no path through the {len(model.pdfs) - 1} transition-ids of final.mdl: it is from "
             f"another tree, or holds pdf-ids (of which there are {model.num_pdfs})"

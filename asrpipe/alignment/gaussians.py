@@ -75,7 +75,7 @@ def _subsample(rows: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Gaussians:
+class DiagGmms:
     """A GMM for each pdf."""
 
     coefficients: np.ndarray

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from asrpipe.alignment.gaussians import means_and_variances, moments, variance_floor
-from asrpipe.alignment.inventory import CENTRE, LEFT, RIGHT, STATES_PER_PHONE, Inventory
+from asrpipe.alignment.phone_set import CENTRE, LEFT, RIGHT, STATES_PER_PHONE, PhoneSet
 from asrpipe.kaldi.transition_model import TransitionModel
-from asrpipe.kaldi.tree import Node, Question
+from asrpipe.kaldi.tree import Node, QuestionNode
 from asrpipe.lang.hmms import EDGE_PHONE, POSITIONS, Hmms
 
 MIN_LEAF_FRAMES = 60
@@ -48,7 +48,7 @@ class _Branch(NamedTuple):
 
 
 def tie_states(
-    inventory: Inventory,
+    inventory: PhoneSet,
     model: TransitionModel,
     alignments: Sequence[np.ndarray],
     observations: np.ndarray,
@@ -72,7 +72,7 @@ def tie_states(
     return inventory.hmms(roots), pdf_of_context[context_of_frame]
 
 
-def _frame_contexts(inventory: Inventory, model: TransitionModel, alignment: np.ndarray) -> np.ndarray:
+def _frame_contexts(inventory: PhoneSet, model: TransitionModel, alignment: np.ndarray) -> np.ndarray:
     """Return the context of each frame of one utterance, [frames, 4]."""
     starts = model.phone_starts(alignment)
     durations = np.diff(starts, append=len(alignment))
@@ -104,7 +104,7 @@ def _sum_by_group(rows: np.ndarray, group_of_row: np.ndarray, num_groups: int) -
 class _TreeBuilder:
     """A decision tree under construction. Its nodes are numbered as they are made, beginning with the roots."""
 
-    def __init__(self, inventory: Inventory, contexts: np.ndarray, stats: np.ndarray, floor: np.ndarray) -> None:
+    def __init__(self, inventory: PhoneSet, contexts: np.ndarray, stats: np.ndarray, floor: np.ndarray) -> None:
         self._inventory = inventory
         self._contexts = contexts  # [contexts, 4]
         self._stats = stats  # [contexts, 1 + 2 * dim] the summed moments of each context's frames
@@ -144,7 +144,7 @@ class _TreeBuilder:
                 pdf_of_context[self._contexts_of_node[node]] = pdf
                 return pdf
             split, yes, no = self._branches[node]
-            return Question(split.key, self._yes_phones(split), subtree(yes), subtree(no))
+            return QuestionNode(split.key, self._yes_phones(split), subtree(yes), subtree(no))
 
         return [subtree(root) for root in range(self._num_roots)], pdf_of_context
 

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from asrpipe.cli.transcripts import add_transcript_options, read_for_scoring
-from asrpipe.scoring.wer import ErrorCounts, score_each
+from asrpipe.scoring.wer import ErrorCounts, score_utterances
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,8 +21,8 @@ def execute(arguments: Namespace) -> None:
     from asrpipe.scoring.bootstrap import compare
 
     references, hypotheses_a, hypotheses_b = read_for_scoring(arguments, arguments.reference, arguments.a, arguments.b)
-    counts_a = list(score_each(references, hypotheses_a, arguments.reference).values())
-    counts_b = list(score_each(references, hypotheses_b, arguments.reference).values())
+    counts_a = list(score_utterances(references, hypotheses_a, arguments.reference).values())
+    counts_b = list(score_utterances(references, hypotheses_b, arguments.reference).values())
     print(f"A: {sum(counts_a, ErrorCounts()).wer_line()} {arguments.a}")
     print(f"B: {sum(counts_b, ErrorCounts()).wer_line()} {arguments.b}")
     print(compare(counts_a, counts_b).verdict())

@@ -36,11 +36,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from asrpipe.decoding.decode_table import Request, decode_table
+    from asrpipe.decoding.decode_table import DecodeRequest, decode_table
     from asrpipe.workers import available_cores
 
     arguments.nj = arguments.nj or available_cores()
-    decoded = decode_table(Request(**vars(arguments)))
+    decoded = decode_table(DecodeRequest(**vars(arguments)))
     if decoded.counts:
         lm_weight, word_penalty = decoded.weights
         print(f"{decoded.counts.wer_line()} at LM weight {lm_weight:g}, word penalty {word_penalty:g}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from asrpipe.cli.transcripts import add_transcript_options, read_for_scoring
 from asrpipe.errors import InputError
 from asrpipe.scoring.transcripts import speakers_of
-from asrpipe.scoring.wer import ErrorCounts, score_each
+from asrpipe.scoring.wer import ErrorCounts, score_utterances
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def execute(arguments: Namespace) -> None:
     if arguments.utt2spk and not arguments.utt2spk.is_file():
         raise InputError(f"--utt2spk: there is no file {arguments.utt2spk}. Correct the path.")
     references, hypotheses = read_for_scoring(arguments, arguments.reference, arguments.hypothesis)
-    by_utterance = score_each(references, hypotheses, arguments.reference, arguments.mode)
+    by_utterance = score_utterances(references, hypotheses, arguments.reference, arguments.mode)
     total = sum(by_utterance.values(), ErrorCounts())
     figures = total.as_dict()
     report = total.report(missing=len(references.keys() - hypotheses.keys()))

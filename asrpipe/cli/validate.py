@@ -23,11 +23,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from asrpipe.datadirs.repair import repair
-    from asrpipe.datadirs.validate import Survey
+    from asrpipe.datadirs.validate import ValidationReport
     from asrpipe.workers import available_cores
 
-    def check_and_print() -> Survey:
-        survey = Survey(
+    def check_and_print() -> ValidationReport:
+        survey = ValidationReport(
             arguments.data,
             open_files=not arguments.tables_only,
             allow_pipes=not arguments.no_pipes,

@@ -13,7 +13,7 @@ from asrpipe.config.train import SpecAugmentConfig
 from asrpipe.data.augment import spec_augment
 from asrpipe.data.dataset import Dataset
 from asrpipe.data.labels import NO_LABEL
-from asrpipe.data.sampler import Group, Shape, Window
+from asrpipe.data.sampler import BatchPlan, BatchShape, ChunkWindow
 
 
 class HostBatch(NamedTuple):
@@ -23,7 +23,7 @@ class HostBatch(NamedTuple):
     lengths: np.ndarray  # [rows]
     labels: dict[str, tuple[np.ndarray, np.ndarray]]  # by head: [rows, labels], and how many each row has
     utterances: np.ndarray  # their numbers in the feature store
-    window: Window | None = None
+    window: ChunkWindow | None = None
 
 
 class _BufferedUtterance(NamedTuple):
@@ -44,12 +44,12 @@ class BatchMaker:
     held_frames: int = 0
     _buffer: OrderedDict[tuple[int, int], _BufferedUtterance] = field(default_factory=OrderedDict)
 
-    def __call__(self, request: tuple[Sequence[Group], int]) -> list[HostBatch]:
+    def __call__(self, request: tuple[Sequence[BatchPlan], int]) -> list[HostBatch]:
         """Make the batches of some groups in an epoch. This is the work of a loader process."""
         groups, epoch = request
         return [self.make(group, epoch) for group in groups]
 
-    def make(self, group: Group, epoch: int = 0) -> HostBatch:
+    def make(self, group: BatchPlan, epoch: int = 0) -> HostBatch:
         return self._batch_of_chunks(group, epoch) if group.window else self._batch_of_utterances(group, epoch)
 
     def _features(self, index: int, epoch: int) -> np.ndarray:
@@ -60,11 +60,11 @@ class BatchMaker:
             spec_augment(features, self.augment, store.dim, store.config, seed)
         return features
 
-    def _batch_of_utterances(self, group: Group, epoch: int) -> HostBatch:
+    def _batch_of_utterances(self, group: BatchPlan, epoch: int) -> HostBatch:
         store = self.dataset.store
         utterances = group.utterances
         frames = store.frames[utterances]
-        shape = group.shape or Shape(rows=max(len(utterances), 1), frames=frames.max(initial=1), labels=0)
+        shape = group.shape or BatchShape(rows=max(len(utterances), 1), frames=frames.max(initial=1), labels=0)
         features = np.zeros((shape.rows, shape.frames, store.input_dim), np.float32)
         for row, index in enumerate(utterances.tolist()):
             features[row, : frames[row]] = self._features(index, epoch)
@@ -81,7 +81,7 @@ class BatchMaker:
             padded_labels[head] = (padded, _padded_to(shape.rows, counts))
         return HostBatch(features, _padded_to(shape.rows, frames), padded_labels, utterances)
 
-    def _batch_of_chunks(self, group: Group, epoch: int) -> HostBatch:
+    def _batch_of_chunks(self, group: BatchPlan, epoch: int) -> HostBatch:
         """Beyond an utterance's ends, features are zero and frames have no label."""
         window, shape, starts = group.window, group.shape, group.starts
         subsampling = self.dataset.main_labels.subsampling

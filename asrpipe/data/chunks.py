@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.data.sampler import Group, Shape, Window, ceil_div
+from asrpipe.data.sampler import BatchPlan, BatchShape, ChunkWindow, ceil_div
 
 
 class _ShuffleBuffer(NamedTuple):
@@ -31,7 +31,7 @@ class ChunkPlan:
         self,
         frames: np.ndarray,
         utterances: np.ndarray,
-        window: Window,
+        window: ChunkWindow,
         step: int,
         limits: tuple[int, int],
         seed: tuple[int, int],
@@ -40,7 +40,7 @@ class ChunkPlan:
         self._window = window
         self._seed = seed
         row_frames = window.left + window.frames + window.right
-        self._shape = Shape(rows=max(1, batch_frames // row_frames), frames=row_frames, labels=1)
+        self._shape = BatchShape(rows=max(1, batch_frames // row_frames), frames=row_frames, labels=1)
 
         rng = np.random.default_rng(seed)
         self._utterances = rng.permutation(utterances)
@@ -63,14 +63,14 @@ class ChunkPlan:
     def __len__(self) -> int:
         return int(self._batch_bounds[-1])
 
-    def __getitem__(self, position: int) -> Group:
+    def __getitem__(self, position: int) -> BatchPlan:
         number = int(np.searchsorted(self._batch_bounds, position, "right")) - 1
         if self._buffer is None or self._buffer.number != number:
             self._buffer = self._fill_buffer(number)
         first_batch, end_batch = self._batch_bounds[number : number + 2]
         # Chunks are dealt out in turn, so that a buffer's batches are equally large.
         chunks = slice(position - first_batch, None, end_batch - first_batch)
-        return Group(self._buffer.utterances[chunks], self._shape, self._buffer.starts[chunks], self._window)
+        return BatchPlan(self._buffer.utterances[chunks], self._shape, self._buffer.starts[chunks], self._window)
 
     def _fill_buffer(self, number: int) -> _ShuffleBuffer:
         members = slice(self._utterance_bounds[number], self._utterance_bounds[number + 1])

@@ -14,7 +14,7 @@ from asrpipe.errors import InputError, some_of
 from asrpipe.features.extract import original_id
 from asrpipe.features.store import FeatureStore
 from asrpipe.kaldi.ark import Location
-from asrpipe.kaldi.index import index_of, read_index, write_index
+from asrpipe.kaldi.index import index_path, read_index, write_index
 from asrpipe.kaldi.int_vectors import read_int_vector
 from asrpipe.lang.classes import Classes, FrameClasses
 
@@ -54,7 +54,7 @@ class StringLabels(Labels):
 
     def __init__(self, source: LabelSource) -> None:
         self._path = strings_file(source.folder, source.set_name)
-        keys, index = read_index(index_of(self._path))
+        keys, index = read_index(index_path(self._path))
         rows = _rows_of(source.store, keys)
         if unlabelled := [source.store.keys[number] for number in np.flatnonzero(rows < 0)]:
             raise InputError(f"the features are stale: {some_of(unlabelled)} no longer have text. Run from --stage 1.")
@@ -91,7 +91,7 @@ class FrameLabels(Labels):
         self._columns = classes.columns
         self._keys = store.keys
         self._ark = alignments_file(source.folder, source.set_name)
-        keys, index = read_index(index_of(self._ark))
+        keys, index = read_index(index_path(self._ark))
         rows = _rows_of(store, keys)
         self._offsets = index["offsets"][rows]
         aligned_frames = np.where(rows >= 0, index["lengths"][rows], 0)
@@ -130,7 +130,7 @@ def write_strings(path: Path, rows: Iterable[tuple[str, Sequence[int]]]) -> None
             index.extend((file.tell(), len(text), len(labels), _ctc_frames(labels), max(labels, default=0)))
             file.write(text + b"\n")
     columns = np.array(index).reshape(-1, len(_INDEX_COLUMNS)).T
-    write_index(index_of(path), keys, **dict(zip(_INDEX_COLUMNS, columns, strict=True)))
+    write_index(index_path(path), keys, **dict(zip(_INDEX_COLUMNS, columns, strict=True)))
 
 
 def _ctc_frames(labels: Sequence[int]) -> int:

@@ -18,7 +18,7 @@ def ceil_div(dividend: Integers, divisor: int) -> Integers:
     return -(-dividend // divisor)
 
 
-class Shape(NamedTuple):
+class BatchShape(NamedTuple):
     """The size that a batch is padded to: its rows, and the frames and labels of each."""
 
     rows: int
@@ -26,7 +26,7 @@ class Shape(NamedTuple):
     labels: int
 
 
-class Window(NamedTuple):
+class ChunkWindow(NamedTuple):
     """The layout of a chunk, in frames: its left context, the frames that have labels, and its right context."""
 
     left: int
@@ -34,15 +34,15 @@ class Window(NamedTuple):
     right: int
 
 
-class Group(NamedTuple):
+class BatchPlan(NamedTuple):
     """The plan of one batch: its utterances, and the shape that they are padded to if it must be a fixed one."""
 
     utterances: np.ndarray  # [rows] of indices
-    shape: Shape | None = None
+    shape: BatchShape | None = None
     starts: np.ndarray | None = None  # for chunks: the frame of its utterance on which each begins
-    window: Window | None = None
+    window: ChunkWindow | None = None
 
-    def split(self, parts: int, row_multiple: int = 1) -> list["Group"]:
+    def split(self, parts: int, row_multiple: int = 1) -> list["BatchPlan"]:
         """Deal the rows out to `parts` groups, some of which may be empty.
 
         A fixed shape shrinks with them, to a multiple of `row_multiple` rows.
@@ -53,7 +53,7 @@ class Group(NamedTuple):
         groups = []
         for part in range(parts):
             starts = None if self.starts is None else self.starts[part::parts]
-            groups.append(Group(self.utterances[part::parts], shape, starts, self.window))
+            groups.append(BatchPlan(self.utterances[part::parts], shape, starts, self.window))
         return groups
 
 
@@ -65,15 +65,15 @@ class Sampler:
     """The length of every utterance."""
     limit: int
     """The most frames in a batch, padding included. A longer utterance is a batch by itself."""
-    shapes: list[Shape] | None = None
+    shapes: list[BatchShape] | None = None
     """If there are any, every batch has one of these shapes. They are sorted by frames."""
 
-    def in_order(self, utterances: np.ndarray) -> list[Group]:
+    def in_order(self, utterances: np.ndarray) -> list[BatchPlan]:
         """The batches in a fixed order, longest first."""
         longest_first = np.argsort(-self.frames[utterances], kind="stable")
         return self._pack(utterances[longest_first])
 
-    def shuffled(self, utterances: np.ndarray, seed: int, epoch: int) -> list[Group]:
+    def shuffled(self, utterances: np.ndarray, seed: int, epoch: int) -> list[BatchPlan]:
         """The batches of a training epoch, which is counted from 1."""
         rng = np.random.default_rng((seed, epoch))
         jitter = rng.uniform(1 - LENGTH_JITTER, 1 + LENGTH_JITTER, len(utterances))
@@ -87,7 +87,7 @@ class Sampler:
             order.insert(0, with_longest)
         return [groups[index] for index in order]
 
-    def _pack(self, utterances: np.ndarray) -> list[Group]:
+    def _pack(self, utterances: np.ndarray) -> list[BatchPlan]:
         """Cut the utterances into batches, in the order given."""
         if self.shapes:
             return self._pack_into_shapes(utterances, self.shapes)
@@ -98,14 +98,14 @@ class Sampler:
             longest = max(longest, frames)
             rows = position - start + 1
             if rows > 1 and rows * longest > self.limit:
-                groups.append(Group(utterances[start:position]))
+                groups.append(BatchPlan(utterances[start:position]))
                 start = position
                 longest = frames
         if len(utterances):
-            groups.append(Group(utterances[start:]))
+            groups.append(BatchPlan(utterances[start:]))
         return groups
 
-    def _pack_into_shapes(self, utterances: np.ndarray, shapes: list[Shape]) -> list[Group]:
+    def _pack_into_shapes(self, utterances: np.ndarray, shapes: list[BatchShape]) -> list[BatchPlan]:
         """Put each utterance into a batch of the shortest shape that holds it. Long shapes come first."""
         buckets = np.searchsorted([shape.frames for shape in shapes], self.frames[utterances])
         groups = []
@@ -113,11 +113,11 @@ class Sampler:
             shape = shapes[bucket]
             members = utterances[buckets == bucket]
             for start in range(0, len(members), shape.rows):
-                groups.append(Group(members[start : start + shape.rows], shape))
+                groups.append(BatchPlan(members[start : start + shape.rows], shape))
         return groups
 
 
-def fixed_shapes(frames: np.ndarray, label_counts: np.ndarray, limit: int) -> list[Shape]:
+def fixed_shapes(frames: np.ndarray, label_counts: np.ndarray, limit: int) -> list[BatchShape]:
     """A few batch shapes that hold every utterance, for devices that compile a graph for each shape."""
     bounds = _bucket_bounds(frames)
     buckets = np.searchsorted(bounds, frames)
@@ -126,7 +126,7 @@ def fixed_shapes(frames: np.ndarray, label_counts: np.ndarray, limit: int) -> li
         member_label_counts = label_counts[buckets == bucket]
         rows = min(limit // bound, len(member_label_counts))
         labels = int(member_label_counts.max())
-        shapes.append(Shape(rows=max(1, rows), frames=bound, labels=max(1, labels)))
+        shapes.append(BatchShape(rows=max(1, rows), frames=bound, labels=max(1, labels)))
     return shapes
 
 

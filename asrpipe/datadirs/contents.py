@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from asrpipe.audio import Extent, read_extent, segment_fault
+from asrpipe.audio import AudioInfo, read_audio_info, segment_problem
 from asrpipe.errors import InputError
 from asrpipe.kaldi.data_checks import parse_segment
 from asrpipe.kaldi.datadir import Recording
@@ -56,8 +56,8 @@ def check_contents(
             yield from _check_matrices(table.path, shapes, stats)
 
 
-def _audio_extent(folder: Path, source: str) -> Extent:
-    return read_extent(Recording("", str(locate_entry(source, folder)), []))
+def _audio_extent(folder: Path, source: str) -> AudioInfo:
+    return read_audio_info(Recording("", str(locate_entry(source, folder)), []))
 
 
 def _matrix_shape(folder: Path, source: str) -> tuple[int, ...]:
@@ -94,7 +94,7 @@ def _in_blocks(items: Iterator[T], size: int) -> Iterator[list[T]]:
 
 
 def _check_audio(
-    wav_scp: Path, extents: Iterable[_ReadResult[Extent]], segments: Table | None, stats: ContentStats
+    wav_scp: Path, extents: Iterable[_ReadResult[AudioInfo]], segments: Table | None, stats: ContentStats
 ) -> Iterator[Problem]:
     """Yield a problem for each recording that cannot be read, and for each segment that lies outside its recording."""
     recording_durations = {}
@@ -121,7 +121,7 @@ def _check_segments(
         except (ValueError, KeyError):
             continue  # a malformed line and a missing or unreadable recording have been reported already
         runs_to_the_end = end == -1
-        if fault := segment_fault(key, start, None if runs_to_the_end else end, recording_duration):
+        if fault := segment_problem(key, start, None if runs_to_the_end else end, recording_duration):
             yield Problem(segments.path, line, fault, drops=(key,))
         elif runs_to_the_end:
             stats.durations.append(recording_duration - start)

@@ -11,7 +11,7 @@ from pathlib import Path
 from asrpipe.datadirs.tables import RowsByTable, subset_tables, table_names, utt2spk_of, utterance_ids
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import atomic_folder, read_lines
-from asrpipe.kaldi.data_checks import check_tables, with_speakers
+from asrpipe.kaldi.data_checks import check_tables, with_utt2spk
 from asrpipe.kaldi.datadir import refuse, utterances_by_speaker
 from asrpipe.kaldi.scp import locate_entry
 from asrpipe.kaldi.tables import Table, split_key, write_table
@@ -22,7 +22,7 @@ _FEATURE_SETTINGS = ("conf", "frame_shift")  # these are not tables, but are cop
 
 def read_tables(folder: Path) -> RowsByTable:
     """Read all the tables of a data directory, with absolute paths. The first problem raises an InputError."""
-    tables = with_speakers({name: Table.read(folder / name, refuse) for name in table_names(folder)})
+    tables = with_utt2spk({name: Table.read(folder / name, refuse) for name in table_names(folder)})
     for problem in check_tables(tables):
         refuse(problem)
     file_names = {path.name for path in folder.glob("[!.]*") if path.is_file()}

@@ -13,7 +13,7 @@ from asrpipe.datadirs.manifest import ManifestRow, read_manifest
 from asrpipe.datadirs.tables import RowsByTable
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import split_fields
-from asrpipe.kaldi.scp import Entry
+from asrpipe.kaldi.scp import ScpEntry
 from asrpipe.progress import log
 
 _END_OF_RECORDING = -1  # as an end time in Kaldi's segments
@@ -73,7 +73,7 @@ def _find_audio(name: str, folders: list[Path]) -> str | None:
 
 def _check_fits_wav_scp(audio: str, place: str) -> None:
     """Raise an InputError if the path would not be read back from wav.scp as the same plain path."""
-    ends_like_offset_or_range = Entry.parse(audio) != Entry(audio)
+    ends_like_offset_or_range = ScpEntry.parse(audio) != ScpEntry(audio)
     if ends_like_offset_or_range or _UNSAFE_IN_PATH.search(audio):
         raise InputError(f"{place}: in wav.scp, {audio!r} would be taken for a command or be cut up. Rename it.")
 

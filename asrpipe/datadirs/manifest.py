@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from asrpipe.errors import InputError, some_of
-from asrpipe.files import MAX_LINE, read_lines, read_raw_lines
+from asrpipe.files import MAX_LINE_LENGTH, read_lines, read_raw_lines
 from asrpipe.progress import log
 
 HEADINGS = {  # the usual headings of each role, separated by spaces, with the likeliest first
@@ -138,7 +138,7 @@ def _find_header(path: Path, columns: Mapping[str, str]) -> tuple[int, str]:
 
 def _read_csv(path: Path, columns: Mapping[str, str]) -> Iterator[ManifestRow]:
     """Yield the rows of a CSV or TSV file, except for blank ones and repeats of the header."""
-    csv.field_size_limit(MAX_LINE + 1)
+    csv.field_size_limit(MAX_LINE_LENGTH + 1)
     header_number, separator = _find_header(path, columns)
     lines = read_raw_lines(path)
     *lines_above, header = islice(lines, header_number)

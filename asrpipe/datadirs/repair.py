@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from asrpipe.datadirs.tables import RowsByTable, primary_scp, subset_tables, table_names, utterance_ids
-from asrpipe.datadirs.validate import Survey
+from asrpipe.datadirs.validate import ValidationReport
 from asrpipe.errors import InputError
 from asrpipe.files import atomic_folder, split_fields
 from asrpipe.kaldi.data_checks import keyed_by
@@ -17,7 +17,7 @@ from asrpipe.kaldi.tables import write_table
 MAX_DROPPED_SHARE = 0.5  # more than this means a wrong path or the wrong table, which dropping does not fix
 
 
-def repair(survey: Survey) -> tuple[list[str], Path] | None:
+def repair(survey: ValidationReport) -> tuple[list[str], Path] | None:
     """Repair the data directory in place, after backing up its tables.
 
     Returns the dropped utterances and the backup's folder, or None if nothing could be repaired.
@@ -58,7 +58,7 @@ def _mentioned_utterances(tables: RowsByTable, ignored_tables: Collection[str]) 
     return list(utterances)
 
 
-def _faulty_utterances(survey: Survey) -> set[str]:
+def _faulty_utterances(survey: ValidationReport) -> set[str]:
     """The utterances that the problems say to drop. A faulty recording takes all its segments with it."""
     segments = survey.tables.get("segments")
     utterances: set[str] = set()

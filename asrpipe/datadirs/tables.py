@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from asrpipe.errors import InputError
-from asrpipe.files import PARTIAL, split_fields
+from asrpipe.files import PARTIAL_SUFFIX, split_fields
 from asrpipe.kaldi.data_checks import keyed_by
 from asrpipe.kaldi.datadir import utterances_by_speaker
 
@@ -31,7 +31,7 @@ _OTHER_TABLES = (
 
 def table_names(folder: Path) -> list[str]:
     """The names of the tables in a data directory: its scp files, and then the others that Kaldi defines."""
-    scps = sorted(path.name for path in folder.glob("*.scp") if not path.name.endswith(PARTIAL))
+    scps = sorted(path.name for path in folder.glob("*.scp") if not path.name.endswith(PARTIAL_SUFFIX))
     if all(keyed_by(name) == "speaker" for name in scps):
         problem = "has neither wav.scp nor feats.scp" if folder.is_dir() else "is not a folder"
         raise InputError(f"{folder} {problem}. Name a Kaldi data directory, or make one with 'asrpipe data import'.")

@@ -11,7 +11,7 @@ from asrpipe.datadirs.contents import ContentStats, check_contents
 from asrpipe.datadirs.tables import primary_scp, table_names
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import split_fields
-from asrpipe.kaldi.data_checks import check_tables, utterance_table, with_speakers
+from asrpipe.kaldi.data_checks import check_tables, utterance_table, with_utt2spk
 from asrpipe.kaldi.datadir import frame_shift
 from asrpipe.kaldi.tables import Problem, Table
 
@@ -20,7 +20,7 @@ _BYTES_SEARCHED_FOR_LINE_ENDS = 1 << 16
 _SECONDS_PER_HOUR = 3600
 
 
-class Survey:
+class ValidationReport:
     """The result of validating a data directory. Constructing one runs all the checks.
 
     Without `open_files`, only the tables are checked, and not the audio and matrices that they point at.
@@ -39,7 +39,7 @@ class Survey:
         self.problems: list[Problem] = []
         self.stats = ContentStats()
         names = table_names(folder)
-        self.tables = with_speakers(self._read_tables(names))
+        self.tables = with_utt2spk(self._read_tables(names))
         unreadable = set(names) - self.tables.keys()
         self.knows_utterances = primary_scp(names) not in unreadable and "segments" not in unreadable
         if self.knows_utterances:
@@ -72,7 +72,7 @@ class Survey:
     def _speaker_remarks(self) -> Iterator[Problem]:
         utt2spk = self.tables.get("utt2spk")
         spk2utt = self.tables.get("spk2utt")
-        if utt2spk and utt2spk.path.name != "utt2spk":  # `with_speakers` made it from spk2utt
+        if utt2spk and utt2spk.path.name != "utt2spk":  # `with_utt2spk` made it from spk2utt
             yield Problem(self.folder / "utt2spk", None, "there is none, so spk2utt serves.", harmless=True)
         elif not (self.folder / "utt2spk").exists():
             yield Problem(self.folder / "utt2spk", None, "there is none, so each utterance is its own speaker.")

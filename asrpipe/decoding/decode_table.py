@@ -8,9 +8,9 @@ from asrpipe.decoding.decode_folder import DecodeSummary, write_decode_folder
 from asrpipe.decoding.graph import Graph, load_graph, load_hmm_graph
 from asrpipe.decoding.graph_decoder import BlankOptions, GraphDecoder
 from asrpipe.decoding.graph_fit import check_graph_units
+from asrpipe.decoding.graph_search import SearchOptions
 from asrpipe.decoding.grid import Grid, Weights
 from asrpipe.decoding.rescoring import Rescorer
-from asrpipe.decoding.search import SearchOptions
 from asrpipe.decoding.set_decoder import Searches, SetDecoder
 from asrpipe.decoding.sweep import sweep
 from asrpipe.errors import InputError
@@ -20,7 +20,7 @@ from asrpipe.kaldi.rspecifier import read_matrices
 from asrpipe.kaldi.tables import read_text
 from asrpipe.kaldi.transition_model import TransitionModel, read_transition_model
 from asrpipe.lang.lm_store import load_lm
-from asrpipe.lang.overlap import sayable_words
+from asrpipe.lang.overlap import usable_lm_words
 from asrpipe.lang.units import Units
 from asrpipe.spool import Spool
 
@@ -31,7 +31,7 @@ _EARLIER_OUTPUT = ("hyp.txt", "hyp.ctm", "lat.1.gz", "nbest.*txt", "wer_[0-9]*",
 
 
 @dataclass(frozen=True)
-class Request:
+class DecodeRequest:
     """The options of `asrpipe decode`."""
 
     graph: Path
@@ -52,7 +52,7 @@ class Request:
     nj: int
 
 
-def decode_table(request: Request) -> DecodeSummary:
+def decode_table(request: DecodeRequest) -> DecodeSummary:
     """Decode every matrix of the table into `request.out`. With references, sweep the weights first."""
     model = read_transition_model(request.model) if request.model else None
     if model and (graph_file(request.graph).name == "TLG.fst" or request.skip_blanks):
@@ -83,7 +83,7 @@ def decode_table(request: Request) -> DecodeSummary:
             return write_decode_folder(folder, set_decoder.describe(searches, best), best, references, swept=swept)
 
 
-def _decoder(request: Request, graph: Graph, model: TransitionModel | None) -> GraphDecoder:
+def _decoder(request: DecodeRequest, graph: Graph, model: TransitionModel | None) -> GraphDecoder:
     lattice_beam = request.lattice_beam
     if lattice_beam is None:
         needs_lattices = request.nbest or request.ref or request.rescore
@@ -105,7 +105,7 @@ def _noting_keys(searches: Searches, keys: list[str]) -> Searches:
         yield key, result
 
 
-def _check_our_logits(graph: Graph, request: Request) -> float:
+def _check_our_logits(graph: Graph, request: DecodeRequest) -> float:
     """If the scores are ours, check the graph against the units that lie beside them. Return their frame shift."""
     folder = Path(request.scores.partition(":")[2]).parent
     if request.scores.rstrip().endswith(("|", ":-")) or not (folder / "scores.json").is_file():
@@ -120,5 +120,5 @@ def _rescorer(graph: Graph, old: Path, new: Path) -> Rescorer:
     words = set(graph.words.values())
     models = [load_lm(old), load_lm(new)]
     for path, model in zip((old, new), models, strict=True):
-        sayable_words(model, words.__contains__, words, "are in the graph", str(path))
+        usable_lm_words(model, words.__contains__, words, "are in the graph", str(path))
     return Rescorer(graph.words, *models)

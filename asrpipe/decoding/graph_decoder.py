@@ -14,13 +14,13 @@ from asrpipe.decoding import lattice_search
 from asrpipe.decoding.decoder import LM, RESCORE_LM, Decoder, NbestEntry, Normalise
 from asrpipe.decoding.graph import Graph
 from asrpipe.decoding.graph_fit import load_graph_for
+from asrpipe.decoding.graph_search import GraphSearch, SearchOptions
 from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.lattice import Lattice, best_path, words_of
 from asrpipe.decoding.lattice_file import lattice_entry
 from asrpipe.decoding.relabelling import relabel
 from asrpipe.decoding.rescoring import Rescorer
 from asrpipe.decoding.scores import check_scores
-from asrpipe.decoding.search import GraphSearch, SearchOptions
 from asrpipe.decoding.word_times import Span, TimedWord, UnitSpans, WordAligner, ctc_spans
 from asrpipe.errors import InputError
 from asrpipe.kaldi.transition_model import TransitionModel

@@ -42,7 +42,7 @@ class GreedyDecoder(Decoder[np.ndarray]):
         return scores
 
     def best(self, result: np.ndarray, weights: Weights) -> list[str]:
-        return self.units.read_out(greedy_labels(result))
+        return self.units.to_words(greedy_labels(result))
 
     def timed(self, result: np.ndarray, weights: Weights) -> list[TimedWord]:
         if not result.size:

@@ -8,7 +8,7 @@ import numpy as np
 from asrpipe.config.decoders import PrefixDecoderConfig
 from asrpipe.decoding.decoder import ALLOWED_WORDS, LM, Decoder, NbestEntry
 from asrpipe.decoding.grid import Weights
-from asrpipe.decoding.prefix_search import Hypotheses, PrefixOptions, prefix_search
+from asrpipe.decoding.prefix_search import PrefixNBest, PrefixOptions, prefix_search
 from asrpipe.decoding.scores import check_scores
 from asrpipe.decoding.vocabulary import Vocabulary, make_vocabulary
 from asrpipe.decoding.word_times import TimedWord, UnitSpans, spelled_words
@@ -54,13 +54,13 @@ class PrefixDecoder(Decoder[np.ndarray]):
         log_probs[:, 0] -= self.blank_penalty
         return log_probs
 
-    def _hypotheses(self, log_probs: np.ndarray, weights: Weights, count: int) -> Hypotheses:
+    def _hypotheses(self, log_probs: np.ndarray, weights: Weights, count: int) -> PrefixNBest:
         lm_weight = float(weights.lm_weight)
         options = self.pruning._replace(lm_weight=lm_weight, word_bonus=-lm_weight * weights.word_penalty)
         return prefix_search(log_probs, self.vocabulary, options, count)
 
     def best(self, result: np.ndarray, weights: Weights) -> list[str]:
-        return self.units.read_out(self._hypotheses(result, weights, 1).units[0].tolist())
+        return self.units.to_words(self._hypotheses(result, weights, 1).units[0].tolist())
 
     def timed(self, result: np.ndarray, weights: Weights) -> list[TimedWord]:
         best = self._hypotheses(result, weights, 1)
@@ -71,6 +71,6 @@ class PrefixDecoder(Decoder[np.ndarray]):
         distinct: dict[tuple[str, ...], NbestEntry] = {}
         hypotheses = self._hypotheses(result, weights, self.pruning.width)
         for units, _, length, _, acoustic, lm in zip(*hypotheses, strict=True):
-            words = self.units.read_out(units[:length].tolist())
+            words = self.units.to_words(units[:length].tolist())
             distinct.setdefault(tuple(words), NbestEntry(words, -float(lm), -float(acoustic)))
         return list(distinct.values())[:count]

@@ -22,7 +22,7 @@ from asrpipe.decoding.vocabulary import (
     append_unit,
     finish_sentence,
 )
-from asrpipe.jit import as_int, inner_kernel, kernel, with_room
+from asrpipe.jit import as_int, ensure_capacity, inner_kernel, kernel
 
 # A node of the tree of all prefixes that have been in the beam. Node 0 is the empty prefix, and -1 is no node.
 PREFIX = np.dtype(
@@ -78,7 +78,7 @@ class PrefixOptions(NamedTuple):
     score_end: bool = True  # whether the LM scores </s>
 
 
-class Hypotheses(NamedTuple):
+class PrefixNBest(NamedTuple):
     """The N-best list of a prefix search, best first. Rows are padded with 0."""
 
     units: np.ndarray  # [hypotheses, longest]
@@ -90,7 +90,7 @@ class Hypotheses(NamedTuple):
 
 
 @kernel
-def prefix_search(log_probs: np.ndarray, vocabulary: Vocabulary, options: PrefixOptions, count: int) -> Hypotheses:
+def prefix_search(log_probs: np.ndarray, vocabulary: Vocabulary, options: PrefixOptions, count: int) -> PrefixNBest:
     """The best `count` hypotheses for `log_probs`, which is float32 [frames, classes]."""
     prefixes = np.zeros(INITIAL_CAPACITY, PREFIX)
     prefix_count = 1
@@ -121,14 +121,14 @@ def prefix_search(log_probs: np.ndarray, vocabulary: Vocabulary, options: Prefix
         max_candidates = beam_size * (unit_count + 1)
         max_survivors = min(options.width, max_candidates)
         if max_candidates > len(candidates) or max_survivors > len(beam):
-            candidates = with_room(candidates, max_candidates)
-            beam = with_room(beam, max_survivors)
-            scratch = with_room(scratch, len(candidates))
+            candidates = ensure_capacity(candidates, max_candidates)
+            beam = ensure_capacity(beam, max_survivors)
+            scratch = ensure_capacity(scratch, len(candidates))
         max_prefixes = prefix_count + max_survivors
         max_traces = trace_count + beam_size + max_survivors
         if max_prefixes > len(prefixes) or max_traces > len(traces):
-            prefixes = with_room(prefixes, max_prefixes)
-            traces = with_room(traces, max_traces)
+            prefixes = ensure_capacity(prefixes, max_prefixes)
+            traces = ensure_capacity(traces, max_traces)
 
         trace_count = _carry_over(beam, beam_size, candidates, prefixes, traces, trace_count, probs, frame, options)
         candidate_count = beam_size
@@ -453,7 +453,7 @@ def _best_hypotheses(
     vocabulary: Vocabulary,
     options: PrefixOptions,
     count: int,
-) -> Hypotheses:
+) -> PrefixNBest:
     """Score the last beam as finished sentences, and trace the best `count` back to their units and frames."""
     scores = np.empty(len(beam))
     acoustic = np.empty(len(beam))
@@ -483,4 +483,4 @@ def _best_hypotheses(
             frames[row, position] = traces[trace].frame
             node = prefixes[node].parent
             trace = traces[trace].previous
-    return Hypotheses(units, frames, lengths, scores[order], acoustic[order], lm[order])
+    return PrefixNBest(units, frames, lengths, scores[order], acoustic[order], lm[order])

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from asrpipe.decoding.lattice import Lattice
-from asrpipe.jit import kernel, with_room
-from asrpipe.lang.lm_lookup import UNSEEN, Lm, for_kernels, score_word
+from asrpipe.jit import ensure_capacity, kernel
+from asrpipe.lang.lm_lookup import OOV_LOG_PROB, KernelLm, for_kernels, score_word
 from asrpipe.lang.ngram import NgramModel
 
 # A copy of a lattice node for one LM state. The copies of a node form a linked list, which ends with -1.
@@ -33,7 +33,7 @@ class Rescorer:
 
 @kernel
 def _compose_with_lm(
-    edges: np.ndarray, finals: np.ndarray, lm: Lm, lm_word_ids: np.ndarray, scale: float
+    edges: np.ndarray, finals: np.ndarray, lm: KernelLm, lm_word_ids: np.ndarray, scale: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Add `scale` times the LM's costs to the graph costs, copying each node for each LM state that reaches it.
 
@@ -60,8 +60,8 @@ def _compose_with_lm(
             end += 1
         copy = first_copy[node]
         while copy >= 0:
-            copies = with_room(copies, copy_count + end - start)
-            new_edges = with_room(new_edges, edge_count + end - start)
+            copies = ensure_capacity(copies, copy_count + end - start)
+            new_edges = ensure_capacity(new_edges, edge_count + end - start)
             for index in range(start, end):
                 new_edges[edge_count] = edges[index]
                 edge = new_edges[edge_count]
@@ -69,7 +69,7 @@ def _compose_with_lm(
                 lm_state = copies[copy].lm_state
                 if edge.word:
                     log_prob, lm_state = score_word(lm.nodes, lm_state, lm_word_ids[edge.word])
-                    edge.graph -= scale * max(log_prob, UNSEEN)
+                    edge.graph -= scale * max(log_prob, OOV_LOG_PROB)
 
                 target_copy = first_copy[edge.target]
                 while target_copy >= 0 and copies[target_copy].lm_state != lm_state:
@@ -85,7 +85,7 @@ def _compose_with_lm(
 
             end_log_prob = 0.0
             if finals[node] < np.inf:
-                end_log_prob = max(score_word(lm.nodes, copies[copy].lm_state, lm.end)[0], UNSEEN)
+                end_log_prob = max(score_word(lm.nodes, copies[copy].lm_state, lm.end)[0], OOV_LOG_PROB)
             visited_copies.append(copy)
             original_nodes.append(node)
             new_finals.append(finals[node] - scale * end_log_prob)

@@ -10,7 +10,7 @@ import numpy as np
 
 from asrpipe.jit import as_int, inner_kernel
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
-from asrpipe.lang.lm_lookup import NO_WORD, Lm, for_kernels, score_word
+from asrpipe.lang.lm_lookup import NO_WORD, KernelLm, for_kernels, score_word
 from asrpipe.lang.ngram import END, NODE, ROOT, START, NgramModel
 
 WORD_BOUNDARY = ord(" ")
@@ -40,7 +40,7 @@ class Vocabulary(NamedTuple):
     letters: np.ndarray  # the code points of all units, one after another
     first_letter: np.ndarray  # [units + 1]: where each unit begins in `letters`, and then the end
     trie: np.ndarray  # TRIE_NODE
-    lm: Lm
+    lm: KernelLm
     has_lm: bool
     unknown_log_prob: float  # added for a word outside the trie; -inf forbids those
     extra_spaces: bool = True  # whether a space may come where it ends no word

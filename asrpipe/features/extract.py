@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from asrpipe.audio import read_segments, resample
 from asrpipe.config.features import ExtractionConfig
 from asrpipe.errors import some_of
-from asrpipe.features.spectral import Extractor
+from asrpipe.features.spectral import FeatureExtractor
 from asrpipe.files import merged_folder
 from asrpipe.kaldi.ark import Location, scan_ark, write_ark, write_scp
 from asrpipe.kaldi.datadir import Recording, read_data_dir
@@ -26,7 +26,7 @@ UTTERANCES_PER_SHARD = 1000
 
 
 @dataclass(frozen=True)
-class Shard:
+class FeatureShard:
     """A group of recordings whose features one job computes, at each speed, and writes to one archive."""
 
     recordings: list[Recording]
@@ -49,7 +49,7 @@ class Shard:
 
     def _compute_features(self, rates: set[int]) -> Iterator[tuple[str, np.ndarray]]:
         """Yield (key, features) for each utterance at each speed, and add each sample rate to `rates`."""
-        extractor = Extractor(self.options)
+        extractor = FeatureExtractor(self.options)
         for recording in self.recordings:
             for utterance, samples, rate in read_segments(recording, self.channel):
                 rates.add(rate)
@@ -114,7 +114,7 @@ def extract_data_dir(
     `out` may hold other files, and may be `data` itself.
     """
     recordings = read_data_dir(data, tables=(), allow_pipes=allow_pipes).recordings
-    shards = [Shard(group, options, channel=channel) for group in split_recordings(recordings)]
+    shards = [FeatureShard(group, options, channel=channel) for group in split_recordings(recordings)]
     ark_names = [ark.name for ark in shard_arks(out, len(shards))]
     with merged_folder(out, ark_names, last="feats.scp") as folder:
         arks = shard_arks(folder, len(shards))
@@ -127,7 +127,7 @@ def extract_data_dir(
         return len(entries)
 
 
-def _write_shards(shards: list[Shard], arks: list[Path], jobs: int) -> set[int]:
+def _write_shards(shards: list[FeatureShard], arks: list[Path], jobs: int) -> set[int]:
     """Write each shard to its archive, in `jobs` processes. Returns the sample rates of all the recordings."""
     rates: set[int] = set()
     shards_and_arks = list(zip(shards, arks, strict=True))
@@ -139,6 +139,6 @@ def _write_shards(shards: list[Shard], arks: list[Path], jobs: int) -> set[int]:
     return rates
 
 
-def _write_shard(shard_and_ark: tuple[Shard, Path]) -> set[int]:
+def _write_shard(shard_and_ark: tuple[FeatureShard, Path]) -> set[int]:
     shard, ark = shard_and_ark
     return shard.write(ark)

@@ -12,7 +12,7 @@ EPSILON = float(np.finfo(np.float32).eps)  # the floor under each logarithm
 _SAMPLE_BYTES = np.dtype(np.float32).itemsize
 
 
-class Extractor:
+class FeatureExtractor:
     """A feature extractor for one set of options, like Kaldi's compute-fbank-feats or compute-mfcc-feats.
 
     Its result has a row for each frame, but in its private methods a frame is a column.

@@ -8,8 +8,8 @@ import numpy as np
 from asrpipe.config.features import FeaturesConfig, StoredFeaturesConfig
 from asrpipe.errors import InputError
 from asrpipe.features.extract import write_feature_tables
-from asrpipe.features.streams import Streams
-from asrpipe.features.summary import Summary
+from asrpipe.features.streams import FeatureStreams
+from asrpipe.features.summary import ArchiveSummary
 from asrpipe.features.transforms import as_model_input, cmvn_stats, mean_and_scale
 from asrpipe.files import read_json, write_json
 from asrpipe.kaldi.ark import Location, read_ark, read_matrix, read_matrix_of_shape, scan_ark, write_ark, write_scp
@@ -22,10 +22,10 @@ MAX_CACHED_SPEAKERS = 10_000
 
 def finish_store(
     folder: Path,
-    summaries: Iterable[Summary],
+    summaries: Iterable[ArchiveSummary],
     speakers: dict[str, str],
     options: StoredFeaturesConfig,
-    streams: Streams | None = None,
+    streams: FeatureStreams | None = None,
 ) -> None:
     """Make a folder of archives a store: write its CMVN statistics, its options, Kaldi's tables and the index.
 

@@ -12,7 +12,7 @@ from asrpipe.kaldi.scp import read_entry
 LENGTH_TOLERANCE = 2  # frames; snip_edges alone makes this much difference
 
 
-class Streams:
+class FeatureStreams:
     """The feature streams of a data directory, which are checked as they are read and joined as by paste-feats.
 
     Each of `names` is an scp file in `data`, or AUDIO for the `extracted` features. `place` names the directory in

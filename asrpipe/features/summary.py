@@ -12,7 +12,7 @@ from asrpipe.kaldi.ark import Location, read_matrix_of_shape, scan_ark
 from asrpipe.kaldi.index import read_index, write_index
 
 
-class Summary(NamedTuple):
+class ArchiveSummary(NamedTuple):
     """What a feature store needs to know of the utterances in an archive: their ids, offsets and CMVN statistics."""
 
     ark: Path
@@ -37,7 +37,7 @@ class Summary(NamedTuple):
         return cls(ark, keys, columns["offsets"], columns["stats"])
 
 
-def summarise(ark: Path, dim: int, max_utterances: int | None = None) -> Iterator[Summary]:
+def summarise(ark: Path, dim: int, max_utterances: int | None = None) -> Iterator[ArchiveSummary]:
     """Read an archive, and yield a summary of each `max_utterances` of its entries, or by default one of them all."""
     entries = scan_ark(ark)
     while chunk := list(islice(entries, max_utterances)):
@@ -49,4 +49,4 @@ def summarise(ark: Path, dim: int, max_utterances: int | None = None) -> Iterato
             keys.append(key)
             offsets.append(location.offset)
             stats.append(cmvn_stats(features))
-        yield Summary(ark, keys, np.array(offsets), np.array(stats))
+        yield ArchiveSummary(ark, keys, np.array(offsets), np.array(stats))

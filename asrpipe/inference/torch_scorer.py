@@ -8,7 +8,7 @@ from torch import Tensor
 
 from asrpipe.data.batching import HostBatch
 from asrpipe.data.dataset import Dataset
-from asrpipe.data.sampler import Group, Sampler, fixed_shapes
+from asrpipe.data.sampler import BatchPlan, Sampler, fixed_shapes
 from asrpipe.devices.base import Device
 from asrpipe.features.store import FeatureStore
 from asrpipe.models.batch import ModelBatch
@@ -37,10 +37,10 @@ class TorchScorer:
     def subsampling(self) -> int:
         return self.model.main_head.subsampling
 
-    def plan_batches(self, store: FeatureStore, batch_frames: int) -> list[Group]:
+    def plan_batches(self, store: FeatureStore, batch_frames: int) -> list[BatchPlan]:
         return self.batches_by_length(Dataset(store), np.arange(len(store.keys)), batch_frames)
 
-    def batches_by_length(self, dataset: Dataset, utterances: np.ndarray, batch_frames: int) -> list[Group]:
+    def batches_by_length(self, dataset: Dataset, utterances: np.ndarray, batch_frames: int) -> list[BatchPlan]:
         groups = make_sampler(dataset, utterances, batch_frames, self.device).in_order(utterances)
         return [group.split(1, self.device.row_multiple)[0] for group in groups]
 

@@ -23,7 +23,7 @@ def keyed_by(name: str) -> Literal["speaker", "recording", "utterance"]:
     return "utterance"
 
 
-def with_speakers(tables: dict[str, Table]) -> dict[str, Table]:
+def with_utt2spk(tables: dict[str, Table]) -> dict[str, Table]:
     """The tables, with an utt2spk made from spk2utt if the directory has only that one."""
     if "spk2utt" not in tables or tables["spk2utt"].path.with_name("utt2spk").exists():
         return tables

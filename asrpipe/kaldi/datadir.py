@@ -10,10 +10,10 @@ from typing import NamedTuple
 from asrpipe.config.features import AUDIO
 from asrpipe.errors import InputError
 from asrpipe.files import read_lines, single_spaced
-from asrpipe.kaldi.data_checks import END_OF_RECORDING, check_tables, parse_segment, utterance_table, with_speakers
-from asrpipe.kaldi.scp import Entry, locate_entry
+from asrpipe.kaldi.data_checks import END_OF_RECORDING, check_tables, parse_segment, utterance_table, with_utt2spk
+from asrpipe.kaldi.scp import ScpEntry, locate_entry
 from asrpipe.kaldi.tables import Problem, Table, write_table, write_text_table
-from asrpipe.memory import collector_paused
+from asrpipe.memory import gc_paused
 
 DEFAULT_FRAME_SHIFT = 0.01  # seconds
 
@@ -50,11 +50,11 @@ class DataDir:
     """The speaker of every utterance."""
     text: dict[str, str] | None
     """The transcript of every utterance, or None if `text` is missing or was not asked for."""
-    matrices: dict[str, dict[str, Entry]] = field(default_factory=dict)
+    matrices: dict[str, dict[str, ScpEntry]] = field(default_factory=dict)
     """The scp files of features that were asked for, by file name. Any cmvn.scp comes along with feats.scp."""
 
 
-@collector_paused()
+@gc_paused()
 def read_data_dir(
     folder: Path,
     tables: Sequence[str] = ("utt2spk", "text"),
@@ -69,7 +69,7 @@ def read_data_dir(
     require_streams(folder, streams)
     names = _table_names(folder, tables, streams)
     loaded = {name: Table.read(folder / name, refuse) for name in names if (folder / name).exists()}
-    loaded = with_speakers(loaded)
+    loaded = with_utt2spk(loaded)
     for problem in check_tables(loaded, allow_pipes):
         refuse(problem)
 

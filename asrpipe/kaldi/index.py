@@ -16,7 +16,7 @@ from asrpipe.files import atomic_file, open_input
 INDEX_VERSION = 1
 
 
-def index_of(table: Path) -> Path:
+def index_path(table: Path) -> Path:
     """The path of the index that goes with a table."""
     return table.with_name(f"{table.name}.npz")
 

@@ -18,7 +18,7 @@ _ENTRY = re.compile(r"(?P<name>.*?)(:(?P<offset>\d{1,18}))?(\[(?P<ranges>[\d:,]{
 _MAX_ROWS_PAST_END = 3  # how far a range of rows may overshoot its matrix, as in Kaldi
 
 
-class Entry(NamedTuple):
+class ScpEntry(NamedTuple):
     """What a line of an scp file points at: `FILE`, `FILE:OFFSET` or `COMMAND |`, perhaps with `[ROWS,COLUMNS]`.
 
     For example, `feats.ark:12[0:99,0:12]` is `Entry("feats.ark", 12, "0:99,0:12")`.
@@ -48,14 +48,14 @@ class Entry(NamedTuple):
         return self.name.endswith("|")
 
 
-def locate_entry(text: str, folder: Path, may_have_moved: bool = False) -> Entry:
+def locate_entry(text: str, folder: Path, may_have_moved: bool = False) -> ScpEntry:
     """Parse an entry of a table in `folder`, and make its path absolute.
 
     A relative path is tried against the working directory, as in Kaldi, and then against `folder`. With
     `may_have_moved`, a file that is in neither place is also looked for in `folder` by its base name.
     """
     may_have_suffix = text[-1] in "0123456789]"  # a plain path skips the slower regular expression
-    entry = Entry.parse(text) if may_have_suffix else Entry(text)
+    entry = ScpEntry.parse(text) if may_have_suffix else ScpEntry(text)
     if entry.is_pipe or (os.path.isabs(entry.name) and not may_have_moved):
         return entry
     candidates: list[str | Path] = [entry.name, folder / entry.name]
@@ -65,7 +65,7 @@ def locate_entry(text: str, folder: Path, may_have_moved: bool = False) -> Entry
     return entry._replace(name=os.path.abspath(path))
 
 
-def read_entry(entry: Entry, key: str) -> np.ndarray:
+def read_entry(entry: ScpEntry, key: str) -> np.ndarray:
     """Read an entry's matrix, cut to its ranges. The key only names it in an error message."""
     with open_stream(entry.name if entry.is_pipe else Path(entry.name)) as stream:
         if entry.offset and stream.seekable():
@@ -79,7 +79,7 @@ def read_entry(entry: Entry, key: str) -> np.ndarray:
     return matrix[rows, columns]
 
 
-def entry_shape(entry: Entry) -> tuple[int, ...]:
+def entry_shape(entry: ScpEntry) -> tuple[int, ...]:
     """The shape of an entry's matrix. Only the header is read, where that is enough."""
     if not (entry.is_pipe or entry.ranges):
         with open_input(Path(entry.name)) as file, suppress(BadEntry):  # the full read below reports a bad entry

@@ -17,7 +17,7 @@ _INT_BYTES = 4
 _VECTOR_TYPECODES = {"FV": "f", "DV": "d"}  # Kaldi's float and double vectors, for `struct`
 
 
-class Tokens:
+class TokenReader:
     """A reader of a Kaldi object, in text or binary. Each method reads one item and moves past it."""
 
     def __init__(self, data: bytes | mmap.mmap) -> None:
@@ -77,12 +77,12 @@ class Tokens:
 
 
 @contextmanager
-def read_tokens(path: Path, object_name: str, advice: str) -> Iterator[Tokens]:
+def open_tokens(path: Path, object_name: str, advice: str) -> Iterator[TokenReader]:
     """Open a file for parsing. A parse error in the block becomes an InputError with `object_name` and `advice`."""
     with open_input(path) as file:
         try:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                yield Tokens(data)
+                yield TokenReader(data)
         except _PARSE_ERRORS as error:
             problem = error if isinstance(error, ValueError) else "it is truncated or inconsistent"
             raise InputError(f"{path}: this is not a whole Kaldi {object_name}: {problem}. {advice}") from None

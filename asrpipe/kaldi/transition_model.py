@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.kaldi.tokens import Tokens, read_tokens
+from asrpipe.kaldi.tokens import TokenReader, open_tokens
 
 MAX_TRANSITIONS = 1 << 24
 _NO_PDF_CLASS = -1
@@ -23,8 +23,8 @@ class HmmState(NamedTuple):
     an HMM's last state, which emits nothing.
     """
 
-    forward_class: int  # the pdf class of the transitions that leave the state
-    loop_class: int  # the pdf class of its self-loop
+    forward_pdf_class: int  # the pdf class of the transitions that leave the state
+    self_loop_pdf_class: int  # the pdf class of its self-loop
     targets: tuple[int, ...]  # the state that each of its transitions leads to
 
 
@@ -74,7 +74,9 @@ class TransitionModel:
     @property
     def is_chain(self) -> bool:
         """Whether any self-loop has a pdf class of its own, as in Kaldi's chain models."""
-        return any(state.forward_class != state.loop_class for hmm in self.topology.values() for state in hmm)
+        return any(
+            state.forward_pdf_class != state.self_loop_pdf_class for hmm in self.topology.values() for state in hmm
+        )
 
     def phone_starts(self, ids: np.ndarray) -> np.ndarray:
         """The frames on which a phone begins, in an alignment of transition-ids."""
@@ -84,7 +86,7 @@ class TransitionModel:
         follows_phone_end = np.concatenate([[True], self.ends_phone[ids[candidates]]])[:-1]
         return candidates[follows_phone_end]
 
-    def allows(self, ids: np.ndarray) -> bool:
+    def is_valid_alignment(self, ids: np.ndarray) -> bool:
         """Whether an alignment is a path through the HMMs. One that was made with another tree hardly ever is."""
         if not len(ids) or ids.min() < 1 or ids.max() >= len(self.pdfs):
             return False
@@ -143,11 +145,11 @@ def _topology_lines(topology: Topology, is_chain: bool) -> list[str]:
 
 def _state_line(index: int, state: HmmState, is_chain: bool) -> str:
     parts = [f"<State> {index}"]
-    is_emitting = state.forward_class >= 0
+    is_emitting = state.forward_pdf_class >= 0
     if is_emitting and is_chain:
-        parts.append(f"<ForwardPdfClass> {state.forward_class} <SelfLoopPdfClass> {state.loop_class}")
+        parts.append(f"<ForwardPdfClass> {state.forward_pdf_class} <SelfLoopPdfClass> {state.self_loop_pdf_class}")
     elif is_emitting:
-        parts.append(f"<PdfClass> {state.forward_class}")
+        parts.append(f"<PdfClass> {state.forward_pdf_class}")
     parts += [f"<Transition> {target} {1 / len(state.targets):.6g}" for target in state.targets]
     parts.append("</State>")
     return " ".join(parts)
@@ -155,11 +157,11 @@ def _state_line(index: int, state: HmmState, is_chain: bool) -> str:
 
 def read_transition_model(path: Path) -> TransitionModel:
     """Read a transition model, binary or text, with triples or tuples. The acoustic model after it is not read."""
-    with read_tokens(path, "model", "Give a final.mdl.") as tokens:
+    with open_tokens(path, "model", "Give a final.mdl.") as tokens:
         return parse_transition_model(tokens)
 
 
-def parse_transition_model(tokens: Tokens) -> TransitionModel:
+def parse_transition_model(tokens: TokenReader) -> TransitionModel:
     tokens.expect("<TransitionModel>", "<Topology>")
     topology = _parse_binary_topology(tokens) if tokens.binary else _parse_text_topology(tokens)
     model = TransitionModel(topology, _parse_transition_states(tokens))
@@ -171,7 +173,7 @@ def parse_transition_model(tokens: Tokens) -> TransitionModel:
     return model
 
 
-def _parse_text_topology(tokens: Tokens) -> Topology:
+def _parse_text_topology(tokens: TokenReader) -> Topology:
     topology: Topology = {}
     while tokens.token() != "</Topology>":  # it is <TopologyEntry> otherwise
         tokens.expect("<ForPhones>")
@@ -183,7 +185,7 @@ def _parse_text_topology(tokens: Tokens) -> Topology:
     return topology
 
 
-def _parse_text_state(tokens: Tokens) -> HmmState:
+def _parse_text_state(tokens: TokenReader) -> HmmState:
     """A state has one <PdfClass>, or a <ForwardPdfClass> and a <SelfLoopPdfClass>, or none if it emits nothing."""
     fields = tokens.until("</State>")
     pdf_classes = [int(fields[i + 1]) for i, field in enumerate(fields) if field.endswith("PdfClass>")]
@@ -193,7 +195,7 @@ def _parse_text_state(tokens: Tokens) -> HmmState:
     return HmmState(pdf_classes[0], pdf_classes[-1], tuple(targets))
 
 
-def _parse_binary_topology(tokens: Tokens) -> Topology:
+def _parse_binary_topology(tokens: TokenReader) -> Topology:
     phones = tokens.integers()
     entry_of_phone = tokens.integers()
     num_entries = tokens.integer()
@@ -208,18 +210,18 @@ def _parse_binary_topology(tokens: Tokens) -> Topology:
     return {phone: entries[entry_of_phone[phone]] for phone in phones}
 
 
-def _parse_binary_state(tokens: Tokens, is_chain: bool) -> HmmState:
-    forward_class = tokens.integer()
-    loop_class = tokens.integer() if is_chain else forward_class
+def _parse_binary_state(tokens: TokenReader, is_chain: bool) -> HmmState:
+    forward_pdf_class = tokens.integer()
+    self_loop_pdf_class = tokens.integer() if is_chain else forward_pdf_class
     num_transitions = tokens.integer()
     targets = []
     for _ in range(num_transitions):
         targets.append(tokens.integer())
         tokens.unpack("<bf")  # the transition's probability, which is not kept
-    return HmmState(forward_class, loop_class, tuple(targets))
+    return HmmState(forward_pdf_class, self_loop_pdf_class, tuple(targets))
 
 
-def _parse_transition_states(tokens: Tokens) -> list[TransitionState]:
+def _parse_transition_states(tokens: TokenReader) -> list[TransitionState]:
     opening_tag = tokens.token()
     if opening_tag not in ("<Triples>", "<Tuples>"):
         raise ValueError(f"expected <Triples> or <Tuples>, but found {opening_tag[:20]!r}")

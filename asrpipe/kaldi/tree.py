@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from asrpipe.kaldi.tokens import Tokens, read_tokens
+from asrpipe.kaldi.tokens import TokenReader, open_tokens
 
 # A node's key says what it asks about: the phone at that position in the window, or the HMM state's pdf class.
 PDF_CLASS = -1
 
 
-class Question(NamedTuple):
+class QuestionNode(NamedTuple):
     """A node that asks whether the value of `key` is among `values`. It is Kaldi's SplitEventMap, written `SE`."""
 
     key: int
@@ -19,7 +19,7 @@ class Question(NamedTuple):
     no: "Node"
 
 
-class Table(NamedTuple):
+class TableNode(NamedTuple):
     """A node with a child for each value of `key`. It is Kaldi's TableEventMap, written `TE`."""
 
     key: int
@@ -27,7 +27,7 @@ class Table(NamedTuple):
 
 
 # A leaf is a pdf (Kaldi's ConstantEventMap, written `CE`), or None (written `NULL`) where there is no answer.
-Node: TypeAlias = Question | Table | int | None
+Node: TypeAlias = QuestionNode | TableNode | int | None
 
 
 class Tree(NamedTuple):
@@ -41,9 +41,9 @@ class Tree(NamedTuple):
         """Look up a pdf, or None if the tree has no answer. Phone 0 stands for the edge of the utterance."""
         value_of_key = (*window, pdf_class)  # PDF_CLASS, being -1, indexes the last
         node = self.root
-        while isinstance(node, tuple):  # a Question or a Table
+        while isinstance(node, tuple):  # a Question or a TableNode
             value = value_of_key[node.key]
-            if isinstance(node, Question):
+            if isinstance(node, QuestionNode):
                 node = node.yes if value in node.values else node.no
             else:
                 node = node.children[value] if value < len(node.children) else None
@@ -59,22 +59,22 @@ def leaves(node: Node) -> set[int]:
     """The pdfs at or below a node."""
     if node is None:
         return set()
-    if isinstance(node, Question):
+    if isinstance(node, QuestionNode):
         return set().union(leaves(node.yes), leaves(node.no))
-    if isinstance(node, Table):
+    if isinstance(node, TableNode):
         return set().union(*map(leaves, node.children))
     return {node}
 
 
 def _node_text(node: Node) -> Iterator[str]:
     """Yield the text of a node and its descendants, in parts that are to be joined with spaces."""
-    if isinstance(node, Question):
+    if isinstance(node, QuestionNode):
         values = " ".join(map(str, sorted(node.values)))
         yield f"SE {node.key} [ {values} ]\n{{"
         yield from _node_text(node.yes)
         yield from _node_text(node.no)
         yield "}"
-    elif isinstance(node, Table):
+    elif isinstance(node, TableNode):
         yield f"TE {node.key} {len(node.children)} ("
         for child in node.children:
             yield from _node_text(child)
@@ -87,11 +87,11 @@ def _node_text(node: Node) -> Iterator[str]:
 
 def read_tree(path: Path) -> Tree:
     """Read a tree, binary or text."""
-    with read_tokens(path, "tree", "Copy it again, or take it out of the folder.") as tokens:
+    with open_tokens(path, "tree", "Copy it again, or take it out of the folder.") as tokens:
         return parse_tree(tokens)
 
 
-def parse_tree(tokens: Tokens) -> Tree:
+def parse_tree(tokens: TokenReader) -> Tree:
     tokens.expect("ContextDependency")
     width = tokens.integer()
     centre = tokens.integer()
@@ -103,7 +103,7 @@ def parse_tree(tokens: Tokens) -> Tree:
     return Tree(width, centre, root)
 
 
-def _parse_node(tokens: Tokens, width: int) -> Node:
+def _parse_node(tokens: TokenReader, width: int) -> Node:
     kind = tokens.token()
     if kind == "NULL":
         return None
@@ -114,13 +114,13 @@ def _parse_node(tokens: Tokens, width: int) -> Node:
         raise ValueError(f"expected a node near byte {tokens.position}")
     if kind == "TE":
         num_children = tokens.integer()
-        return Table(key, _parse_children(tokens, width, num_children, "(", ")"))
+        return TableNode(key, _parse_children(tokens, width, num_children, "(", ")"))
     values = frozenset(tokens.integers())
     yes, no = _parse_children(tokens, width, 2, "{", "}")
-    return Question(key, values, yes, no)
+    return QuestionNode(key, values, yes, no)
 
 
-def _parse_children(tokens: Tokens, width: int, count: int, opening: str, closing: str) -> list[Node]:
+def _parse_children(tokens: TokenReader, width: int, count: int, opening: str, closing: str) -> list[Node]:
     tokens.expect(opening)
     children = [_parse_node(tokens, width) for _ in range(count)]
     tokens.expect(closing)

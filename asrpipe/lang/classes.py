@@ -14,7 +14,7 @@ from asrpipe.config.model import LabelKind
 from asrpipe.errors import InputError
 from asrpipe.files import digest, read_json, write_json
 from asrpipe.kaldi.tables import write_symbols
-from asrpipe.kaldi.tokens import read_tokens
+from asrpipe.kaldi.tokens import open_tokens
 from asrpipe.lang.hmms import Hmms, without_position
 from asrpipe.lang.units import BLANK, Units
 
@@ -109,7 +109,7 @@ def folded_phones(hmms: Hmms, config: AlignConfig) -> dict[int, str]:
 
 
 def _read_counts(path: Path, pdfs: int) -> np.ndarray:
-    with read_tokens(path, "vector", "Give what analyze-counts writes, such as [ 10 3 7 ].") as tokens:
+    with open_tokens(path, "vector", "Give what analyze-counts writes, such as [ 10 3 7 ].") as tokens:
         counts = np.array(tokens.vector())
     if len(counts) != pdfs:
         raise InputError(

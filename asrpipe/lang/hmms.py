@@ -11,7 +11,7 @@ import numpy as np
 
 from asrpipe.errors import InputError, check_version
 from asrpipe.files import read_json, write_json
-from asrpipe.kaldi.tokens import Tokens
+from asrpipe.kaldi.tokens import TokenReader
 from asrpipe.kaldi.transition_model import TransitionModel, parse_transition_model
 from asrpipe.kaldi.tree import Tree, parse_tree
 from asrpipe.lang.units import WORD_END, Units
@@ -107,10 +107,10 @@ class Hmms:
         final_state = len(hmm) - 1
         transitions = []
         for source, state in enumerate(hmm[:final_state]):
-            forward_pdf = self.tree.pdf(window, state.forward_class)
+            forward_pdf = self.tree.pdf(window, state.forward_pdf_class)
             loop_pdf = forward_pdf
-            if state.loop_class != state.forward_class:  # as in chain models
-                loop_pdf = self.tree.pdf(window, state.loop_class)
+            if state.self_loop_pdf_class != state.forward_pdf_class:  # as in chain models
+                loop_pdf = self.tree.pdf(window, state.self_loop_pdf_class)
             transition_state: Any = (phone, source, forward_pdf, loop_pdf)
             first_id = self.model.first_ids.get(transition_state)
             if first_id is None:
@@ -140,8 +140,8 @@ class Hmms:
         """Rebuild the HMMs from `as_dict`. `place` names their source in an error about the version."""
         check_version(stored["version"], HMMS_VERSION, place)
         return cls(
-            model=parse_transition_model(Tokens(stored["model"].encode())),
-            tree=parse_tree(Tokens(stored["tree"].encode())) if stored["tree"] else None,
+            model=parse_transition_model(TokenReader(stored["model"].encode())),
+            tree=parse_tree(TokenReader(stored["tree"].encode())) if stored["tree"] else None,
             phones={phone: name for name, phone in stored["phones"].items()},
             silence=stored["silence"],
             spelling=Units.from_dict(stored["spelling"]),

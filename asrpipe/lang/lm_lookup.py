@@ -11,10 +11,10 @@ from asrpipe.lang.lexicon import UNKNOWN_WORDS
 from asrpipe.lang.ngram import END, FIRST_UNIGRAM, ROOT, START, NgramModel
 
 NO_WORD = -1  # the id of a word that the model lacks
-UNSEEN = -100 * math.log(10)  # the log-probability of such a word if the model has no <unk>, as in KenLM
+OOV_LOG_PROB = -100 * math.log(10)  # the log-probability of such a word if the model has no <unk>, as in KenLM
 
 
-class Lm(NamedTuple):
+class KernelLm(NamedTuple):
     """An n-gram model in the form that numba kernels can take."""
 
     nodes: np.ndarray
@@ -23,13 +23,13 @@ class Lm(NamedTuple):
     unknown: int  # the id of <unk>, or NO_WORD
 
 
-def for_kernels(model: NgramModel) -> Lm:
+def for_kernels(model: NgramModel) -> KernelLm:
     """Return a view of the model for numba kernels. The nodes are not copied."""
     nodes = model.nodes.view()
     nodes.flags.writeable = False  # like a memory-mapped array, or numba would compile everything twice
     word_ids = model.numbers
     unknown = next((word_ids[word] for word in UNKNOWN_WORDS if word in word_ids), NO_WORD)
-    return Lm(nodes, start=FIRST_UNIGRAM + word_ids[START], end=word_ids[END], unknown=unknown)
+    return KernelLm(nodes, start=FIRST_UNIGRAM + word_ids[START], end=word_ids[END], unknown=unknown)
 
 
 @inner_kernel
@@ -53,7 +53,7 @@ def score_word(nodes: np.ndarray, state: int, word: int) -> tuple[float, int]:
             break
         log_prob += nodes[state].backoff
         state = nodes[state].suffix
-    log_prob += UNSEEN if word == NO_WORD else nodes[ngram].log_prob
+    log_prob += OOV_LOG_PROB if word == NO_WORD else nodes[ngram].log_prob
     # A history with no back-off weight and no children changes no later score. It is shortened, so that paths which
     # differ only in it can merge.
     while ngram != ROOT and nodes[ngram].backoff == 0 and nodes[ngram].first_child == nodes[ngram + 1].first_child:
@@ -62,7 +62,7 @@ def score_word(nodes: np.ndarray, state: int, word: int) -> tuple[float, int]:
 
 
 @kernel
-def score_sentence(lm: Lm, words: np.ndarray) -> np.ndarray:
+def score_sentence(lm: KernelLm, words: np.ndarray) -> np.ndarray:
     """Return the natural log-probability of each word id, given <s> and the words before it."""
     log_probs = np.empty(len(words))
     state = lm.start

@@ -12,7 +12,7 @@ from asrpipe.lang.ngram import NODE, NgramModel
 from asrpipe.progress import log
 
 STORE_VERSION = 1
-WORTH_CACHING = 1 << 20  # an ARPA file with fewer bytes is parsed each time
+MIN_CACHED_BYTES = 1 << 20  # an ARPA file with fewer bytes is parsed each time
 
 
 def save_lm(model: NgramModel, folder: Path) -> None:
@@ -50,7 +50,7 @@ def load_lm(arpa: Path) -> NgramModel:
     """Load an ARPA file. A large one goes through the user's cache, where its path, size and mtime identify it."""
     with open_input(arpa) as file:
         stat = os.fstat(file.fileno())
-    if stat.st_size < WORTH_CACHING:
+    if stat.st_size < MIN_CACHED_BYTES:
         return read_arpa(arpa)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "asrpipe/lm"
     folder = cache / digest([STORE_VERSION, str(arpa.resolve()), stat.st_size, stat.st_mtime_ns])

@@ -15,7 +15,13 @@ from asrpipe.lang.lexicon import UNKNOWN_WORDS
 
 START = "<s>"
 END = "</s>"
-NOT_WORDS = (START, END, "<eps>", "#0", *UNKNOWN_WORDS)  # symbols that an LM may list, but a decoder never outputs
+SPECIAL_SYMBOLS = (
+    START,
+    END,
+    "<eps>",
+    "#0",
+    *UNKNOWN_WORDS,
+)  # symbols that an LM may list, but a decoder never outputs
 
 ROOT = 0  # the node of the empty history
 FIRST_UNIGRAM = 1  # the unigram of word w is node FIRST_UNIGRAM + w

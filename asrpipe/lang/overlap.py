@@ -6,7 +6,7 @@ import numpy as np
 
 from asrpipe.errors import InputError, some_of
 from asrpipe.lang.lexicon import case_hint
-from asrpipe.lang.ngram import FIRST_UNIGRAM, NOT_WORDS, NgramModel
+from asrpipe.lang.ngram import FIRST_UNIGRAM, SPECIAL_SYMBOLS, NgramModel
 from asrpipe.lang.units import Units
 from asrpipe.progress import log
 
@@ -19,12 +19,12 @@ def words_for_units(
     """Return the LM's words that have a pronunciation in these units, sorted. `is_usable` replaces that test."""
     is_usable = is_usable or units.pronunciations
     if units.kind == "phone":
-        return sayable_words(lm, is_usable, units.lexicon, "are in the lexicon", lm_name)
+        return usable_lm_words(lm, is_usable, units.lexicon, "are in the lexicon", lm_name)
     characters = set("".join(units.spellings))
-    return sayable_words(lm, is_usable, characters, "can be spelled with the training text's characters", lm_name)
+    return usable_lm_words(lm, is_usable, characters, "can be spelled with the training text's characters", lm_name)
 
 
-def sayable_words(
+def usable_lm_words(
     lm: NgramModel, is_usable: Callable[[str], object], known: Collection[str], criterion: str, lm_name: str
 ) -> list[str]:
     """Return the LM's words that pass `is_usable`, sorted. An LM with hardly any is refused.
@@ -36,7 +36,7 @@ def sayable_words(
     probabilities = {
         word: probability
         for word, probability in zip(lm.words, np.exp(unigrams["log_prob"]).tolist(), strict=True)
-        if word not in NOT_WORDS
+        if word not in SPECIAL_SYMBOLS
     }
     usable = sorted(filter(is_usable, probabilities))
     missing = sorted(probabilities.keys() - set(usable))

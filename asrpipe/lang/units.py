@@ -104,12 +104,12 @@ class Units:
             texts = [symbol.replace(separator, " ") for symbol in non_blank]
         return ["", *texts]
 
-    def read_out(self, numbers: Iterable[int]) -> list[str]:
+    def to_words(self, numbers: Iterable[int]) -> list[str]:
         """Return the words that a sequence of unit ids spells."""
         return [word for word in self._text(numbers).split(" ") if word]
 
     def group(self, numbers: Sequence[int]) -> list[tuple[str, int, int]]:
-        """Return the words of `read_out`, each with the positions in `numbers` of its first and last unit."""
+        """Return the words of `to_words`, each with the positions in `numbers` of its first and last unit."""
         position_of_character = [position for position, number in enumerate(numbers) for _ in self.spellings[number]]
         return [
             (match.group(), position_of_character[match.start()], position_of_character[match.end() - 1])

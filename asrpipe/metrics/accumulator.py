@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from asrpipe.errors import check_version
-from asrpipe.metrics.pending import DeviceTally
+from asrpipe.metrics.device_tally import DeviceTally
 from asrpipe.metrics.stats import Max, Mean, Min, Rate, Stat, Total
 from asrpipe.metrics.tally import Cell, Kind, Tally
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from asrpipe.data.labels import NO_LABEL
-from asrpipe.data.sampler import Window
+from asrpipe.data.sampler import ChunkWindow
 
 
 class Batch(NamedTuple):
@@ -29,7 +29,7 @@ class ModelBatch(NamedTuple):
     features: Tensor
     lengths: Tensor
     labels: dict[str, tuple[Tensor, Tensor]]  # by head: the padded labels, and how many each row has
-    window: Window | None = None
+    window: ChunkWindow | None = None
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "ModelBatch":
         labels = {head: (change(values), change(counts)) for head, (values, counts) in self.labels.items()}

@@ -7,7 +7,7 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asrpipe.data.sampler import Window
+from asrpipe.data.sampler import ChunkWindow
 from asrpipe.models.batch import frame_mask
 
 Lengths = TypeVar("Lengths", Tensor, np.ndarray)
@@ -36,7 +36,7 @@ class Encoder(nn.Module, ABC):
         """The number of output frames for each number of input frames."""
         return (lengths + (self.subsampling - 1)) // self.subsampling
 
-    def forward_window(self, features: Tensor, lengths: Tensor, window: Window) -> Tensor:
+    def forward_window(self, features: Tensor, lengths: Tensor, window: ChunkWindow) -> Tensor:
         """The output for a chunk's frames between its contexts. Override it if the others need not be computed."""
         without_left_context = self(features, lengths)[:, window.left // self.subsampling :]
         return without_left_context[:, : window.frames // self.subsampling]

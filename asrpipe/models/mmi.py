@@ -35,7 +35,7 @@ def label_bigram(alignments: Iterable[np.ndarray], classes: int) -> np.ndarray:
     return bigram
 
 
-class Mmi:
+class MmiLoss:
     """The lattice-free MMI loss for a head with frame labels. `bigram` is from `label_bigram`."""
 
     def __init__(self, bigram: np.ndarray, log_priors: np.ndarray, acoustic_scale: float, device: torch.device) -> None:

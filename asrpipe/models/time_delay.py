@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asrpipe.data.sampler import Window, ceil_div
+from asrpipe.data.sampler import ChunkWindow, ceil_div
 from asrpipe.models.encoder import Encoder, zero_padding
 
 TDNN_INPUT_CONTEXT = 2  # the input frames that a TDNN's first layer sees to either side
@@ -36,9 +36,9 @@ class _TimeDelayEncoder(Encoder):
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         frames = ceil_div(features.shape[1], self.subsampling) * self.subsampling
-        return self.forward_window(features, lengths, Window(left=0, frames=frames, right=0))
+        return self.forward_window(features, lengths, ChunkWindow(left=0, frames=frames, right=0))
 
-    def forward_window(self, features: Tensor, lengths: Tensor, window: Window) -> Tensor:
+    def forward_window(self, features: Tensor, lengths: Tensor, window: ChunkWindow) -> Tensor:
         left_context, right_context = self.context
         # Where the features have more context than is needed, the padding is negative and cuts it off.
         left_padding = left_context - window.left

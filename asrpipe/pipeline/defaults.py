@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from asrpipe.audio import read_extent
+from asrpipe.audio import read_audio_info
 from asrpipe.config.experiment import Config
 from asrpipe.config.features import AUDIO, FeaturesConfig
 from asrpipe.config.unused import warn_unused
@@ -48,6 +48,6 @@ def _highest_rate(folder: Path) -> int:
         sources = [split_key(line)[1] for line in lines[:: 1 + len(lines) // FILES_SAMPLED]]
         if not sources or not all(source and "|" not in source for source in sources):
             return 0
-        return max(read_extent(Recording("", str(locate_entry(source, folder)), [])).rate for source in sources)
+        return max(read_audio_info(Recording("", str(locate_entry(source, folder)), [])).rate for source in sources)
     except InputError:  # stage 0 will report it
         return 0

@@ -14,7 +14,7 @@ import numpy as np
 
 from asrpipe.config.features import AUDIO
 from asrpipe.features.store import global_stats
-from asrpipe.files import discard, split_fields
+from asrpipe.files import remove_atomically, split_fields
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
 from asrpipe.layout import ExperimentFolder
 from asrpipe.pipeline.scratch import make_in_scratch
@@ -136,7 +136,7 @@ class SourceTasks:
         if not unverified:
             return []
         scratch = ExperimentFolder(ExperimentFolder(context.root).trial)
-        discard(scratch.root)
+        remove_atomically(scratch.root)
         try:
             _link_shards(context.cache_dir / SHARDS, scratch.own_cache / SHARDS)
             for name in unverified:
@@ -149,7 +149,7 @@ class SourceTasks:
                 _move_new_shards(scratch.own_cache / SHARDS, context.cache_dir / SHARDS)
             return changed
         finally:
-            discard(scratch.root)
+            remove_atomically(scratch.root)
 
 
 def statistics_of(cmvn_stats: np.ndarray) -> list[list[float]]:

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from asrpipe.data.batching import HostBatch
-from asrpipe.data.sampler import Group
+from asrpipe.data.sampler import BatchPlan
 from asrpipe.features.store import FeatureStore
 
 UtteranceScores = tuple[int, dict[str, np.ndarray]]  # an utterance's number, and for each head [frames, classes]
@@ -19,7 +19,7 @@ class Scorer(Protocol):
     def subsampling(self) -> int:
         """Input frames for each frame of the main head's scores."""
 
-    def plan_batches(self, store: FeatureStore, batch_frames: int) -> list[Group]:
+    def plan_batches(self, store: FeatureStore, batch_frames: int) -> list[BatchPlan]:
         """Group all the store's utterances into batches of the shapes that suit this network's device."""
 
     def log_posteriors(self, batches: Iterable[HostBatch]) -> Iterator[UtteranceScores]:

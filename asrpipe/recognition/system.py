@@ -15,7 +15,7 @@ from asrpipe.config.experiment import Config
 from asrpipe.config.section import absolute
 from asrpipe.data.batching import BatchMaker, HostBatch
 from asrpipe.data.dataset import Dataset
-from asrpipe.data.sampler import Group
+from asrpipe.data.sampler import BatchPlan
 from asrpipe.decoding.decoder import Decoder
 from asrpipe.errors import InputError, nearest
 from asrpipe.features.store import FeatureStore, stored_options
@@ -137,7 +137,7 @@ class TrainedSystem:
     def main_scores(self, store: FeatureStore) -> Iterator[tuple[str, np.ndarray]]:
         """The main head's scores in the order of the ids, computed one utterance at a time."""
         maker = BatchMaker(Dataset(store))
-        batches = (maker.make(Group(np.array([index]))) for index in range(len(store.keys)))
+        batches = (maker.make(BatchPlan(np.array([index]))) for index in range(len(store.keys)))
         for index, by_head in self.scores(batches):
             yield store.keys[index], by_head[self.config.model.main_head_name]
 

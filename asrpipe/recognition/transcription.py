@@ -11,7 +11,7 @@ from asrpipe.config.features import AUDIO
 from asrpipe.data.batching import HostBatch
 from asrpipe.errors import InputError
 from asrpipe.features.pieces import cut_at_pauses
-from asrpipe.features.spectral import Extractor
+from asrpipe.features.spectral import FeatureExtractor
 from asrpipe.features.transforms import as_model_input, cmvn_stats, mean_and_scale
 from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.recognition.system import TrainedSystem
@@ -51,7 +51,7 @@ class Recogniser:
             raise InputError(f"{system.name} was trained on scp files, not on audio. Use 'asrpipe evaluate --data'.")
         self._system = system.with_priors(decoder.priors)
         self._frame_shift = self._system.frame_shift
-        self._extractor = Extractor(self._options)
+        self._extractor = FeatureExtractor(self._options)
         self._decoder = system.open_decoder(decoder)
         self._weights = decoder.weights
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-CELLS_AT_ONCE = 1 << 24  # how much of the table of distances is computed as one block
+MAX_BLOCK_CELLS = 1 << 24  # how much of the table of distances is computed as one block
 
 
 class Edit(NamedTuple):
@@ -40,7 +40,7 @@ def align_words(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edi
 
     num_columns = len(hypothesis) + 1
     # With blocks lower than the square root of the table's height, their top rows would outweigh one block.
-    block_height = max(CELLS_AT_ONCE // num_columns, math.isqrt(len(reference)), 1)
+    block_height = max(MAX_BLOCK_CELLS // num_columns, math.isqrt(len(reference)), 1)
     top_rows = [np.arange(num_columns, dtype=np.int32)]
     for start in range(0, len(reference) - block_height, block_height):
         block_words = reference_ids[start : start + block_height]

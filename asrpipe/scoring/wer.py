@@ -87,7 +87,7 @@ def count_errors(reference: Sequence[str | int], hypothesis: Sequence[str | int]
     )
 
 
-def score_each(
+def score_utterances(
     references: Transcripts, hypotheses: Transcripts, place: object, mode: str = "all"
 ) -> dict[str, ErrorCounts]:
     """The errors of each utterance. `place` names the references in error messages.
@@ -112,4 +112,4 @@ def score_each(
 
 def score(references: Transcripts, hypotheses: Transcripts, place: object) -> ErrorCounts:
     """The errors of all the utterances together. A missing hypothesis counts as deletions."""
-    return sum(score_each(references, hypotheses, place).values(), ErrorCounts())
+    return sum(score_utterances(references, hypotheses, place).values(), ErrorCounts())

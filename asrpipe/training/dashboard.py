@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from asrpipe.board import Board
+from asrpipe.board import EventWriter
 from asrpipe.config.features import FeaturesConfig
 from asrpipe.config.yaml_text import dump_yaml
 from asrpipe.files import write_lines
@@ -86,8 +86,8 @@ class FileDashboard(Dashboard):
         self._picture = picture
         self._metrics_file = folder.metrics
         _forget_unsaved(self._metrics_file, state)
-        self._board = Board(folder.tensorboard)
-        self._board.forget_after(state.step)
+        self._board = EventWriter(folder.tensorboard)
+        self._board.purge_after(state.step)
         self._board.text("config", textwrap.indent(dump_yaml(settings), "    "), state.step)
         self._board.overlay("train and valid", {key: [f"train/{key}", f"valid/{key}"] for key in ("loss", "ter")})
 

@@ -11,7 +11,7 @@ from asrpipe.config.train import MmiConfig, TrainConfig
 from asrpipe.lang.classes import Classes, FrameClasses
 from asrpipe.metrics.stats import Mean, Stat
 from asrpipe.models.batch import ModelBatch
-from asrpipe.models.mmi import Mmi, label_bigram
+from asrpipe.models.mmi import MmiLoss, label_bigram
 from asrpipe.models.model import Model
 from asrpipe.training.updates import Updates
 
@@ -46,13 +46,13 @@ class MmiPhase(Phase):
     spoils_frame_metrics = True
 
     @cached_property
-    def _mmi(self) -> Mmi:
+    def _mmi(self) -> MmiLoss:
         utterances = self.updates.utterances
         sample = utterances[:: 1 + len(utterances) // BIGRAM_UTTERANCES]
         labels = self.updates.dataset.main_labels
         bigram = label_bigram((labels[index] for index in sample), len(self.classes.symbols))
         log_priors = self.classes.log_priors(PriorsConfig())
-        return Mmi(bigram, log_priors, self.config.acoustic_scale, self.updates.device.torch)
+        return MmiLoss(bigram, log_priors, self.config.acoustic_scale, self.updates.device.torch)
 
     def criterion(self) -> Criterion:
         mmi = self._mmi

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from asrpipe.config.train import TrainConfig
 from asrpipe.data.batching import HostBatch
-from asrpipe.data.sampler import Group
+from asrpipe.data.sampler import BatchPlan
 from asrpipe.devices.base import Device, Loaded
 from asrpipe.errors import RunError
 from asrpipe.metrics.accumulator import Accumulator
@@ -25,7 +25,7 @@ class Stepper:
         self.train_errors = TrainErrors(model.main_head)
         self.criterion: Criterion = model.criterion
 
-    def __call__(self, update: Update, remake: Callable[[Group], HostBatch]) -> None:
+    def __call__(self, update: Update, remake: Callable[[BatchPlan], HostBatch]) -> None:
         """If memory runs out, the same update is made again from smaller parts, which `remake` loads."""
         groups, micro_batches, out_of_memory = update.groups, update.micro_batches, 0
         while (sums := self._try_gradients(micro_batches, update.targets)) is None:
@@ -69,7 +69,7 @@ class Stepper:
             sums.append(stats)
         return sums
 
-    def _halved(self, groups: list[Group]) -> list[Group]:
+    def _halved(self, groups: list[BatchPlan]) -> list[BatchPlan]:
         if self.device.ranks.size > 1:  # the other ranks are already waiting for our gradients
             raise RunError(
                 f"rank {self.device.ranks.rank} ran out of memory. Run again with a higher train.micro_batches: "

@@ -11,7 +11,7 @@ from asrpipe.config.train import TrainConfig
 from asrpipe.data.batching import BatchMaker, HostBatch
 from asrpipe.data.chunks import ChunkPlan
 from asrpipe.data.dataset import Dataset
-from asrpipe.data.sampler import Group, Window, curriculum_limit
+from asrpipe.data.sampler import BatchPlan, ChunkWindow, curriculum_limit
 from asrpipe.devices.base import Device, Loaded
 from asrpipe.errors import InputError
 from asrpipe.inference.torch_scorer import make_sampler
@@ -28,7 +28,7 @@ MOST_CONTEXT = 40
 
 class Update(NamedTuple):
     micro_batches: Loaded
-    groups: list[Group]  # what they were made of
+    groups: list[BatchPlan]  # what they were made of
     targets: int  # over all ranks
     sizes: dict[str, Stat]
 
@@ -60,7 +60,7 @@ class Updates:
         self._pool = WorkerPool(self.maker, workers, "loader")
         self._burst = 1 if workers else max(1, BURST_FRAMES // config.batch_frames)
 
-    def plan(self, epoch: int) -> list[Group] | ChunkPlan:
+    def plan(self, epoch: int) -> list[BatchPlan] | ChunkPlan:
         if self.config.overfit_small_batch:
             return (self.sampler.in_order(self.utterances) * OVERFIT_UPDATES)[:OVERFIT_UPDATES]
         if self.config.batching != "utterances":
@@ -75,23 +75,23 @@ class Updates:
             log.info("  epoch %d leaves out %d utterances of over %d frames (train.curriculum)", epoch, too_long, limit)
         return self.sampler.shuffled(self.utterances[frames <= limit], self.seed, epoch)
 
-    def _window(self, epoch: int) -> Window:
+    def _window(self, epoch: int) -> ChunkWindow:
         """In whole frames of the encoder's output."""
         config, step, (left, right) = self.config, self._step, self._context
         frames = 1.0
         if config.batching == "chunks":
             frames = curriculum_limit(config.curriculum, epoch) if config.curriculum else config.chunk_frames
             frames = min(frames, self.dataset.store.frames.max())
-        return Window(left + -left % step, math.ceil(frames / step) * step, right)
+        return ChunkWindow(left + -left % step, math.ceil(frames / step) * step, right)
 
-    def load(self, plan: list[Group] | ChunkPlan, epoch: int, first: int = 0) -> Iterator[Update]:
+    def load(self, plan: list[BatchPlan] | ChunkPlan, epoch: int, first: int = 0) -> Iterator[Update]:
         ahead, groups = tee(plan[position] for position in range(first, len(plan)))
         made = self._pool.map((self._share(group), epoch) for group in ahead)
         for group, micro_batches in zip(groups, self.device.feed(_in_bursts(made, self._burst)), strict=True):
             targets = self._targets(group)
             yield Update(micro_batches, self._share(group), targets, self._sizes(group, targets, micro_batches))
 
-    def _targets(self, group: Group) -> int:
+    def _targets(self, group: BatchPlan) -> int:
         labels = self.dataset.main_labels
         counts = labels.counts[group.utterances]
         if group.window and group.starts is not None and labels.subsampling:
@@ -99,13 +99,13 @@ class Updates:
             counts = end.clip(0, counts) - first.clip(0, counts)
         return int(counts.sum())
 
-    def _share(self, group: Group) -> list[Group]:
+    def _share(self, group: BatchPlan) -> list[BatchPlan]:
         """A rank with nothing to do still gets one empty batch, since the others wait for its gradients."""
         ranks = self.device.ranks
         parts = group.split(ranks.size * self.config.micro_batches, self.device.row_multiple)[ranks.rank :: ranks.size]
         return parts if group.shape else [part for part in parts if len(part.utterances)] or parts[:1]
 
-    def _sizes(self, group: Group, targets: int, micro_batches: Loaded) -> dict[str, Stat]:
+    def _sizes(self, group: BatchPlan, targets: int, micro_batches: Loaded) -> dict[str, Stat]:
         padded = sum(host.features[:, :, 0].size for host, _ in micro_batches)
         real = sum(int(host.lengths.sum()) for host, _ in micro_batches)
         if group.window:  # context counts as padding

@@ -14,14 +14,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from asrpipe.errors import InputError
-from asrpipe.files import PARTIAL, atomic_folder, digest, discard, link_or_copy, locked, read_lines, remove, write_text
+from asrpipe.files import (
+    PARTIAL_SUFFIX,
+    atomic_folder,
+    digest,
+    link_or_copy,
+    locked,
+    read_lines,
+    remove,
+    remove_atomically,
+    write_text,
+)
 from asrpipe.progress import log
 from asrpipe.workflow.record import add_to_record, read_record
 
 UNFINISHED = ".shards"  # the folder, below a workflow's root, with the work of unfinished tasks
 ENTRIES_USED = "shards"  # the file in which an entry, or an unfinished task, lists the other entries that it needs
 DOWNLOADS = "corpora"  # the kind that is never pruned, since a download may be impossible to get again
-_ENTRY_NAME = re.compile(rf"[0-9a-f]{{16}}((\.old)?{re.escape(PARTIAL)})?")
+_ENTRY_NAME = re.compile(rf"[0-9a-f]{{16}}((\.old)?{re.escape(PARTIAL_SUFFIX)})?")
 _USERS = "experiments"
 _IN_USE_LOCK = "locks/in-use"
 _SECONDS_PER_DAY = 86400
@@ -104,7 +114,7 @@ def prune_cache(cache: Path, older_than_days: float = 0) -> list[CacheEntry]:
         deadline = time.time() - _SECONDS_PER_DAY * older_than_days
         unused = [entry for entry in list_cache(cache) if entry.is_unused and entry.path.lstat().st_mtime <= deadline]
         for entry in unused:
-            discard(entry.path)
+            remove_atomically(entry.path)
             remove(entry.path.with_name(f"{entry.path.name}.lock"))
             remove(entry_lock(cache, entry.path.name))
     return unused
@@ -136,7 +146,7 @@ def _entry_names_used_by(root: Path) -> Iterator[str]:
             yield record["cache_entry"]
         if (output / ENTRIES_USED).is_file():
             for _, name in read_lines(output / ENTRIES_USED):
-                yield from (name, name + PARTIAL)
+                yield from (name, name + PARTIAL_SUFFIX)
 
 
 def _outputs(root: Path) -> Iterator[Path]:

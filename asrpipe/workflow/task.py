@@ -12,7 +12,7 @@ from typing import ClassVar
 
 from asrpipe import __version__
 from asrpipe.errors import InputError, some_of
-from asrpipe.files import atomic_folder, digest, discard, locked
+from asrpipe.files import atomic_folder, digest, locked, remove_atomically
 from asrpipe.progress import log
 from asrpipe.workflow.cache import UNFINISHED, copy_from_cache, entry_lock
 from asrpipe.workflow.executor import Executor, Job, Part
@@ -138,16 +138,16 @@ class Task(ABC):
                 copy_from_cache(entry, self.path)
             else:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                discard(self.path)
+                remove_atomically(self.path)
                 self.path.symlink_to(entry)
 
     def _build_aside(self, target: Path, inputs: Inputs, context: Context) -> None:
         if context.force:
-            discard(self.work_folder(context))
+            remove_atomically(self.work_folder(context))
         with atomic_folder(target) as folder:
             self.build(folder, context)
             write_record(folder, inputs)
-        discard(self.work_folder(context))
+        remove_atomically(self.work_folder(context))
 
     def in_shards(
         self, context: Context, inputs: Inputs, count: int, build: Callable[[Part, Path, int], None]

@@ -76,13 +76,13 @@ class Alignments(Task):
         return sum(1 for _ in read_lines(self.texts[set_name]))
 
     def _write(self, folder: Path, hmms: Hmms, outcomes: dict[str, Outcomes]) -> None:
-        from asrpipe.alignment.archive import ABSENT, describe_failures, write_alignments
+        from asrpipe.alignment.archive import NO_ALIGNMENT, describe_failures, write_alignments
 
         for name, alignments in outcomes.items():
             total = self._count_utterances(name)
             written = write_alignments(folder, name, alignments, total, len(hmms.model.pdfs))
             problem = f"{written.failures} of {total} {name} utterances have no usable alignment"
-            never_aligned = name == "dev" and list(written.failed) == [ABSENT] and not self.config.kaldi_dev_dir
+            never_aligned = name == "dev" and list(written.failed) == [NO_ALIGNMENT] and not self.config.kaldi_dev_dir
             too_many = name == "train" and written.failures > self.config.max_skipped * total
             if too_many or not (written.aligned or never_aligned):
                 raise InputError(
@@ -152,12 +152,12 @@ class KaldiAlignments(Alignments):
         return read_hmms(self.source, self.graph, units) if units else None
 
     def build(self, folder: Path, context: Context) -> None:
-        from asrpipe.alignment.from_kaldi import at_their_rate, checked_alignments, read_hmms
+        from asrpipe.alignment.from_kaldi import checked_alignments, read_hmms, with_alignment_subsampling
 
         frames = {name: self._original_frames(name) for name in SETS}
         archives = self._archives()
         hmms = read_hmms(self.source, self.graph, Units.load(self.units.path))
-        hmms = at_their_rate(hmms, self.source, archives, frames["train"])
+        hmms = with_alignment_subsampling(hmms, self.source, archives, frames["train"])
         tolerance = self.config.length_tolerance
         self._write(folder, hmms, {name: checked_alignments(hmms, archives, frames[name], tolerance) for name in SETS})
 
@@ -209,7 +209,7 @@ class FlatStart(Alignments):
             flat_start(Units.load(self.units.path), self._store("train"), text, self.config, threads).save(folder)
 
     def _align(self, model: Path, set_name: str, part: Part, folder: Path, threads: int) -> None:
-        from asrpipe.alignment.flat_start import GaussianAligner
+        from asrpipe.alignment.flat_start import GmmAligner
 
         whole_text = read_table(self.texts[set_name])
         text = {key: whole_text[key] for key in part.share(list(whole_text))}
@@ -219,7 +219,7 @@ class FlatStart(Alignments):
             open(folder / "ali.ark", "wb") as file,
             Progress(f"align {set_name}", len(text), "utt") as progress,
         ):
-            for key, outcome in GaussianAligner.load(model).align_set(self._store(set_name), text, threads):
+            for key, outcome in GmmAligner.load(model).align_set(self._store(set_name), text, threads):
                 if isinstance(outcome, Exception):
                     failed[key] = str(outcome)
                 else:

@@ -13,11 +13,11 @@ from asrpipe.errors import InputError
 from asrpipe.files import copy_if_different, split_fields
 from asrpipe.fingerprints import recording_fingerprint, source_fingerprint
 from asrpipe.kaldi.datadir import DataDir, Recording, read_data_dir, require_streams, write_data_dir
-from asrpipe.kaldi.scp import Entry
+from asrpipe.kaldi.scp import ScpEntry
 from asrpipe.kaldi.tables import read_table
 from asrpipe.lang.normalise import Normaliser
 from asrpipe.layout import ExperimentFolder
-from asrpipe.memory import collector_paused
+from asrpipe.memory import gc_paused
 from asrpipe.pipeline.plan import Plan, SetSource
 from asrpipe.progress import Progress, log
 from asrpipe.workflow.record import Inputs, hash_of, hash_of_files
@@ -81,7 +81,7 @@ class Data(Task):
                     log.info("[0 data] fetching %s, for the set %s", self.corpus.config.name, subset)
                     self.corpus.fetch(subset)
 
-    @collector_paused()
+    @gc_paused()
     def inputs(self) -> Inputs:
         data = self._read()
         source, key, _ = self.origin
@@ -145,7 +145,7 @@ def text_settings(config: TextConfig) -> Inputs:
     }
 
 
-def _matrix_identity(table: dict[str, Entry]) -> list[object]:
+def _matrix_identity(table: dict[str, ScpEntry]) -> list[object]:
     names = sorted({entry.name for entry in table.values()})
     return [table, [source_fingerprint(name) for name in names]]
 

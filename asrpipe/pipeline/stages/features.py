@@ -9,16 +9,16 @@ from asrpipe.config.features import ExtractionConfig, StoredFeaturesConfig
 from asrpipe.errors import InputError
 from asrpipe.features.extract import (
     UTTERANCES_PER_SHARD,
-    Shard,
+    FeatureShard,
     report_resampling,
     shard_arks,
     speed_prefix,
     split_recordings,
 )
-from asrpipe.features.spectral import Extractor
+from asrpipe.features.spectral import FeatureExtractor
 from asrpipe.features.store import finish_store
-from asrpipe.features.streams import Streams
-from asrpipe.features.summary import Summary, summarise
+from asrpipe.features.streams import FeatureStreams
+from asrpipe.features.summary import ArchiveSummary, summarise
 from asrpipe.files import digest, link_or_copy, read_json, write_json, write_lines
 from asrpipe.kaldi.ark import MatrixTable, scan_ark, write_ark
 from asrpipe.kaldi.datadir import DataDir, Recording, Segment, read_data_dir
@@ -53,7 +53,7 @@ class Features(Task):
         return [self.data.path]
 
     def check(self, context: Context) -> None:
-        Extractor(self.options)
+        FeatureExtractor(self.options)
 
     def inputs(self) -> Inputs:
         data = {key: value for key, value in inputs_of(self.data.path).items() if key != "text"}
@@ -73,7 +73,7 @@ class Features(Task):
         arks = shard_arks(folder, len(shards))
         for shard, ark in zip(shards, arks, strict=True):
             link_or_copy(shard / ARK, ark)
-        summaries = (Summary.load(shard / SUMMARY, ark) for shard, ark in zip(shards, arks, strict=True))
+        summaries = (ArchiveSummary.load(shard / SUMMARY, ark) for shard, ark in zip(shards, arks, strict=True))
         finish_store(folder, summaries, speakers, self.options)
 
     @property
@@ -83,7 +83,7 @@ class Features(Task):
     def _join_streams(self, data: DataDir, shards: list[Path], folder: Path) -> None:
         """Write the user's own features, and ours if there are any, side by side into one archive."""
         extracted = MatrixTable({key: location for shard in shards for key, location, _ in scan_ark(shard / ARK)})
-        streams = Streams(self.options.streams, data, extracted, self._source)
+        streams = FeatureStreams(self.options.streams, data, extracted, self._source)
         ark = folder / "joined.ark"
         write_ark(ark, streams.joined(), self.options.compress)
         summaries = summarise(ark, sum(streams.widths.values()), UTTERANCES_PER_SHARD)
@@ -97,7 +97,7 @@ class Features(Task):
         jobs = []
         for group in split_recordings(list(map(self._placed_in_source, recordings))):
             inputs = self.versioned({"settings": settings, "audio": hash_of(audio_identity(group))})
-            build = partial(_write_shard, Shard(group, options, self.speeds, channel))
+            build = partial(_write_shard, FeatureShard(group, options, self.speeds, channel))
             jobs.append(Job(context.cache_dir / SHARDS / digest([RECORD_VERSION, inputs]), inputs, build))
         if context.force:
             for job in jobs:
@@ -121,7 +121,7 @@ class Features(Task):
         return f"{self._source}/segments", scp_file
 
 
-def _write_shard(shard: Shard, folder: Path, threads: int) -> None:
+def _write_shard(shard: FeatureShard, folder: Path, threads: int) -> None:
     write_json(folder / SAMPLE_RATES, sorted(shard.write(folder / ARK)))
     [summary] = summarise(folder / ARK, shard.options.dim)
     summary.save(folder / SUMMARY)

@@ -69,15 +69,15 @@ class BuiltGraph(_FromFiles):
 
     def build(self, folder: Path, context: Context) -> None:
         from asrpipe.decoding.graph_fit import stamp_tree
-        from asrpipe.lang.graph import build_graph
         from asrpipe.lang.hclg import build_hclg
+        from asrpipe.lang.tlg import build_tlg
 
         classes = self.classes.load()
         arpa = self.files[LM].path
         lm = read_arpa(arpa)
         if isinstance(classes, Units):
             units = classes
-            build_graph(units, lm, str(arpa), folder)
+            build_tlg(units, lm, str(arpa), folder)
         else:
             units = classes.hmms.spelling
             build_hclg(classes.hmms, lm, str(arpa), folder)

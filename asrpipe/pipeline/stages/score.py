@@ -24,7 +24,7 @@ from asrpipe.scoring.bootstrap import interval
 from asrpipe.scoring.details import align_all, write_details
 from asrpipe.scoring.phones import as_phones
 from asrpipe.scoring.results import results_markdown
-from asrpipe.scoring.wer import ErrorCounts, Transcripts, score_each
+from asrpipe.scoring.wer import ErrorCounts, Transcripts, score_utterances
 from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Task
 
@@ -100,9 +100,9 @@ class Score(Task):
         write_text(folder / experiment.report_data.name, json.dumps(report, ensure_ascii=False))
         write_text(folder / experiment.report.name, report_page({context.root.name: report}))
         if experiment.tensorboard.is_dir():
-            from asrpipe.board import Board
+            from asrpipe.board import EventWriter
 
-            with Board(experiment.tensorboard) as board:
+            with EventWriter(experiment.tensorboard) as board:
                 board.text("results", table, read_json(self.decodes[0].scores / SCORES_INFO)["step"])
 
     def _score(self, decode: DecodedSet, folder: Path) -> tuple[dict[str, Any], list[str]]:
@@ -117,7 +117,7 @@ class Score(Task):
             write_text_table(folder / f"ref_phones_{decode.set_name}.txt", references)
         else:
             hypotheses = {key: normalise(words) for key, words in hypotheses.items()}
-        by_utterance = score_each(references, hypotheses, decode.data / "text")
+        by_utterance = score_utterances(references, hypotheses, decode.data / "text")
         counts = sum(by_utterance.values(), ErrorCounts())
         alignments = align_all(references, hypotheses)
         speakers = read_table(decode.data / "utt2spk")

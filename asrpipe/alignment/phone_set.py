@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from asrpipe.kaldi.transition_model import HmmState, TransitionModel
-from asrpipe.kaldi.tree import PDF_CLASS, Node, Table, Tree, leaves
+from asrpipe.kaldi.tree import PDF_CLASS, Node, TableNode, Tree, leaves
 from asrpipe.lang.hmms import POSITIONS, Hmms
 from asrpipe.lang.units import WORD_END, Units
 
@@ -19,7 +19,7 @@ _FINAL_STATE = HmmState(-1, -1, targets=())
 _HMM = (*_EMITTING_STATES, _FINAL_STATE)
 
 
-class Inventory:
+class PhoneSet:
     """The phones of a flat start: optional silence, and each base phone in each of the four word positions.
 
     The base phones are silence and the given units. The phone ids are 0 for the edge of an utterance, 1 for optional
@@ -49,8 +49,8 @@ class Inventory:
             subtrees_of_phone[phone] = list(roots[first_root : first_root + STATES_PER_PHONE])
 
         # The tree asks for the central phone, then for the HMM state, and then what the subtree asks.
-        state_tables = [Table(PDF_CLASS, subtrees) for subtrees in subtrees_of_phone.values()]
-        phone_table = Table(CENTRE, [None, *state_tables])  # phone 0 has no HMM
+        state_tables = [TableNode(PDF_CLASS, subtrees) for subtrees in subtrees_of_phone.values()]
+        phone_table = TableNode(CENTRE, [None, *state_tables])  # phone 0 has no HMM
         tree = Tree(width=3, centre=CENTRE, root=phone_table)
 
         transition_states = [

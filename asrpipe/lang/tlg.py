@@ -21,7 +21,7 @@ from asrpipe.progress import log
 _BLANK_UNIT = 0
 
 
-def build_graph(units: Units, lm: NgramModel, lm_name: str, folder: Path) -> None:
+def build_tlg(units: Units, lm: NgramModel, lm_name: str, folder: Path) -> None:
     """Write TLG.fst, words.txt, tokens.txt, and the pronunciations that give word times."""
 
     def pronounce(word: str) -> dict[tuple[int, ...], float]:
