@@ -8,6 +8,8 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from asrpipe import __version__
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Widens an integer to int64 inside a kernel, where int() would keep an int32 and so compile callees twice.
@@ -21,6 +23,8 @@ _PREFETCH_DATA_CACHE = 1
 
 def kernel(function: F, **options: Any) -> F:
     """Compile a function with numba on its first call. As in numpy, a division by zero does not raise."""
+    # numba names its cache files after this. Those that another release left behind may name classes that are gone.
+    function.__qualname__ += "_v" + __version__.replace(".", "_")
     options = {"nogil": True, "error_model": "numpy", "_nrt": True, **options}
     try:
         return numba.njit(cache=True, **options)(function)
