@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -24,6 +25,7 @@ from asrpipe.training.assembly import open_trainer
 
 PITCH = {"a": 400, "b": 900, "c": 1800, "d": 3200}
 WORDS = ["ab", "cd", "bad", "ca"]
+LEXICON = "ab A B\ncd C D\nbad B A D\nca C A\n"
 FAULTY = "model.heads.ctc.loss.type=faults.Faulty"
 # No dropout, and an epsilon that keeps AdamW from magnifying rounding: runs that should agree do so closely.
 PLAIN = ("model.encoder.dropout=0", "train.optimizers.muon=null", "train.optimizers.adamw.eps=1e-2", "train.epochs=1")
@@ -159,6 +161,35 @@ class Experiment:
 
     def results(self):
         return {(row["set"], row["decoder"]): row for row in json.loads((self.folder / "results.json").read_text())}
+
+
+def snapshot(folder):
+    """Every path below a folder, with a link's target or a file's content."""
+    return {
+        path: os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+        for path in folder.rglob("*")
+        if "__pycache__" not in path.parts
+    }
+
+
+@contextmanager
+def nothing_changes_in(folder):
+    before = snapshot(folder)
+    yield
+    after = snapshot(folder)
+    assert [path for path in before | after if before.get(path) != after.get(path)] == []
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new, 1))
+
+
+def write_unigram_lm(path, words):
+    unigrams = "".join(f"-0.7 {word}\n" for word in ("<s>", "</s>", *words))
+    path.write_text(f"\\data\\\nngram 1={len(words) + 2}\n\\1-grams:\n{unigrams}\\end\\\n")
+    return path
 
 
 def tasks_run(outcome):

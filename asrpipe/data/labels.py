@@ -31,6 +31,10 @@ class LabelSource(NamedTuple):
     set_name: str  # train or dev
     classes: Classes
 
+    def open(self) -> "Labels":
+        """The labels as the pipeline made them: a class for each frame, or a string of units."""
+        return FrameLabels(self) if isinstance(self.classes, FrameClasses) else StringLabels(self)
+
 
 class Labels(ABC):
     """The labels of each utterance, by its number in the feature store. They are sent to the loader's processes."""
@@ -38,7 +42,7 @@ class Labels(ABC):
     counts: np.ndarray
     """For each utterance, how many labels it has."""
     min_frames: np.ndarray
-    """For each utterance, the fewest output frames that can hold its labels."""
+    """For each utterance, the fewest output frames that can hold its labels. Only CtcHead asks for it."""
     padding = 0
     """The value that fills a row of a batch after its labels."""
     subsampling: int | None = None
@@ -99,7 +103,6 @@ class FrameLabels(Labels):
         is_original = [keys[row] == key for row, key in zip(rows.tolist(), store.keys, strict=True)]
         stretched_frames = np.where(aligned_frames > 0, hmm_frames, 0)
         self.counts = np.where(is_original, np.minimum(aligned_frames, hmm_frames), stretched_frames)
-        self.min_frames = self.counts
 
     def __getitem__(self, index: int) -> np.ndarray:
         count = self.counts[index]

@@ -47,4 +47,4 @@ class _StoredImporter(MetaPathFinder, Loader):
         if level > 0 or f"{self._package}.{name}" not in self._sources:
             return builtins.__import__(name, globals, locals, fromlist, level)
         module = builtins.__import__(f"{self._package}.{name}", globals, locals, fromlist)
-        return module if fromlist else getattr(module, name.partition(".")[0])
+        return module if fromlist else sys.modules[f"{self._package}.{name.partition('.')[0]}"]

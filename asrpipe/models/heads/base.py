@@ -47,9 +47,9 @@ class Head(nn.Module, ABC):
         self.norm = nn.LayerNorm(setup.encoder.output_dim) if setup.config.layer else nn.Identity()
         self._encoder_lengths = setup.encoder.output_lengths
 
-    @abstractmethod
     def open_labels(self, source: LabelSource) -> Labels:
-        """Its labels for the utterances of one set."""
+        """Its labels for the utterances of one set. By default, they are those that its `labels` key names."""
+        return source.open()
 
     @abstractmethod
     def can_train(self, labels: Labels, frames: np.ndarray) -> np.ndarray:

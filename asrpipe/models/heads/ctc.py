@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor, nn
 
-from asrpipe.data.labels import Labels, LabelSource, StringLabels
+from asrpipe.data.labels import Labels
 from asrpipe.metrics.stats import Stat
 from asrpipe.models.batch import Batch
 from asrpipe.models.heads.base import Head, HeadSetup
@@ -18,9 +18,6 @@ class CtcHead(Head):
         super().__init__(setup)
         self.output = nn.Linear(setup.encoder.output_dim, setup.num_classes)
         self.loss = setup.make_loss()
-
-    def open_labels(self, source: LabelSource) -> Labels:
-        return StringLabels(source)
 
     def can_train(self, labels: Labels, frames: np.ndarray) -> np.ndarray:
         return self.output_lengths(frames) >= labels.min_frames

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor, nn
 
-from asrpipe.data.labels import FrameLabels, Labels, LabelSource
+from asrpipe.data.labels import Labels
 from asrpipe.errors import InputError
 from asrpipe.metrics.stats import Stat
 from asrpipe.models.batch import Batch
@@ -35,9 +35,6 @@ class FrameHead(Head):
             self.spread = nn.Sequential(nn.Linear(encoder.output_dim, upsampling * dim), nn.SiLU())
         self.output = nn.Linear(dim, setup.num_classes)
         self.loss = setup.make_loss()
-
-    def open_labels(self, source: LabelSource) -> Labels:
-        return FrameLabels(source)
 
     def can_train(self, labels: Labels, frames: np.ndarray) -> np.ndarray:
         return labels.counts > 0
