@@ -7,6 +7,7 @@ from asrpipe.config.layers import SHIPPED_CONFIGS
 from asrpipe.config.load import load_config
 from asrpipe.config.yaml_text import dump_yaml
 from asrpipe.errors import InputError
+from asrpipe.progress import log
 
 
 @pytest.fixture(autouse=True)
@@ -86,3 +87,50 @@ def test_missing_data_a_missing_config_and_a_circle_of_bases():
     Path("other.yaml").write_text("base: mine.yaml")
     with pytest.raises(InputError, match="its own base"):
         load("base: other.yaml")
+
+
+@pytest.fixture
+def warnings_of(monkeypatch):
+    def load(name, *overrides):
+        warnings = []
+        monkeypatch.setattr(log, "warning", lambda message, *values: warnings.append(message % values))
+        load_config(str(name), ["data={train: a, dev: b}", *overrides])
+        return warnings
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("name", "override"),
+    [
+        ("ctc", "decoders.greedy.lm=nope"),
+        ("ctc", "decoders.greedy.blank_penalty=3"),
+        ("ctc", "decoders.graph.width=5"),
+        ("finetune", "decoders.prefix.lattice_beam=8"),
+        ("finetune", "features.num_mel_bins=80"),
+        ("ctc", "features.num_ceps=20"),
+        ("ctc", "lang.subwords=100"),
+        ("ctc", "priors.scale=0.5"),
+        ("ctc", "align.kaldi_dir=somewhere"),
+        ("ctc", "train.chunk_frames=50"),
+        ("ctc", "train.optimizers.muon.beta2=0.5"),
+        ("ctc", "executor.resources.train.gpus=1"),
+        ("hybrid", "valid.workers=4"),
+    ],
+)
+def test_a_key_without_effect_draws_a_warning(warnings_of, name, override):
+    [warning] = warnings_of(name, override)
+    assert warning.startswith(f"{override.partition('=')[0]} is not used: ")
+
+
+def test_keys_with_an_effect_and_shipped_keys_draw_none(warnings_of):
+    assert warnings_of("hybrid", "train.batching=utterances", "priors.scale=0.5", "decoders.graph.max_active=99") == []
+    assert warnings_of("ctc", "model.encoder.pretrained=x", "features.speeds=[1]", "lang.lm=x.arpa") == []
+
+
+@pytest.mark.parametrize(
+    "override", ["features.bogus_key=3", "decoders.greedy.bogus_key=3", "model.heads.ctc.bogus_key=3"]
+)
+def test_an_unknown_key_is_refused_even_in_a_section_that_is_overruled(warnings_of, override):
+    with pytest.raises(InputError, match=f"unknown key '{override[:-2]}'"):
+        warnings_of("finetune", override)

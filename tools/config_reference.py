@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from asrpipe.config.experiment import Config
 from asrpipe.config.section import Section
-from asrpipe.config.validation import all_keys, sections_in
+from asrpipe.config.validation import ANY_NAME, all_keys, sections_in
 
 PAGE = Path(__file__).parents[1] / "docs/config.md"
 MARK = "<!-- tools/config_reference.py writes everything below. -->\n"
@@ -33,21 +33,36 @@ def row(key: tuple[str, ...], field: FieldInfo) -> str:
     return f"| `{'.'.join(key)}` | {default_of(field)} | {meaning_of(field)} |\n"
 
 
+def type_names(section: type[Section]) -> tuple[str, ...]:
+    """The values of `type` that choose this section. A plug-in's section has none."""
+    annotation = section.model_fields["type"].annotation if "type" in section.model_fields else None
+    return get_args(annotation) if get_origin(annotation) is Literal else ()
+
+
 def reference() -> str:
     keys = [(key, field) for key, field in all_keys(Config) if field.description]
-    typed = {key: kinds for key, field in keys if len(kinds := sections_in(field.annotation)) > 1}
     sections = {key[0] for key, _ in keys if len(key) > 1}
-    tables: dict[str, list[str]] = {}
+    # For each section whose keys depend on its type, the built-in types.
+    typed = {
+        (*key, ANY_NAME) if get_origin(field.annotation) is dict else key: types
+        for key, field in keys
+        if (types := [kind for kind in sections_in(field.annotation) if type_names(kind)])
+        and len(sections_in(field.annotation)) > 1
+    }
+    tables: dict[str, dict[str, None]] = {}  # each table's rows, without repeats
     for key, field in keys:
         if key[:-1] not in typed:
-            tables.setdefault(f"## {key[0] if key[0] in sections else 'Top level'}", []).append(row(key, field))
-    for key, kinds in typed.items():
-        for kind in kinds:
-            if names := get_args(kind.model_fields["type"].annotation):
-                title = f"## {key[-1]}: {', '.join(names)}\n\n{kind.__doc__}"
-                tables[title] = [row(inner, field) for inner, field in all_keys(kind, key) if field.description]
+            title = f"## {key[0] if key[0] in sections else 'Top level'}"
+            tables.setdefault(title, {})[row(key, field)] = None
+    for key, types in typed.items():
+        noun = key[-2].removesuffix("s") if key[-1] == ANY_NAME else key[-1]
+        for kind in types:
+            title = f"## {noun}: {', '.join(type_names(kind))}\n\n{kind.__doc__}"
+            tables[title] = dict.fromkeys(
+                row(inner, field) for inner, field in all_keys(kind, key) if field.description
+            )
     header = "| Key | Default | Meaning |\n|---|---|---|\n"
-    return "".join(f"\n{title}\n\n{header}{''.join(rows)}" for title, rows in tables.items())
+    return "".join(f"\n{title}\n" + (f"\n{header}{''.join(rows)}" if rows else "") for title, rows in tables.items())
 
 
 if __name__ == "__main__":

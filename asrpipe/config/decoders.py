@@ -119,6 +119,7 @@ class GraphDecoderConfig(LmDecoderConfig):
     reweights_cheaply = True
 
     type: Literal["graph"] = "graph"
+    """This is the default type."""
     graph: AbsolutePath | None = None
     """A ready graph folder. The default is `lang.graph`, unless this decoder names an LM."""
     max_active: PositiveInt = 7000

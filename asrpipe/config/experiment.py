@@ -52,8 +52,8 @@ class Config(Section):
     decoders: Annotated[dict[Name, AnyDecoderConfig], NullRemoves, Field(min_length=1, validate_default=True)] = {
         "graph": GraphDecoderConfig()
     }
-    """Ways to decode, by name. Each is tuned on dev, and reported on dev and every test set. Its `type` is one of those
-    below, or the import path of your own `Decoder`."""
+    """Ways to decode, by name. Each is tuned on dev, and reported on dev and every test set. Its `type` is
+    `graph` (the default), `prefix`, `greedy`, or the import path of your own `Decoder`."""
 
     @model_validator(mode="before")
     @classmethod
