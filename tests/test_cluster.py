@@ -168,3 +168,12 @@ def test_a_stage_takes_what_it_leaves_unset_from_the_default():
 def test_wrong_resources_are_refused_at_once(experiment, override, message):
     assert message in experiment.run("executor.type=submitit_local", override, status=2).err
     assert not experiment.folder.exists()
+
+
+def test_a_prefix_decoder_searches_only_in_the_jobs(finished, tmp_path, monkeypatch):
+    local, there = finished.copy_to(tmp_path / "local"), finished.copy_to(tmp_path / "there")
+    options = ("train.epochs=8", "decoders.prefix={type: prefix, lm_weights: [0.5, 1], word_penalties: 0}")
+    local.run(*options)
+    monkeypatch.delattr("asrpipe.decoding.prefix_decoder.prefix_search")  # in this process alone
+    there.run(*options, "executor={type: submitit_local, resources: {default: {jobs: 1}}}")
+    assert there.results() == local.results() and ("test", "prefix") in there.results()

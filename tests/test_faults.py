@@ -13,6 +13,7 @@ from collections import Counter
 import pytest
 from builders import Experiment, finish, own_experiment, tasks_run
 
+from asrpipe.files import PARTIAL_SUFFIX
 from asrpipe.pipeline.stages import STAGES
 from asrpipe.pipeline.stages.decode import TuneOnDev
 from asrpipe.workflow import executor

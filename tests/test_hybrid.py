@@ -297,3 +297,11 @@ def test_two_ranks_make_the_same_updates_from_chunks(hybrid):
     hybrid.run(*settings)
     finish((two := hybrid.sibling("two")).start(*settings, "train.processes=2"))
     np.testing.assert_allclose(two.weights(), hybrid.weights(), atol=1e-4)
+
+
+@pytest.mark.parametrize(("metric", "choose"), [("accuracy", max), ("mono_accuracy", max), ("mono_nll_loss", min)])
+def test_a_metric_knows_its_direction(hybrid, metric, choose):
+    outcome = hybrid.train(f"train.best_metric={metric}", "train.epochs=3", *FRAME_HEADS)
+    values = [record[metric] for record in hybrid.logged("valid")]
+    assert len(set(values)) == 3 and "warning" not in outcome.err
+    assert hybrid.checkpoint("best")["epoch"] == 1 + values.index(choose(values))

@@ -9,6 +9,7 @@ from asrpipe.decoding import lattice_search
 from asrpipe.decoding.graph_decoder import BlankOptions, GraphDecoder
 from asrpipe.decoding.graph_search import GraphSearch
 from asrpipe.decoding.grid import Weights
+from asrpipe.decoding.relabelling import relabel
 from asrpipe.decoding.rescoring import Rescorer
 from asrpipe.lang.kneser_ney import train_kneser_ney
 from asrpipe.lang.lm_lookup import perplexity
@@ -41,6 +42,16 @@ def test_the_oracle_equals_brute_force():
         truth = chance.integers(1, 4, chance.integers(5), np.int32)
         nearest = min(count_errors(truth.tolist(), words).errors for words in expected)
         assert lattice_search.oracle_errors(lattice.edges, lattice.finals, truth) == nearest
+
+
+def test_relabelling_equals_replacing_the_words_of_every_sentence():
+    generator = np.random.default_rng(0)
+    for lattice, before in cases():
+        replacements = {word: generator.integers(1, 4, generator.integers(4)).tolist() for word in (1, 2, 3)}
+        sentences = {tuple(part for word in words for part in replacements[word]) for words in before}
+        relabelled, truth = relabel(lattice, replacements), generator.integers(1, 4, generator.integers(7), np.int32)
+        nearest = min(count_errors(truth.tolist(), words).errors for words in sentences)
+        assert lattice_search.oracle_errors(relabelled.edges, relabelled.finals, truth) == nearest
 
 
 def test_rescoring_swaps_one_lm_for_another_on_every_path():

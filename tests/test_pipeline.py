@@ -9,7 +9,7 @@ import kaldiio
 import numpy as np
 import pytest
 import soundfile
-from builders import Experiment, asrpipe, make_data_dir, tasks_run
+from builders import LEXICON, Experiment, asrpipe, make_data_dir, tasks_run, write_unigram_lm
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from asrpipe.config.load import load_config
@@ -19,7 +19,6 @@ from asrpipe.pipeline.stages import features as features_stage
 
 ROOT = Path(__file__).parents[1]
 EPOCHS = "train.epochs=8"
-LEXICON = "ab A B\ncd C D\nbad B A D\nca C A\n"
 
 
 @pytest.fixture
@@ -63,8 +62,7 @@ def test_a_second_run_does_nothing_even_in_another_place(copy):
 
 
 def test_another_lm_only_rebuilds_the_graph_decodes_and_scores(copy, tmp_path):
-    unigrams = "".join(f"-0.7 {word}\n" for word in ("<s>", "</s>", "ab", "cd", "ca"))
-    (tmp_path / "no_bad.arpa").write_text(f"\\data\\\nngram 1=5\n\\1-grams:\n{unigrams}\\end\\\n")
+    write_unigram_lm(tmp_path / "no_bad.arpa", ["ab", "cd", "ca"])
     arguments = (EPOCHS, f"lang.lm={tmp_path}/no_bad.arpa")
     told = copy.run(*arguments, "--dry-run").out
     assert "graph_graph: would run: changed: lm" in told and "checkpoints: up to date" in told
@@ -86,7 +84,7 @@ def test_a_ready_graph_is_used_and_one_for_other_units_refused(finished, copy, e
     (tmp_path / "lexicon").write_text(LEXICON)
     other = experiment.sibling("other")
     refusal = other.run(f"lang.graph={finished.folder}/graph_graph", f"lang.lexicon={tmp_path}/lexicon", status=2)
-    assert "not the model's 5 units" in refusal.err and not (other.folder / "checkpoints").exists()
+    assert "not the model's 5 units" in refusal.err and not other.folder.exists()
 
 
 def test_a_variant_starts_at_training(finished, experiment):

@@ -88,3 +88,19 @@ def test_what_cannot_be_loaded_is_named(tones, tmp_path):
         "it is a bert model"
         in asrpipe("evaluate", f"hf:{tmp_path}", "--data", tones / "test", "--out", tmp_path / "o", status=2).err
     )
+
+
+def test_a_published_model_is_known_by_its_content(tones, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def logits(folder):
+        asrpipe("evaluate", f"hf:{folder}/runs/best", "--data", tones / "test", "nj=1")
+        return next(tmp_path.glob("evaluate_runs--best/logits/test/*.ark")).read_bytes()
+
+    publish(tmp_path / "a/runs/best")
+    publish(tmp_path / "b/runs/best", initializer_range=0.5)
+    first, second = logits("a"), logits("b")
+    publish(tmp_path / "b/runs/best")
+    assert second != first == logits("b") and (tmp_path / "evaluate_runs--best/runs--best.pt").is_file()
+    assert asrpipe("transcribe", "hf:a/runs/best", tones / "test/s0-test00.wav").out.startswith("s0-test00")
+    assert "failed for 0" in asrpipe("align", "hf:a/runs/best", tones / "test", "times").out

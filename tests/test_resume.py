@@ -8,6 +8,7 @@ import pytest
 import torch
 from builders import FAULTY, Experiment, asrpipe, living_members, wait_until
 
+from asrpipe.files import PARTIAL_SUFFIX
 from asrpipe.training.validation import Validator
 
 RUN = (FAULTY, "train.epochs=3", "train.optimizers.adamw.schedule.type=plateau", "train.average=2")
