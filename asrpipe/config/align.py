@@ -1,3 +1,5 @@
+"""The `align` and `priors` sections, which a hybrid system uses."""
+
 from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -6,27 +8,31 @@ from asrpipe.config.section import AbsolutePath, Section
 
 
 class AlignConfig(Section):
+    """The `align` section: where frame-level labels come from, which is a Kaldi folder or a flat start."""
+
     kaldi_dir: AbsolutePath | None = None
     """A Kaldi folder with `final.mdl` and `ali.*.gz`. Without it, the alignments are made from a flat start."""
     kaldi_dev_dir: AbsolutePath | None = None
     """A folder with more `ali.*.gz` of the same model, for the dev set."""
     length_tolerance: NonNegativeInt = 2
-    """The frames by which an alignment and its features may differ. The longer one is trimmed."""
+    """The number of frames by which an alignment and its features may differ. The longer one is trimmed."""
     max_skipped: Annotated[float, Field(ge=0, le=1)] = 0.05
-    """The share of the training utterances that may go without an alignment."""
+    """The largest share of the training utterances that may lack an alignment."""
     fold_positions: bool = True
-    """For `phones` and `phone_string` labels: take off the word-position marks `_B`, `_I`, `_E` and `_S`."""
+    """Remove the word-position marks `_B`, `_I`, `_E` and `_S` from `phones` and `phone_string` labels."""
     fold_stress: bool = False
-    """For those labels: take off the digits that mark stress or tone."""
+    """Remove the digits that mark stress or tone from `phones` and `phone_string` labels."""
     pdfs: PositiveInt | None = None
-    """From a flat start: the most tied states. By default, about the square root of the number of frames."""
+    """The most tied states that a flat start makes. The default is about the square root of the number of frames."""
     rounds: PositiveInt = 3
-    """From a flat start: how often the states are tied anew, and the data realigned."""
+    """How many times a flat start ties the states anew and realigns the data."""
     hours: PositiveFloat = 6.0
-    """From a flat start: the most speech that is held in memory, to estimate the Gaussians and the tree."""
+    """The most hours of speech that a flat start holds in memory to estimate the Gaussians and the tree."""
 
 
 class PriorsConfig(Section):
+    """The `priors` section: how a hybrid's posteriors are turned into scaled likelihoods."""
+
     scale: NonNegativeFloat = 1.0
     """How much of the log prior is subtracted from a frame-level head's log-posteriors."""
     counts: AbsolutePath | None = None

@@ -1,3 +1,5 @@
+"""The `corpus` and `data` sections, which name the speech to train and test on."""
+
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,26 +9,32 @@ from asrpipe.config.section import AbsolutePath, OneOrMany, Section, Text
 
 
 class CorpusConfig(Section):
+    """The `corpus` section: a published corpus that asrpipe turns into data directories."""
+
     name: Literal["demo", "an4", "librispeech"] | None = None
     """A corpus that asrpipe can prepare. Leave it out for your own data directories."""
     root: AbsolutePath | None = None
-    """Where the corpus lies, in its published layout. Without it, the corpus is fetched into `cache_dir`."""
+    """The folder that holds the corpus in its published layout. Without it, the corpus is fetched into `cache_dir`."""
     url: Text | None = None
     """A mirror to download from, in place of the publisher's site."""
 
 
 class DataConfig(Section):
+    """The `data` section: the training, dev and test sets, and how their audio is read."""
+
     train: Text
-    """A Kaldi data directory; or, where `corpus.name` is set, a subset name (anything without a `/`)."""
+    """The training set, as a Kaldi data directory. If `corpus.name` is set, a name without a `/` means a subset of that
+    corpus."""
     dev: Text
     """The set for validation, and for choosing the LM weight and word penalty."""
     test: Annotated[list[Text], OneOrMany] = []
     """The sets to report on. A set without `text` is decoded but not scored."""
     channel: NonNegativeInt | None = None
-    """Which channel of multi-channel audio to use, from 0. Without it, such audio is refused."""
+    """The channel of multi-channel audio to use, counted from 0. Without it, such audio is refused."""
     allow_pipes: bool = True
     """Run the commands that scp files name, as Kaldi does. If false, they are refused."""
 
 
 def set_name(source: str) -> str:
+    """Return the name that a set has in an experiment, which is the last part of its path."""
     return Path(source).name

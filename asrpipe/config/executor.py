@@ -1,3 +1,5 @@
+"""The `executor` section, which says whether the work runs on this machine or on a cluster."""
+
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, NonNegativeInt, PositiveFloat, PositiveInt, StringConstraints, field_validator
@@ -9,57 +11,65 @@ from asrpipe.errors import nearest
 CLUSTER_STAGES = ("features", "align", "train", "evaluate", "decode")
 
 
-def _time(text: str) -> str:
+def _check_time(text: str) -> str:
     if not seconds(text):
         raise ValueError(f"expected a time such as 90s, 30m or 12h, but got '{text}'")
     return text
 
 
-Time = Annotated[str, AfterValidator(_time)]
+Time = Annotated[str, AfterValidator(_check_time)]
 OneLine = Annotated[str, StringConstraints(pattern=r"^[^\n\r]*$")]  # it becomes a line of the batch script
 
 
 class Resources(Section):
+    """The resources that one stage's jobs ask of the cluster. An unset key is taken from the entry `default`."""
+
     partition: OneLine | None = None
-    """Slurm's partition. Here `<name>` is a stage, or `default` for what a stage leaves unset."""
+    """The Slurm partition. Here `<name>` is a stage, or `default` for the keys that a stage leaves unset."""
     time: Time | None = None
-    """The time limit, such as `90m`. If unset, `4h`."""
+    """The time limit, such as `90m`. If it is unset, it is `4h`."""
     cpus: PositiveInt | None = None
-    """The cores, and threads, of each process. If unset, 1."""
+    """The number of cores, and of threads, for each process. If it is unset, it is 1."""
     memory_gb: PositiveFloat | None = None
-    """The memory on each node."""
+    """The memory on each node, in gigabytes."""
     gpus: NonNegativeInt | None = None
-    """The GPUs on each node."""
+    """The number of GPUs on each node."""
     nodes: PositiveInt | None = None
-    """For `train`: the nodes, each with `train.processes` ranks. If unset, 1."""
+    """The number of nodes for `train`, each of which runs `train.processes` ranks. If it is unset, it is 1."""
     jobs: PositiveInt | None = None
-    """For the other stages: how many jobs of an array run at once. If unset, 16."""
+    """How many jobs of an array run at once, in every stage but `train`. If it is unset, it is 16."""
     options: Annotated[dict[Name, OneLine], NullRemoves] = {}
-    """More options of sbatch, such as `{account: speech, qos: long}`. One without a value is `""`."""
+    """More options for sbatch, such as `{account: speech, qos: long}`. Give `""` to an option that takes no value."""
     setup: Annotated[list[Text], OneOrMany] = []
     """Shell lines to run first, such as `module load cuda`."""
 
 
 class ExecutorConfig(Section):
+    """The `executor` section: where jobs run, and what they ask of a cluster."""
+
     type: Literal["local", "slurm", "submitit_local"] = "local"
     """Where the work is done. `submitit_local` runs Slurm's jobs on this machine, to try a config without a cluster."""
     resources: Annotated[dict[str, Resources], NullRemoves] = {}
-    """What the jobs ask for: under `default`, `features`, `align`, `train`, `evaluate` or `decode`."""
+    """What the jobs ask for. The entries are `default`, `features`, `align`, `train`, `evaluate` and `decode`."""
     time_to_save: Time = "5m"
-    """This long before its time limit, a job is told to save and requeue. It must outlast a validation."""
+    """A job is told to save and requeue this long before its time limit. It must be longer than a validation."""
     max_array: PositiveInt = 1000
     """The most jobs that are submitted at once. Lower it if your cluster refuses so many."""
     max_requeues: NonNegativeInt = 50
-    """How often training may reach its time limit and go on."""
+    """How many times training may reach its time limit and be requeued."""
 
     @field_validator("resources")
     @classmethod
-    def _named_by_stage(cls, resources: dict[str, Resources]) -> dict[str, Resources]:
-        for name in resources.keys() - {"default", *CLUSTER_STAGES}:
-            raise ValueError(f"no jobs are called '{name}'. {nearest(name, ['default', *CLUSTER_STAGES])}")
-        for name in resources.keys() - {"default"}:
-            if getattr(resources[name], key := "jobs" if name == "train" else "nodes"):
-                raise ValueError(f"{name} takes no '{key}'. Leave it out")
+    def _check_stages(cls, resources: dict[str, Resources]) -> dict[str, Resources]:
+        known_names = ["default", *CLUSTER_STAGES]
+        for name in resources:
+            if name not in known_names:
+                raise ValueError(f"no jobs are called '{name}'. {nearest(name, known_names)}")
+        for name, stage_resources in resources.items():
+            # Training is one job on several nodes. Every other stage is an array of jobs on one node each.
+            refused_key = "jobs" if name == "train" else "nodes"
+            if name != "default" and getattr(stage_resources, refused_key):
+                raise ValueError(f"{name} takes no '{refused_key}'. Leave it out")
         return resources
 
     @property
@@ -67,8 +77,11 @@ class ExecutorConfig(Section):
         return 1 if self.type == "local" else self.resources_for("train")["nodes"]
 
     def resources_for(self, stage: str) -> dict[str, Any]:
+        """Return every resource of a stage. Its own entry overrides `default`, which overrides built-in values."""
         merged = Resources(time="4h", cpus=1, nodes=1, jobs=16).model_dump()
         for name in ("default", stage):
             given = self.resources.get(name, Resources()).model_dump(exclude_defaults=True)
-            merged |= given | {"options": merged["options"] | given.get("options", {})}
+            options = merged["options"] | given.get("options", {})
+            merged |= given
+            merged["options"] = options
         return merged

@@ -1,3 +1,5 @@
+"""The `features` section: how features are computed, stored, and transformed as they are loaded."""
+
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -12,40 +14,44 @@ from pydantic import (
 
 from asrpipe.config.section import OneOrMany, Section
 
-AUDIO = "audio"
+AUDIO = "audio"  # the stream of features that asrpipe computes itself
+# The settings for a pretrained encoder. A shift of 1/16 ms makes each sample a row.
 WAVEFORM = {"type": "waveform", "sample_frequency": 16000, "frame_shift": 1 / 16, "cmvn": "none"}
 
 
-def _stream(name: str) -> str:
-    if name != AUDIO and ("/" in name or not name.endswith(".scp") or name in ("wav.scp", "cmvn.scp")):
+def _check_stream(name: str) -> str:
+    is_feature_table = name.endswith(".scp") and "/" not in name and name not in ("wav.scp", "cmvn.scp")
+    if name != AUDIO and not is_feature_table:
         raise ValueError(f"expected '{AUDIO}', or the name of a table in each data directory, such as feats.scp")
     return name
 
 
-Stream = Annotated[str, AfterValidator(_stream)]
+Stream = Annotated[str, AfterValidator(_check_stream)]
+Speed = Annotated[float, Field(ge=0.5, le=2)]
 
 
 class ExtractionConfig(Section):
     """The options of compute-fbank-feats and compute-mfcc-feats, with Kaldi's names and defaults."""
 
     type: Literal["fbank", "mfcc", "waveform"] = "fbank"
-    """Log mel filterbank, or cepstra. A pretrained encoder sets `waveform`, and then only `speeds` applies."""
+    """Log mel filterbank energies, or cepstra. A pretrained encoder sets `waveform`, and then only `speeds` applies."""
     sample_frequency: Annotated[int, Field(ge=1000)] = 16000
-    """Audio at another rate is resampled to this one. In an experiment, the default is at most the training files'."""
+    """Audio at another rate is resampled to this one. In an experiment, the default is lowered to the rate of the
+    training files if theirs is lower."""
     frame_length: PositiveFloat = 25.0
-    """In milliseconds."""
+    """The length of a frame, in milliseconds."""
     frame_shift: PositiveFloat = 10.0
-    """In milliseconds."""
+    """The time from the start of one frame to the start of the next, in milliseconds."""
     dither: NonNegativeFloat = 1.0
-    """The deviation of added noise, in 16-bit steps. It is seeded by the utterance id, so runs repeat."""
+    """The standard deviation of added noise, in 16-bit steps. It is seeded by the utterance id, so runs repeat."""
     preemphasis_coefficient: Annotated[float, Field(ge=0, le=1)] = 0.97
-    """0 turns pre-emphasis off."""
+    """The coefficient of the pre-emphasis filter. 0 turns pre-emphasis off."""
     remove_dc_offset: bool = True
     """Subtract each frame's mean."""
     window_type: Literal["povey", "hamming", "hanning", "sine", "rectangular", "blackman"] = "povey"
     """The window function."""
     blackman_coeff: float = 0.42
-    """For the Blackman window."""
+    """The constant coefficient of the Blackman window."""
     round_to_power_of_two: bool = True
     """Pad each frame to a power of two for the FFT."""
     snip_edges: bool = True
@@ -55,25 +61,25 @@ class ExtractionConfig(Section):
     low_freq: NonNegativeFloat = 20.0
     """The lower edge of the filters, in Hz."""
     high_freq: float = 0.0
-    """The upper edge; if 0 or less, an offset from the Nyquist frequency."""
+    """The upper edge of the filters, in Hz. A value of 0 or less is an offset from the Nyquist frequency."""
     use_energy: bool | None = None
-    """Put log energy in column 0. By default, yes for MFCC and no for fbank."""
+    """Put the log energy in column 0. By default this is on for MFCC and off for fbank."""
     energy_floor: NonNegativeFloat = 0.0
-    """A floor on that energy."""
+    """A floor on the energy that `use_energy` adds."""
     raw_energy: bool = True
     """Take the energy before pre-emphasis and the window."""
     htk_compat: bool = False
     """Put energy or C0 last, as HTK does."""
     use_log_fbank: bool = True
-    """For fbank: take the logarithm."""
+    """Take the logarithm of fbank features."""
     use_power: bool = True
-    """For fbank: filter the power, not the magnitude."""
+    """Compute fbank features from the power spectrum, not from the magnitude."""
     num_ceps: PositiveInt = 13
-    """For MFCC: the number of cepstra, C0 included."""
+    """The number of cepstra in MFCC features, C0 included."""
     cepstral_lifter: NonNegativeFloat = 22.0
-    """For MFCC: 0 turns liftering off."""
+    """The liftering coefficient of MFCC features. 0 turns liftering off."""
     compress: bool = False
-    """Store one byte a value, in Kaldi's compressed form."""
+    """Store each value in one byte, in Kaldi's compressed form."""
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -89,53 +95,66 @@ class ExtractionConfig(Section):
 
     @property
     def top_frequency(self) -> float:
+        """The upper edge of the filters, in Hz."""
         return self.high_freq if self.high_freq > 0 else self.sample_frequency / 2 + self.high_freq
 
     @property
     def window_size(self) -> int:
+        """The length of a frame, in samples."""
         return int(self.sample_frequency * 0.001 * self.frame_length)
 
     @property
     def window_shift(self) -> int:
+        """The frame shift, in samples."""
         return int(self.sample_frequency * 0.001 * self.frame_shift)
 
     @property
     def rows_per_frame(self) -> int:
-        """Sizes in the config count 10 ms of a waveform as one frame."""
+        """The stored rows that sizes in the config count as one frame. For a waveform, that is 10 ms of samples."""
         return self.sample_frequency // 100 if self.type == "waveform" else 1
 
     @property
     def with_energy(self) -> bool:
+        """The value of `use_energy`, or its default for this type of features."""
         return self.type == "mfcc" if self.use_energy is None else self.use_energy
 
     @property
     def dim(self) -> int:
+        """The number of columns that extraction gives."""
         if self.type == "waveform":
             return 1
-        return self.num_ceps if self.type == "mfcc" else self.num_mel_bins + self.with_energy
+        if self.type == "mfcc":
+            return self.num_ceps  # the energy takes the place of C0
+        return self.num_mel_bins + 1 if self.with_energy else self.num_mel_bins
 
 
 class StoredFeaturesConfig(ExtractionConfig):
+    """The part of the `features` section that decides what is stored for an utterance."""
+
     streams: Annotated[list[Stream], OneOrMany, Field(min_length=1)] = [AUDIO]
-    """What is joined, frame by frame: `audio` for our features, and scp files of the data directories. Where the
-    training set has no `wav.scp`, the default is `feats.scp`."""
+    """The features that are joined frame by frame. `audio` means those that asrpipe computes, and any other entry is an
+    scp file in each data directory. If the training set has no `wav.scp`, the default is `feats.scp`."""
 
 
 class FeaturesConfig(StoredFeaturesConfig):
-    speeds: Annotated[list[Annotated[float, Field(ge=0.5, le=2)]], OneOrMany, Field(min_length=1)] = [1.0]
-    """Speed perturbation: the training set is stored, and seen in each epoch, once at each speed."""
+    """The whole `features` section, which adds speed perturbation and the transforms applied on loading."""
+
+    speeds: Annotated[list[Speed], OneOrMany, Field(min_length=1)] = [1.0]
+    """The factors of speed perturbation. The training set is stored, and seen in each epoch, once at each speed."""
     cmvn: Literal["speaker", "utterance", "global", "none"] = "speaker"
-    """Whose mean is subtracted, as features are loaded. `global` is the training set's."""
+    """Which mean is subtracted as features are loaded. `global` is the mean of the training set."""
     norm_vars: bool = True
     """Also scale to unit variance."""
     deltas: Annotated[int, Field(ge=0, le=3)] = 0
     """The order of the deltas that are appended after CMVN."""
     splice: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
-    """The frames to the left and right that are then joined to each frame, as by splice-feats."""
+    """The number of frames to the left and right that are joined to each frame after the deltas, as by splice-feats."""
 
     @property
     def stored(self) -> StoredFeaturesConfig:
         return StoredFeaturesConfig(**self.model_dump(include=set(StoredFeaturesConfig.model_fields)))
 
     def input_dim(self, stored_dim: int) -> int:
-        return stored_dim * (self.deltas + 1) * (sum(self.splice) + 1)
+        """Return the number of columns that the network sees, after deltas and splicing."""
+        spliced_frames = sum(self.splice) + 1
+        return stored_dim * (self.deltas + 1) * spliced_frames

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +30,7 @@ class Layer:
     text: str = ""
 
     def place_of(self, key: tuple[str, ...]) -> str | None:
-        """'file:line' if this layer sets the key."""
+        """Return where this layer sets the key, as 'file:line' if the line is known, or None if it does not set it."""
         node: Any = self.tree
         for part in key:
             if not isinstance(node, dict) or part not in node:
@@ -42,8 +41,12 @@ class Layer:
 
 
 def find_config(name: str, beside: Path | None = None) -> Path:
-    """A YAML path, or the name of a shipped config. A base is first sought beside the file that names it."""
-    for folder in (beside.parent if beside else Path(), SHIPPED_CONFIGS):
+    """Return the file that a YAML path or the name of a shipped config means.
+
+    When `name` is a base, `beside` is the file that names it, and that file's folder is searched first.
+    """
+    first_folder = beside.parent if beside else Path()
+    for folder in (first_folder, SHIPPED_CONFIGS):
         for path in (folder / Path(name).expanduser(), folder / f"{name}.yaml"):
             # `base: ctc` in a file that is itself called ctc.yaml means the shipped one.
             if path.is_file() and not (beside and path.samefile(beside)):
@@ -54,24 +57,37 @@ def find_config(name: str, beside: Path | None = None) -> Path:
 
 
 def file_layers(path: Path, children: tuple[Path, ...] = ()) -> list[Layer]:
-    """The file's bases, deepest first, and then the file."""
+    """Return the layers of the file's bases, deepest first, and then its own.
+
+    `children` are the files that inherit from this one, by which a circle of bases is noticed.
+    """
     if path.resolve() in children:
         raise InputError(f"{path}: this config is its own base. Remove one 'base' from the circle.")
-    text = ""
-    for line in read_raw_lines(path):
-        if len(text := text + line) > MAX_YAML:
-            raise InputError(f"{path}: a config has at most {MAX_YAML:,} characters. Is this the right file?")
+    text = _read_config_text(path)
     tree = parse_yaml(text, str(path))
     if not isinstance(tree, dict | None):
         raise InputError(f"{path}: a config is made of 'key: value' lines. See configs/ctc.yaml for one.")
     layer = Layer(str(path), tree or {}, text)
-    if (base := layer.tree.pop("base", None)) is None:
+    base = layer.tree.pop("base", None)
+    if base is None:
         return [layer]
-    return [*file_layers(find_config(str(base), path), (*children, path.resolve())), layer]
+    base_path = find_config(str(base), beside=path)
+    base_layers = file_layers(base_path, (*children, path.resolve()))
+    return [*base_layers, layer]
+
+
+def _read_config_text(path: Path) -> str:
+    """Read line by line, so that a huge file given by mistake is refused before it is all in memory."""
+    text = ""
+    for line in read_raw_lines(path):
+        text += line
+        if len(text) > MAX_YAML:
+            raise InputError(f"{path}: a config has at most {MAX_YAML:,} characters. Is this the right file?")
+    return text
 
 
 def override_layer(overrides: Overrides) -> Layer:
-    """The layer of `key=value` texts from a command line, or of a mapping from dotted keys to Python values."""
+    """Make a layer of `key=value` texts from a command line, or of a mapping from dotted keys to Python values."""
     if isinstance(overrides, Mapping):
         source = "overrides"
         settings = [(str(key), _plain_value(value, str(key))) for key, value in overrides.items()]
@@ -82,7 +98,7 @@ def override_layer(overrides: Overrides) -> Layer:
     for key, value in settings:
         for part in reversed(key.split(".")):
             value = {part: value}
-        tree = _merge(tree, value, ())
+        tree = _merge(tree, value, typed_sections=())
     return Layer(source, tree)
 
 
@@ -94,7 +110,7 @@ def _parse_override(override: str) -> tuple[str, Any]:
 
 
 def _plain_value(value: Any, key: str) -> Any:
-    """A Python value as YAML would give it: paths as text, and tuples, ranges and arrays as lists."""
+    """Return a Python value as YAML would give it: paths become text, and tuples, ranges and arrays become lists."""
     if hasattr(value, "tolist"):  # NumPy's and PyTorch's numbers and arrays
         return value.tolist()
     if value is None or isinstance(value, str | int | float):
@@ -111,27 +127,38 @@ def _plain_value(value: Any, key: str) -> Any:
 
 
 def with_kaldi_confs(layers: Sequence[Layer], section: str | None) -> list[Layer]:
-    """A layer's `conf` names a Kaldi options file, which becomes a layer of its own just beneath it."""
+    """Replace each layer's `conf` key, which names a Kaldi options file, with a layer of its own just beneath it.
+
+    `section` is the section that holds the feature options, or None if they are at the top level.
+    """
     expanded = []
     for layer in layers:
         options = layer.tree.get(section) if section else layer.tree
-        if isinstance(options, dict) and (conf := options.pop("conf", None)):
-            read = read_kaldi_conf(Path(str(conf)).expanduser())
-            expanded.append(Layer(str(conf), {section: read} if section else read))
+        conf = options.pop("conf", None) if isinstance(options, dict) else None
+        if conf:
+            kaldi_options = read_kaldi_conf(Path(str(conf)).expanduser())
+            tree = {section: kaldi_options} if section else kaldi_options
+            expanded.append(Layer(str(conf), tree))
         expanded.append(layer)
     return expanded
 
 
 def merge_layers(layers: Sequence[Layer]) -> dict[str, Any]:
-    return reduce(lambda tree, layer: _merge(tree, layer.tree, _TYPED_SECTIONS), layers, {})
+    """Merge the layers into one tree of settings, in which later layers win."""
+    tree: dict[str, Any] = {}
+    for layer in layers:
+        tree = _merge(tree, layer.tree, _TYPED_SECTIONS)
+    return tree
 
 
-def _merge(base: dict[str, Any], over: dict[str, Any], typed_sections: tuple[str, ...]) -> dict[str, Any]:
+def _merge(base: dict[str, Any], overrides: dict[str, Any], typed_sections: tuple[str, ...]) -> dict[str, Any]:
+    """Merge two trees key by key. One of the `typed_sections` is replaced whole if its type changes."""
     merged = dict(base)
-    for key, new in over.items():
+    for key, new in overrides.items():
         old = merged.get(key)
         if isinstance(old, dict) and isinstance(new, dict):
-            retyped = key in typed_sections and stated_type(new) not in (None, stated_type(old))
-            new = new if retyped else _merge(old, new, typed_sections)
+            changes_type = key in typed_sections and stated_type(new) not in (None, stated_type(old))
+            if not changes_type:
+                new = _merge(old, new, typed_sections)
         merged[key] = new
     return merged

@@ -1,4 +1,4 @@
-"""What all sections share. A docstring under a key is its entry in docs/config.md."""
+"""The base class and the types that all sections share. A docstring under a key is its entry in docs/config.md."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ from pydantic import (
     field_validator,
 )
 
-CORPUS_FILE = "corpus:"
+CORPUS_FILE = "corpus:"  # the prefix of a file name that means a file of the corpus
 
 
 class Section(BaseModel):
@@ -31,13 +31,18 @@ class Section(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _true_is_not_one(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation not in (bool, bool | None):
+    def _refuse_misplaced_bool(cls, value: Any, info: ValidationInfo) -> Any:
+        """Refuse `true` and `false` for a key that is not a switch, where pydantic would take them for 1 and 0."""
+        if not isinstance(value, bool):
+            return value
+        annotation = cls.model_fields[info.field_name or ""].annotation
+        if annotation not in (bool, bool | None):
             raise ValueError(f"expected a number, a name or a section, but got {str(value).lower()}")
         return value
 
 
 def absolute(path: str | Path) -> Path:
+    """Return the path made absolute, with `~` expanded. Symbolic links are not followed."""
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
@@ -46,16 +51,20 @@ def _absolute_unless_in_corpus(name: str) -> str:
 
 
 def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _without_nulls(value: Any) -> Any:
-    return {name: entry for name, entry in value.items() if entry is not None} if isinstance(value, dict) else value
+    if not isinstance(value, dict):
+        return value
+    return {name: entry for name, entry in value.items() if entry is not None}
 
 
 Text = Annotated[str, StringConstraints(min_length=1)]
 AbsolutePath = Annotated[Path, AfterValidator(absolute)]
 FileName = Annotated[Text, AfterValidator(_absolute_unless_in_corpus)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]  # safe in a file name
-OneOrMany = BeforeValidator(_as_list)
+OneOrMany = BeforeValidator(_as_list)  # a single value stands for a list of one
 NullRemoves = BeforeValidator(_without_nulls)  # `name: null` takes out an entry of the base config

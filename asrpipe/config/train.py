@@ -1,3 +1,5 @@
+"""The `train` and `valid` sections."""
+
 import re
 from typing import Annotated, Any, Literal
 
@@ -15,12 +17,16 @@ from asrpipe.config.optimizer import OptimizerConfig, Share
 from asrpipe.config.section import AbsolutePath, Name, NullRemoves, Section, Text
 
 _TIME = re.compile(r"(\d+(?:\.\d+)?) ?(s|m|min|h)")
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
+_SECONDS_PER_UNIT = {"s": 1, "m": 60, "min": 60, "h": 3600}
 
 
 def seconds(time: str) -> float:
+    """Return the seconds in a time such as `90s`, `30m` or `12h`, or 0 if the text is not a time."""
     match = _TIME.fullmatch(time)
-    return float(match[1]) * _SECONDS[match[2]] if match else 0.0
+    if not match:
+        return 0.0
+    number, unit = match.groups()
+    return float(number) * _SECONDS_PER_UNIT[unit]
 
 
 def _steps_or_time(value: Any) -> int | str:
@@ -35,100 +41,116 @@ Interval = Annotated[int | str, PlainValidator(_steps_or_time)]
 
 
 class SpecAugmentConfig(Section):
+    """The `train.spec_augment` section: the masks that SpecAugment puts on the training features."""
+
     freq_masks: NonNegativeInt = 2
-    """Frequency masks per utterance."""
+    """The number of frequency masks per utterance."""
     freq_share: Share = 0.2
     """The widest frequency mask, as a share of the bins."""
     time_masks_per_second: Annotated[float, Field(ge=0, le=100)] = 1.0
-    """Time masks per second of audio."""
+    """The number of time masks per second of audio."""
     time_width: NonNegativeInt = 15
     """The widest time mask, in frames. No mask covers more than a fifth of its utterance."""
 
 
 class CurriculumConfig(Section):
+    """The `train.curriculum` section: a limit on the length of utterances, which grows with each epoch."""
+
     start: PositiveInt
-    """The first epoch leaves out utterances with more frames than this; or, with chunks, cuts them this long."""
+    """The length limit of the first epoch, in frames. Longer utterances are left out. With `chunks`, this is the length
+    of a chunk."""
     factor: Annotated[float, Field(ge=1)] = 2.0
-    """What each epoch multiplies the limit by."""
+    """The factor by which the limit grows with each epoch."""
     cap: PositiveInt | None = None
     """The limit grows no further than this."""
 
 
 class MmiConfig(Section):
+    """The `train.mmi` section: the last epochs of a hybrid, which are trained with lattice-free MMI."""
+
     epochs: PositiveInt = 2
-    """How many of `train.epochs` it takes: the last ones."""
+    """How many of `train.epochs` are trained with MMI. They are the last ones."""
     acoustic_scale: Annotated[float, Field(gt=0, le=1)] = 0.2
-    """The weight of the scores against the bigram of the labels."""
+    """The weight of the acoustic scores against the bigram model of the labels."""
     heads_weight: NonNegativeFloat = 0.2
-    """The weight that the heads' own losses keep in those epochs."""
+    """The weight that the heads' own losses keep during the MMI epochs."""
 
 
 class TrainConfig(Section):
+    """The `train` section: batching, optimization, checkpoints and logging."""
+
     epochs: PositiveInt = 30
-    """Raise it to continue a run, on the stretched schedule."""
+    """The number of epochs. Raise it to continue a run, and the learning-rate schedule is stretched to match."""
     batch_frames: PositiveInt = 6000
-    """Padded input frames per update, over all processes and micro-batches together."""
+    """The number of padded input frames per update, over all processes and micro-batches together."""
     batching: Literal["utterances", "chunks", "frames"] = "utterances"
     """What a batch is made of. Chunks and single frames come with their context, and need frame-level heads."""
     chunk_frames: PositiveInt = 150
-    """For `chunks`: their length, without the context. A curriculum takes its place."""
+    """The length of a chunk in frames, without its context. A curriculum overrides it."""
     context: tuple[NonNegativeInt, NonNegativeInt] | None = None
-    """For `chunks` and `frames`: the frames to the left and right. By default the encoder's own, up to 40."""
+    """The frames of context to the left and right, for `chunks` and `frames`. The default is the encoder's own context,
+    up to 40."""
     buffer_frames: PositiveInt = 200_000
-    """For `chunks` and `frames`: they are shuffled within this many frames, which is all that is held in memory."""
+    """The size in frames of the buffer in which `chunks` and `frames` are shuffled. No more is held in memory."""
     micro_batches: PositiveInt = 1
-    """Gradient accumulation: each process works through its share of an update in this many parts."""
+    """The number of parts in which each process works through its share of an update, accumulating gradients."""
     processes: PositiveInt = 1
-    """Data-parallel processes to start on this machine, or on each of a cluster's nodes; one per GPU."""
+    """The number of data-parallel processes to start on this machine, or on each node of a cluster. Use one per GPU."""
     threads: PositiveInt | None = None
-    """CPU threads per process. By default the resumed run's, or else the cores shared among the processes."""
+    """The number of CPU threads per process. By default, a resumed run keeps its number, and a new run shares the cores
+    among the processes."""
     workers: NonNegativeInt | None = None
-    """Processes that load batches. By default none on the CPU, and up to four beside an accelerator."""
+    """The number of processes that load batches. The default is none on the CPU, and up to four with an accelerator."""
     precision: Literal["fp32", "bf16", "fp16", "auto"] = "fp32"
-    """Of the forward pass. `fp16` scales the loss. `auto` is `bf16` if the hardware has it, and else `fp32`."""
+    """The precision of the forward pass. `fp16` scales the loss. `auto` is `bf16` if the hardware has it, and `fp32`
+    otherwise."""
     optimizers: Annotated[dict[Name, OptimizerConfig], NullRemoves, Field(min_length=1)] = {"adamw": OptimizerConfig()}
-    """Optimizers by name, each over its own parameters."""
+    """The optimizers, by name. Each updates its own parameters."""
     clip_norm: PositiveFloat | None = 5.0
-    """The largest gradient norm."""
+    """Gradients are scaled down so that their norm is at most this."""
     max_skipped: PositiveInt = 25
     """Stop after this many updates in a row were skipped as non-finite."""
     max_dropped: Annotated[float, Field(ge=0, le=1)] = 0.1
-    """The share of utterances that may be left out, as too short or for words without a pronunciation."""
+    """The largest share of utterances that may be left out, because they are too short or have a word without a
+    pronunciation."""
     spec_augment: SpecAugmentConfig | None = SpecAugmentConfig()
-    """`null` turns it off."""
+    """The masking of the training features by SpecAugment. `null` turns it off."""
     mmi: MmiConfig | None = None
-    """For a hybrid: end with sequence training."""
+    """End the training of a hybrid with epochs of sequence training."""
     curriculum: CurriculumConfig | None = None
-    """Start with the short utterances."""
+    """Start training with the short utterances."""
     best_metric: Text = "ter"
     """The validation metric that ranks epochs: `ter`, `wer`, `loss`, `accuracy`, or any other that is reported."""
     best_mode: Literal["auto", "min", "max"] = "auto"
-    """Whether its lowest or its highest value is best. With `auto`, the metric itself says so."""
+    """Whether the lowest or the highest value of `best_metric` is best. With `auto`, the metric itself decides."""
     patience: PositiveInt | None = None
-    """Stop early after this many epochs without a better value."""
+    """Stop early after this many epochs without a better `best_metric`."""
     average: PositiveInt = 1
     """`final.pt` holds the mean weights of this many best epochs."""
     keep: NonNegativeInt = 2
-    """The latest epochs whose weights are kept, besides those that `average` needs."""
+    """The number of latest epochs whose weights are kept, besides those that `average` needs."""
     init: AbsolutePath | None = None
-    """A warm start: begin with every weight of this checkpoint, or of this experiment's final one, that fits."""
+    """A checkpoint for a warm start, or an experiment whose final checkpoint is used. Every weight that fits is
+    copied."""
     overfit_small_batch: bool = False
-    """A check of the model: train and validate on one small batch, without augmentation, 50 updates an epoch."""
+    """Check the model by training and validating on one small batch, without augmentation, for 50 updates an epoch."""
     detect_anomaly: bool = False
-    """Stop at the operation that makes a gradient NaN. Slow."""
+    """Stop at the operation that makes a gradient NaN. This slows training."""
     diagnose: bool = False
-    """After each epoch, report time, host reads, compiles and fallbacks for each phase of the step. Slow."""
+    """After each epoch, report time, host reads, compiles and fallbacks for each phase of the step. This slows
+    training."""
     error_rate: bool = False
     """Also report the token error rate on training batches. It is computed at log points."""
     log_every: Interval = "10s"
-    """Steps, or a time."""
+    """The interval between log points, as a number of steps or as a time."""
     checkpoint_every: Interval = "5m"
-    """Steps, or a time. Checkpoints are also written after each epoch, and on SIGTERM or Ctrl-C."""
+    """The interval between checkpoints, as a number of steps or as a time. Checkpoints are also written after each
+    epoch, and on SIGTERM or Ctrl-C."""
 
     @model_validator(mode="before")
     @classmethod
     def _without_retired_keys(cls, keys: Any) -> Any:
-        """Stored configs list every key, even that of an option which was off, and is gone."""
+        """Drop `consistency: 0`. The option is gone, but older stored configs list it even where it was off."""
         if isinstance(keys, dict) and keys.get("consistency") == 0:
             return {key: value for key, value in keys.items() if key != "consistency"}
         return keys
@@ -142,11 +164,14 @@ OPERATIONAL_KEYS = frozenset(
 
 
 class ValidConfig(Section):
+    """The `valid` section: how the dev set is decoded and scored after each epoch."""
+
     mode: Literal["sync", "async"] = "sync"
     """`async` decodes and scores in worker processes while the forward passes go on. The numbers are the same."""
     workers: PositiveInt = 2
-    """The processes of `async`."""
+    """The number of worker processes in `async` mode."""
     decoder: Name | None = None
-    """An entry of `decoders` that gives the validation `wer`, at the middle of its grid. For CTC, by default greedy."""
+    """The entry of `decoders` that gives the validation `wer`, at the middle of its grid. For CTC, the default is
+    greedy decoding."""
     samples: NonNegativeInt = 8
-    """The hypotheses shown in TensorBoard. With 0, there is no spectrogram either."""
+    """The number of hypotheses shown in TensorBoard. With 0, the spectrogram is left out too."""

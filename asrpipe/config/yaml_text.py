@@ -7,8 +7,9 @@ import yaml
 
 from asrpipe.errors import InputError
 
-MAX_YAML = 200_000  # characters, and values once aliases are followed
+MAX_YAML = 200_000  # the most characters in a config, and the most values once its aliases are expanded
 MAX_NESTING = 32
+# Unquoted text that matches one of these has that type. All other text is a string.
 _PLAIN_SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -19,7 +20,9 @@ _PLAIN_SCALARS = {
 
 
 class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers: dict[Any, Any] = {}
+    """A safe YAML loader that knows only the plain scalars above, refuses repeated keys, and makes every key text."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # so that none of PyYAML's own are inherited
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -31,54 +34,67 @@ class _Loader(yaml.SafeLoader):
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes any text that the loader above would take for something else."""
+    """A YAML dumper that quotes any text which the loader above would take for something else."""
 
 
 for _tag, _pattern in _PLAIN_SCALARS.items():
-    for _kind in (_Loader, _Dumper):
-        _kind.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None)
+    for _yaml_class in (_Loader, _Dumper):
+        _yaml_class.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None)
 
 
 def _check_size(text: str) -> None:
-    """Before anything is built: a few lines of aliases can stand for billions of values."""
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
+    """Refuse YAML that is too large or too deep before it is built: a few aliases can stand for billions of values."""
+    anchor_sizes: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []  # each one's anchor, and the count of values at its start
     values = 0
     for event in yaml.parse(text, _Loader):
-        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if isinstance(event, yaml.AliasEvent):
+            values += anchor_sizes.get(event.anchor, 1)
+        else:
+            values += 1
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values))
-            sizes[event.anchor] = MAX_YAML  # an alias inside its own anchor never ends
+            open_collections.append((event.anchor, values))
+            anchor_sizes[event.anchor] = MAX_YAML  # an alias inside its own anchor never ends
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = values - before
-        if values > MAX_YAML or len(opened) > MAX_NESTING:
+            anchor, values_at_start = open_collections.pop()
+            anchor_sizes[anchor] = values - values_at_start
+        if values > MAX_YAML or len(open_collections) > MAX_NESTING:
             limits = f"a config has at most {MAX_YAML:,} values, nested at most {MAX_NESTING} deep"
             mark: Any = event.start_mark
             raise yaml.MarkedYAMLError(problem=limits, problem_mark=mark)
 
 
 def parse_yaml(text: str, place: str) -> Any:
+    """Parse YAML text. `place` says in error messages where the text came from."""
     try:
         _check_size(text)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark and "\n" in text else ""
-        fix = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Correct the YAML."
-        fix = "It has no-break spaces (U+00A0): make them plain ones." if "\xa0" in text else fix
-        raise InputError(f"{place}{line}: {error.problem}. {fix}") from None
+        raise InputError(f"{place}{line}: {error.problem}. {_advice(error, text)}") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{place}: this cannot be read as YAML ({error}). Correct it.") from None
 
 
+def _advice(error: yaml.MarkedYAMLError, text: str) -> str:
+    if "\xa0" in text:
+        return "It has no-break spaces (U+00A0): make them plain ones."
+    if "'\\t'" in str(error.problem):
+        return "Indent with spaces, not tabs."
+    return "Correct the YAML."
+
+
 def key_line(text: str, key: tuple[str, ...]) -> int | None:
-    """The line on which a nested key is written, if it is."""
-    node, line = yaml.compose(text, _Loader), None
+    """Return the line, counted from 1, on which a nested key is written, or None if the text lacks the key."""
+    node = yaml.compose(text, _Loader)
+    line = None
     for part in key:
         entries = node.value if isinstance(node, yaml.MappingNode) else []
-        if not (found := [(name, value) for name, value in entries if name.value == part]):
+        matches = [(name, value) for name, value in entries if name.value == part]
+        if not matches:
             return None
-        node, line = found[0][1], found[0][0].start_mark.line + 1
+        name_node, node = matches[0]
+        line = name_node.start_mark.line + 1
     return line
 
 
