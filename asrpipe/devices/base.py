@@ -1,4 +1,4 @@
-"""All that differs between cpu, cuda and xla. The base class is the CPU."""
+"""The Device class, which is the CPU and also the base of the other devices."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -18,19 +18,23 @@ from asrpipe.memory import keep_freed_memory
 from asrpipe.models.batch import ModelBatch
 
 CPU_INFO = Path("/proc/cpuinfo")
-PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
+AUTOCAST_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
-Loaded = list[tuple[HostBatch, ModelBatch]]
+# The micro-batches of one update, each as its arrays on the host and its tensors on the device.
+MicroBatches = list[tuple[HostBatch, ModelBatch]]
 
 
 class Device:
-    default_workers = 0  # the cores are busy training
-    needs_fixed_shapes = False
-    row_multiple = 1
+    """The hardware that a model runs on. This class is the CPU, and subclasses override what differs for theirs."""
+
+    default_workers = 0  # processes that load batches; on the CPU, the cores are busy training
+    needs_fixed_shapes = False  # whether batches must be padded to one of a few shapes
+    row_multiple = 1  # the rows of a batch with a fixed shape are a multiple of this
     adamw_options: ClassVar[dict[str, Any]] = {"fused": True}
 
     def __init__(self, ranks: Ranks, precision: str = "fp32") -> None:
-        self.ranks, self._precision = ranks, precision
+        self.ranks = ranks
+        self._precision = precision
         self.torch = torch.device("cpu")
 
     def __str__(self) -> str:
@@ -38,52 +42,59 @@ class Device:
 
     @cached_property
     def precision(self) -> str:
+        """The precision of the forward pass, with `auto` resolved."""
         if self._precision == "auto":
             return "bf16" if self._has_bf16() else "fp32"
         return self._precision
 
     def _has_bf16(self) -> bool:
-        """In hardware: where it is emulated, it is much slower than fp32."""
+        """Tell whether the hardware has bf16. Where it is only emulated, it is much slower than fp32."""
         return CPU_INFO.exists() and "avx512_bf16" in CPU_INFO.read_text()
 
     @property
     def muon_dtype(self) -> torch.dtype:
+        """The dtype in which Muon orthogonalises its updates."""
         return torch.bfloat16 if self.precision == "bf16" else torch.float32
 
     @contextmanager
     def in_use(self, threads: int) -> Iterator[None]:
-        before = torch.get_num_threads()
+        """Set the process up for computing, with this many CPU threads until the block ends."""
+        previous_threads = torch.get_num_threads()
         torch.set_num_threads(threads)
         keep_freed_memory()
         try:
             yield
         finally:
-            torch.set_num_threads(before)
+            torch.set_num_threads(previous_threads)
 
     def seed(self, *sources: int) -> None:
-        self._seed(int(np.random.SeedSequence(sources).generate_state(1)[0]))
+        """Seed torch's generators from several numbers, such as the run's seed, the step and the rank."""
+        [seed] = np.random.SeedSequence(sources).generate_state(1)
+        self._seed(int(seed))
 
     def _seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
 
     def put(self, batch: HostBatch) -> ModelBatch:
-        arrays: Any = batch
+        """Return the batch as tensors on this device."""
+        arrays: Any = batch  # the ModelBatch holds NumPy arrays until they are mapped
         return ModelBatch(arrays.features, arrays.lengths, arrays.labels, batch.window).map(torch.as_tensor)
 
-    def feed(self, steps: Iterable[list[HostBatch]]) -> Iterator[Loaded]:
-        """Each step's micro-batches, on the host and on the device."""
+    def feed(self, steps: Iterable[list[HostBatch]]) -> Iterator[MicroBatches]:
+        """Yield each step's micro-batches, both on the host and on the device."""
         return ([(batch, self.put(batch)) for batch in batches] for batches in steps)
 
     def scalar(self, value: float) -> Tensor | float:
-        """A number that changes from step to step."""
+        """Return a number that changes from step to step, in a form that causes no recompilation."""
         return value
 
     def autocast(self) -> AbstractContextManager[Any]:
         if self.precision == "fp32":
             return nullcontext()
-        return torch.autocast(self.torch.type, PRECISIONS[self.precision])
+        return torch.autocast(self.torch.type, AUTOCAST_DTYPES[self.precision])
 
     def parallel(self, model: nn.Module) -> nn.Module:
+        """Return the model, wrapped for data-parallel training if there are several ranks."""
         if self.ranks.size == 1:
             return model
         wrapped = DistributedDataParallel(model)
@@ -91,9 +102,13 @@ class Device:
         return wrapped
 
     def gradient_sync(self, model: nn.Module, wanted: bool) -> AbstractContextManager[Any]:
-        return model.no_sync() if isinstance(model, DistributedDataParallel) and not wanted else nullcontext()
+        """Return a context in which a backward pass averages the gradients over the ranks only if that is `wanted`."""
+        if isinstance(model, DistributedDataParallel) and not wanted:
+            return model.no_sync()
+        return nullcontext()
 
     def norm(self, tensors: list[Tensor]) -> Tensor:
+        """Return the 2-norm of all the tensors together."""
         return nn.utils.get_total_norm(tensors, foreach=True)
 
     def clear_gradients(self, model: nn.Module) -> None:
@@ -103,25 +118,26 @@ class Device:
         """Run what has been traced, on a device that traces."""
 
     def wait(self) -> None:
-        """Until the device is idle. For timing only."""
+        """Wait until the device is idle. This is needed only for timing."""
 
     def is_out_of_memory(self, error: RuntimeError) -> bool:
         return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
     def counters(self) -> dict[str, int]:
-        """Running counts of what `train.diagnose` reports, where the device keeps them."""
+        """Return the running counts that `train.diagnose` reports, if the device keeps any."""
         return {}
 
 
 def _mean_in_rank_order(state: None, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
-    """An all-reduce rounds by a value's place in its bucket, and DDP moves values after a process's first step.
+    """Average a bucket of gradients over the ranks, adding in rank order so that a resumed run gets the same bits.
 
-    Adding in rank order gives a resumed run the same bits.
+    DDP's own all-reduce rounds by a value's place in its bucket, and DDP moves values after a process's first step.
     """
-    parts = [torch.empty_like(bucket.buffer()) for _ in range(dist.get_world_size())]
+    per_rank = [torch.empty_like(bucket.buffer()) for _ in range(dist.get_world_size())]
 
     def mean(gathered: torch.futures.Future[Any]) -> Tensor:
         gathered.wait()
-        return sum(parts[1:], parts[0]) / len(parts)
+        return sum(per_rank[1:], per_rank[0]) / len(per_rank)
 
-    return dist.all_gather(parts, bucket.buffer(), async_op=True).get_future().then(mean)
+    gathering = dist.all_gather(per_rank, bucket.buffer(), async_op=True)
+    return gathering.get_future().then(mean)

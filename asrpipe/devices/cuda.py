@@ -1,3 +1,5 @@
+"""The device for NVIDIA GPUs."""
+
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -6,13 +8,15 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from asrpipe.data.batching import HostBatch
-from asrpipe.devices.base import Device, Loaded
+from asrpipe.devices.base import Device, MicroBatches
 from asrpipe.devices.ranks import Ranks
 from asrpipe.models.batch import ModelBatch
 from asrpipe.workers import map_in_threads
 
 
 class Cuda(Device):
+    """One NVIDIA GPU. The ranks on a machine take consecutive GPUs, starting at `first_gpu`."""
+
     default_workers = 4
 
     def __init__(self, ranks: Ranks, precision: str = "fp32", first_gpu: int = 0) -> None:
@@ -37,10 +41,13 @@ class Cuda(Device):
     def put(self, batch: HostBatch) -> ModelBatch:
         return self._send(self._pin(batch))
 
-    def feed(self, steps: Iterable[list[HostBatch]]) -> Iterator[Loaded]:
-        """Pinning is a copy, so a thread does it ahead of time."""
-        for pinned in map_in_threads(lambda batches: [(batch, self._pin(batch)) for batch in batches], steps, 1):
+    def feed(self, steps: Iterable[list[HostBatch]]) -> Iterator[MicroBatches]:
+        """Yield each step's micro-batches. Pinning their memory is a copy, so one thread does it ahead of time."""
+        for pinned in map_in_threads(self._pin_all, steps, 1):
             yield [(batch, self._send(tensors)) for batch, tensors in pinned]
+
+    def _pin_all(self, batches: list[HostBatch]) -> list[tuple[HostBatch, ModelBatch]]:
+        return [(batch, self._pin(batch)) for batch in batches]
 
     def _pin(self, batch: HostBatch) -> ModelBatch:
         with torch.cuda.device(self.torch):
@@ -52,7 +59,8 @@ class Cuda(Device):
     def parallel(self, model: nn.Module) -> nn.Module:
         if self.ranks.size == 1:
             return model
-        return DistributedDataParallel(model, [self.torch], process_group=dist.new_group(backend="nccl"))
+        gpu_group = dist.new_group(backend="nccl")  # the default group is gloo, on the host
+        return DistributedDataParallel(model, device_ids=[self.torch], process_group=gpu_group)
 
     def wait(self) -> None:
         torch.cuda.synchronize(self.torch)

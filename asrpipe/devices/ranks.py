@@ -15,19 +15,26 @@ from asrpipe.workers import available_cores
 
 # The other ranks wait this long while the first downloads a corpus and computes features. A dead peer is
 # noticed at once, by its closed connection.
-_PATIENCE = timedelta(days=7)
+_TIMEOUT = timedelta(days=7)
+_LOOPBACK_INTERFACE_INDEX = 1
 
 
 @dataclass(frozen=True)
 class Ranks:
+    """The processes that train together, as one of them sees them. The default is a single process.
+
+    `rank` and `size` count over all machines, and `local_rank` and `local_size` over this one.
+    """
+
     rank: int = 0
     size: int = 1
     local_rank: int = 0
     local_size: int = 1
-    given_cores: int | None = None  # by a cluster, which may have bound the process to them already
+    given_cores: int | None = None  # given by a cluster, which may have bound the process to them already
 
     @property
     def cores(self) -> int:
+        """The number of CPU cores that this process may use."""
         return self.given_cores or max(1, available_cores() // self.local_size)
 
     @property
@@ -36,10 +43,11 @@ class Ranks:
 
     @property
     def host_group(self) -> "dist.ProcessGroup | None":
+        """The process group for tensors on the host, or None for a single process."""
         return dist.group.WORLD if self.size > 1 else None
 
     def any(self, *flags: bool) -> list[bool]:
-        """For each flag, whether any rank has it set. This does not touch the device."""
+        """Return, for each flag, whether any rank has it set. This does not touch the device."""
         if self.size == 1:
             return list(flags)
         votes = torch.tensor(flags, dtype=torch.int32)
@@ -47,24 +55,30 @@ class Ranks:
         return [vote > 0 for vote in votes.tolist()]
 
     def gather(self, value: Any) -> list[Any]:
+        """Return every rank's value, in rank order."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
 
     def from_first(self, value: Any) -> Any:
-        box = [value]
+        """Return the first rank's value, on every rank."""
+        objects = [value]
         if self.size > 1:
-            dist.broadcast_object_list(box)
-        return box[0]
+            dist.broadcast_object_list(objects)
+        return objects[0]
 
 
 @contextmanager
 def joined(rendezvous: str = "env://") -> Iterator[Ranks]:
     """Join the ranks that torchrun's environment variables describe."""
-    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    if os.environ.get("LOCAL_WORLD_SIZE") == str(size):  # all on this machine
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
-    dist.init_process_group("gloo", rendezvous, _PATIENCE, size, rank)
-    yield Ranks(rank, size, int(os.environ.get("LOCAL_RANK", rank)), int(os.environ.get("LOCAL_WORLD_SIZE", size)))
+    rank = int(os.environ["RANK"])
+    size = int(os.environ["WORLD_SIZE"])
+    all_on_this_machine = os.environ.get("LOCAL_WORLD_SIZE") == str(size)
+    if all_on_this_machine:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(_LOOPBACK_INTERFACE_INDEX))
+    dist.init_process_group("gloo", init_method=rendezvous, timeout=_TIMEOUT, world_size=size, rank=rank)
+    local_rank = int(os.environ.get("LOCAL_RANK", rank))
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", size))
+    yield Ranks(rank, size, local_rank, local_size)
     dist.destroy_process_group()  # not after a failure, when it could wait for a peer that waits for us

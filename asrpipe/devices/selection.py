@@ -1,4 +1,4 @@
-"""From the `device` key to a Device."""
+"""Turns the config's `device` key into a Device."""
 
 import os
 from importlib.util import find_spec
@@ -13,23 +13,25 @@ from asrpipe.errors import InputError
 
 
 def check_device(name: str, processes: int = 1) -> str:
-    """The name with `auto` resolved, if that many local processes can use the device."""
+    """Return the name with `auto` resolved. Raise an InputError unless that many local processes can use it."""
     try:
         known_device(name)
     except ValueError as error:
         raise InputError(f"device: {error}") from None
     if name == "auto":
-        wants_xla = os.environ.get("PJRT_DEVICE") and find_spec("torch_xla")
-        name = "xla" if wants_xla else "cuda" if torch.cuda.is_available() else "cpu"
+        name = _default_device()
     if name == "xla" and not find_spec("torch_xla"):
         raise InputError("device: xla needs torch-xla. In asrpipe's checkout, run: pip install '.[xla]'")
     if name == "xla" and processes > 1:
         raise InputError("device: on xla, one process drives all devices. Use train.processes=1, without torchrun.")
-    if name.startswith("cuda") and (needed := int(name[5:] or 0) + processes) > torch.cuda.device_count():
-        raise InputError(
-            f"device: {name} with {processes} process(es) needs {needed} GPU(s), but PyTorch sees "
-            f"{torch.cuda.device_count()}. Use device=cpu, or fewer train.processes."
-        )
+    if name.startswith("cuda"):
+        needed = _first_gpu(name) + processes
+        available = torch.cuda.device_count()
+        if needed > available:
+            raise InputError(
+                f"device: {name} with {processes} process(es) needs {needed} GPU(s), but PyTorch sees "
+                f"{available}. Use device=cpu, or fewer train.processes."
+            )
     return name
 
 
@@ -39,4 +41,18 @@ def open_device(name: str, ranks: Ranks, precision: str = "fp32") -> Device:
         from asrpipe.devices.xla import Xla
 
         return Xla(ranks, precision)
-    return Device(ranks, precision) if name == "cpu" else Cuda(ranks, precision, first_gpu=int(name[5:] or 0))
+    if name == "cpu":
+        return Device(ranks, precision)
+    return Cuda(ranks, precision, _first_gpu(name))
+
+
+def _default_device() -> str:
+    if os.environ.get("PJRT_DEVICE") and find_spec("torch_xla"):
+        return "xla"
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _first_gpu(name: str) -> int:
+    """Return the N of `cuda:N`, or 0 for plain `cuda`."""
+    _, _, index = name.partition(":")
+    return int(index or 0)

@@ -18,6 +18,8 @@ from asrpipe.models.batch import ModelBatch
 
 
 class Xla(Device):
+    """All the XLA devices of this machine, such as the cores of a TPU, driven by one process."""
+
     default_workers = 4
     needs_fixed_shapes = True
     adamw_options: ClassVar[dict[str, Any]] = {"capturable": True, "foreach": False}
@@ -52,7 +54,8 @@ class Xla(Device):
     def _send(self, tensor: Tensor) -> Tensor:
         tensor = tensor.to(self.torch)
         if self._mesh:
-            spmd.mark_sharding(tensor, self._mesh, ("rows", *[None] * (tensor.dim() - 1)))
+            unsharded_axes = (None,) * (tensor.dim() - 1)
+            spmd.mark_sharding(tensor, self._mesh, ("rows", *unsharded_axes))
         return tensor
 
     def scalar(self, value: float) -> Tensor:
@@ -75,9 +78,15 @@ class Xla(Device):
         return False  # the failure comes later, from a graph that has already replaced its inputs
 
     def counters(self) -> dict[str, int]:
+        # An operation that XLA lacks falls back to the CPU, and is counted under its ATen name.
         fallbacks = {name: xla_metrics.counter_value(name) for name in xla_metrics.counter_names() if "aten::" in name}
-        return {"compiles": _samples("CompileTime"), "transfers": _samples("TransferFromDeviceTime"), **fallbacks}
+        return {
+            "compiles": _times_recorded("CompileTime"),
+            "transfers": _times_recorded("TransferFromDeviceTime"),
+            **fallbacks,
+        }
 
 
-def _samples(metric: str) -> int:
-    return (xla_metrics.metric_data(metric) or [0])[0]
+def _times_recorded(metric: str) -> int:
+    data = xla_metrics.metric_data(metric)  # (count, total, samples), or None if it was never recorded
+    return data[0] if data else 0

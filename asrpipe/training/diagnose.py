@@ -17,14 +17,21 @@ from asrpipe.markdown import table
 
 PHASES = ("data", "forward", "backward", "optimizer", "logging")
 
-_READS = {"item", "tolist", "numpy", "cpu", "equal", "allclose", "is_nonzero"}
-_READS |= {f"__{name}__" for name in ("bool", "int", "float", "index", "array", "format", "repr", "contains")}
+# The tensor functions that need values on the host: to return them, to convert them, or to size their result.
+_VALUE_READS = {"item", "tolist", "numpy", "cpu", "equal", "allclose", "is_nonzero", "__contains__"}
+_CONVERSIONS = {"__bool__", "__int__", "__float__", "__index__", "__array__", "__format__", "__repr__"}
 _SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"}
-_TORCH = str(Path(torch.__file__).parent)
+_HOST_READS = _VALUE_READS | _CONVERSIONS | _SIZED_BY_VALUES
+
+_TORCH_FOLDER = str(Path(torch.__file__).parent)
+_CAUSES_SHOWN = 4
 
 
 class HostReads(TorchFunctionMode):
-    """Counts, by line of source, the calls that need a tensor's values on the host. It works on the CPU too."""
+    """A context that counts, by line of source, the calls that need a tensor's values on the host.
+
+    It works on the CPU too, where such a call costs nothing.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,11 +39,13 @@ class HostReads(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name in _READS or name in _SIZED_BY_VALUES or (name == "__getitem__" and _has_mask(args[1])):
-            frame = sys._getframe(1)
-            while frame.f_back and frame.f_code.co_filename.startswith(_TORCH):
-                frame = frame.f_back
-            self.places[f"{name.strip('_')} at {Path(frame.f_code.co_filename).name}:{frame.f_lineno}"] += 1
+        is_masked_index = name == "__getitem__" and _has_mask(args[1])
+        if name in _HOST_READS or is_masked_index:
+            caller = sys._getframe(1)
+            while caller.f_back and caller.f_code.co_filename.startswith(_TORCH_FOLDER):
+                caller = caller.f_back
+            file_name = Path(caller.f_code.co_filename).name
+            self.places[f"{name.strip('_')} at {file_name}:{caller.f_lineno}"] += 1
         return func(*args, **(kwargs or {}))
 
 
@@ -46,16 +55,20 @@ def _has_mask(index: object) -> bool:
 
 
 class Probe:
-    """The probe of an ordinary run, which measures nothing."""
+    """A profiler for the phases of a training step. This base class, which ordinary runs use, measures nothing."""
 
     def phase(self, name: str) -> AbstractContextManager[None]:
+        """Return a context whose work counts towards one of the PHASES."""
         return nullcontext()
 
     def report(self) -> str:
+        """Return a table of what was measured since the last report, or an empty text if nothing is measured."""
         return ""
 
 
 class Diagnosis(Probe):
+    """The probe of `train.diagnose`, which records each phase's time, host reads, compiles and CPU fallbacks."""
+
     def __init__(self, device: Device) -> None:
         self._device = device
         self._seconds: dict[str, float] = defaultdict(float)
@@ -64,21 +77,25 @@ class Diagnosis(Probe):
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        start, counters = time.perf_counter(), Counter(self._device.counters())
+        start = time.perf_counter()
+        counters_before = Counter(self._device.counters())
         with HostReads() as reads:
             yield
         self._device.wait()
         self._seconds[name] += time.perf_counter() - start
         self._reads[name] += reads.places
-        self._counters[name] += Counter(self._device.counters()) - counters
+        self._counters[name] += Counter(self._device.counters()) - counters_before
 
     def report(self) -> str:
-        """Of all that happened since the last report."""
         rows = []
         for phase in PHASES:
             seconds = self._seconds.pop(phase, 0)
-            reads, counters = self._reads.pop(phase, Counter()), self._counters.pop(phase, Counter())
-            compiles, transfers = counters.pop("compiles", 0), counters.pop("transfers", 0)
-            causes = ", ".join(f"{cause} ({count})" for cause, count in (reads + counters).most_common(4))
-            rows.append([phase, f"{seconds:.3f}", reads.total() or transfers, compiles, counters.total(), causes])
+            reads = self._reads.pop(phase, Counter())
+            counters = self._counters.pop(phase, Counter())
+            compiles = counters.pop("compiles", 0)
+            transfers = counters.pop("transfers", 0)
+            fallbacks = counters  # all the other counters are of operations that fell back to the CPU
+            main_causes = (reads + fallbacks).most_common(_CAUSES_SHOWN)
+            causes = ", ".join(f"{cause} ({count})" for cause, count in main_causes)
+            rows.append([phase, f"{seconds:.3f}", reads.total() or transfers, compiles, fallbacks.total(), causes])
         return table(["phase", "seconds", "host reads", "compiles", "fallbacks", "causes"], rows)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from asrpipe.config.train import TrainConfig
 from asrpipe.data.batching import HostBatch
 from asrpipe.data.sampler import BatchPlan
-from asrpipe.devices.base import Device, Loaded
+from asrpipe.devices.base import Device, MicroBatches
 from asrpipe.errors import RunError
 from asrpipe.metrics.accumulator import Accumulator
 from asrpipe.metrics.stats import Stat, Total
@@ -18,66 +18,82 @@ from asrpipe.training.updates import Update
 
 
 class Stepper:
+    """The training step: a callable that makes one update of the model, and adds its statistics to `metrics`."""
+
     def __init__(self, model: Model, config: TrainConfig, device: Device, metrics: Accumulator, probe: Probe) -> None:
-        self.model, self.config, self.device, self.metrics, self.probe = model, config, device, metrics, probe
+        self.model = model
+        self.config = config
+        self.device = device
+        self.metrics = metrics
+        self.probe = probe
         self.optimizers = Optimizers(model, config, device)
-        self._parallel = device.parallel(model)
+        self._parallel_model = device.parallel(model)
         self.train_errors = TrainErrors(model.main_head)
         self.criterion: Criterion = model.criterion
 
     def __call__(self, update: Update, remake: Callable[[BatchPlan], HostBatch]) -> None:
-        """If memory runs out, the same update is made again from smaller parts, which `remake` loads."""
-        groups, micro_batches, out_of_memory = update.groups, update.micro_batches, 0
-        while (sums := self._try_gradients(micro_batches, update.targets)) is None:
-            out_of_memory = 1
+        """Make the update. If memory runs out, make it again from smaller micro-batches, which `remake` loads."""
+        plans = update.micro_batch_plans
+        micro_batches = update.micro_batches
+        ran_out_of_memory = False
+        while (loss_stats := self._try_accumulate_gradients(micro_batches, update.targets)) is None:
+            ran_out_of_memory = True
             self.model.zero_grad()
-            groups = self._halved(groups)
-            micro_batches = next(self.device.feed([list(map(remake, groups))]))
+            plans = self._halve(plans)
+            host_batches = [remake(plan) for plan in plans]
+            micro_batches = next(self.device.feed([host_batches]))
         with self.probe.phase("optimizer"):
-            made, stats = self.optimizers.step()
-            for micro_batch_sums in sums:
-                self.metrics.add(micro_batch_sums, when=made)
+            applied, optimizer_stats = self.optimizers.step()
+            for stats in loss_stats:
+                self.metrics.add(stats, when=applied)
             if self.device.ranks.is_first:  # these are the same on all ranks
-                self.metrics.add(stats)
-            self.metrics.add(update.sizes | {"oom": Total(out_of_memory)})
+                self.metrics.add(optimizer_stats)
+            self.metrics.add(update.size_stats | {"oom": Total(int(ran_out_of_memory))})
             self.device.launch()
 
-    def _try_gradients(self, micro_batches: Loaded, targets: int) -> list[dict[str, Stat]] | None:
-        waiting = len(self.train_errors.waiting)
+    def _try_accumulate_gradients(self, micro_batches: MicroBatches, targets: int) -> list[dict[str, Stat]] | None:
+        """Do as `_accumulate_gradients` does, but return None if memory runs out."""
+        waiting_before = len(self.train_errors.waiting)
         try:
-            return self._gradients(micro_batches, targets)
+            return self._accumulate_gradients(micro_batches, targets)
         except RuntimeError as error:
             if not self.device.is_out_of_memory(error):
                 raise
-        del self.train_errors.waiting[waiting:]
+        del self.train_errors.waiting[waiting_before:]
         return None  # past the except clause, whose traceback held on to the failed attempt's tensors
 
-    def _gradients(self, micro_batches: Loaded, targets: int) -> list[dict[str, Stat]]:
-        device, sums = self.device, []
-        for host, batch in micro_batches:
-            with device.gradient_sync(self._parallel, batch is micro_batches[-1][1]):
+    def _accumulate_gradients(self, micro_batches: MicroBatches, targets: int) -> list[dict[str, Stat]]:
+        """Run forward and backward over each micro-batch, and return each one's statistics."""
+        device = self.device
+        # DDP averages over ranks, but we want the sum over ranks, divided by the targets of the whole update.
+        loss_weight = device.ranks.size / max(targets, 1)
+        loss_stats = []
+        for number, (host_batch, batch) in enumerate(micro_batches, start=1):
+            is_last = number == len(micro_batches)
+            with device.gradient_sync(self._parallel_model, wanted=is_last):
                 with self.probe.phase("forward"):
                     with device.autocast():
-                        logits = self._parallel(batch)
+                        logits = self._parallel_model(batch)
                     loss, stats = self.criterion(logits, batch)
                     if self.config.error_rate:
-                        self.train_errors.keep(host, logits[self.model.main_head.name])
+                        self.train_errors.keep(host_batch, logits[self.model.main_head.name])
                 with self.probe.phase("backward"):
-                    # DDP averages over ranks, and we want the sum.
-                    self.optimizers.backward(loss, device.ranks.size / max(targets, 1))
+                    self.optimizers.backward(loss, loss_weight)
                     device.launch()
-            sums.append(stats)
-        return sums
+            loss_stats.append(stats)
+        return loss_stats
 
-    def _halved(self, groups: list[BatchPlan]) -> list[BatchPlan]:
+    def _halve(self, plans: list[BatchPlan]) -> list[BatchPlan]:
+        """Split each micro-batch in two after memory ran out, or raise a RunError if that cannot help."""
         if self.device.ranks.size > 1:  # the other ranks are already waiting for our gradients
             raise RunError(
                 f"rank {self.device.ranks.rank} ran out of memory. Run again with a higher train.micro_batches: "
                 "training goes on from the last checkpoint, with the same updates."
             )
-        if all(len(group.utterances) <= 1 for group in groups):
+        if all(len(plan.utterances) <= 1 for plan in plans):
             raise RunError(
                 "a single utterance does not fit in memory. Free some and run again to resume; or split the "
                 "longest utterances, and start anew."
             )
-        return [half for group in groups for half in group.split(2) if len(half.utterances)]
+        halves = [half for plan in plans for half in plan.split(2)]
+        return [half for half in halves if len(half.utterances)]

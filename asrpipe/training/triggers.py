@@ -9,16 +9,21 @@ from asrpipe.config.train import TrainConfig, seconds
 from asrpipe.devices.ranks import Ranks
 from asrpipe.workers import STOP_SIGNALS
 
+# Clocks and signals differ between ranks, so the ranks must agree on them. They do so once in this many steps.
 STEPS_BETWEEN_VOTES = 4
 
 
 class Due(NamedTuple):
+    """The actions that are due after a step."""
+
     log: bool
     save: bool
     stop: bool
 
 
 class _Timer:
+    """A timer for a repeated action. Its interval is a number of steps, or a time such as `5m`."""
+
     def __init__(self, interval: int | str) -> None:
         self._interval = interval
         self.restart()
@@ -34,29 +39,40 @@ class _Timer:
 
 
 class Triggers:
-    """While it is entered, SIGTERM, SIGUSR2 and the first Ctrl-C only ask for a stop."""
+    """The timers and signals that tell the training loop when to log, save and stop.
+
+    It is a context manager. Inside it, SIGTERM, SIGUSR2 and the first Ctrl-C only ask for a stop.
+    """
 
     def __init__(self, config: TrainConfig, ranks: Ranks) -> None:
-        self.log_timer, self.save_timer = _Timer(config.log_every), _Timer(config.checkpoint_every)
+        self.log_timer = _Timer(config.log_every)
+        self.save_timer = _Timer(config.checkpoint_every)
         self._ranks = ranks
-        self._signals: set[int] = set()
+        self._received_signals: set[int] = set()
         self._old_handlers: dict[signal.Signals, Any] = {}
 
     def after_step(self, step: int) -> Due:
-        log_now = save_now = stop = False
-        if self._ranks.size == 1 or step % STEPS_BETWEEN_VOTES == 0:  # clocks and signals differ between ranks
-            log_now, save_now, stop = self._ranks.any(
-                self.log_timer.time_is_up(), self.save_timer.time_is_up(), bool(self._signals)
+        """Return what is due now. Every rank must call this after every step, and all get the same answer."""
+        time_to_log = time_to_save = stop = False
+        if self._ranks.size == 1 or step % STEPS_BETWEEN_VOTES == 0:
+            time_to_log, time_to_save, stop = self._ranks.any(
+                self.log_timer.time_is_up(), self.save_timer.time_is_up(), bool(self._received_signals)
             )
-        return Due(log_now or self.log_timer.step_is_due(step), save_now or self.save_timer.step_is_due(step), stop)
+        return Due(
+            log=time_to_log or self.log_timer.step_is_due(step),
+            save=time_to_save or self.save_timer.step_is_due(step),
+            stop=stop,
+        )
 
     def stop_requested(self) -> bool:
-        return self._ranks.any(bool(self._signals))[0]
+        """Tell whether any rank has received a signal to stop. Every rank must call this together."""
+        [stop] = self._ranks.any(bool(self._received_signals))
+        return stop
 
     def _on_signal(self, number: int, frame: object) -> None:
-        self._signals.add(number)
+        self._received_signals.add(number)
         if number == signal.SIGINT:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # so that a second Ctrl-C interrupts at once
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -67,5 +83,5 @@ class Triggers:
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._old_handlers.items():
             signal.signal(number, handler)
-        if signal.SIGUSR2 in self._signals and callable(self._old_handlers[signal.SIGUSR2]):
+        if signal.SIGUSR2 in self._received_signals and callable(self._old_handlers[signal.SIGUSR2]):
             signal.raise_signal(signal.SIGUSR2)  # now that the state is saved, submitit may requeue the job
