@@ -1,4 +1,4 @@
-"""The command line: parse arguments, call down, print. A command imports what it needs only when it runs."""
+"""The command line, which only parses arguments and prints. A command imports what it needs only when it runs."""
 
 import argparse
 import io
@@ -29,25 +29,25 @@ COMMANDS = {
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser that raises an InputError, where argparse would print its usage and exit."""
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See '{self.prog} --help'.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return the exit status, which is 2 for bad input and 1 for any other failure."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # like every file that we write, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         _dispatch(list(sys.argv[1:] if argv is None else argv))
     except (InputError, RunError, OSError) as error:
-        # As in `asrpipe validate DIR | head`.
+        # The reader of our output has left, as in `asrpipe validate DIR | head`. An error from a stage has notes.
         if isinstance(error, BrokenPipeError) and not hasattr(error, "__notes__"):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            devnull = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(devnull, sys.stdout.fileno())  # or else the flush at exit fails too
             return 1
-        stage = "".join(f" in {note}" for note in getattr(error, "__notes__", ()) if note.startswith("stage"))
-        message = str(error)
-        if isinstance(error, OSError) and error.strerror:
-            message = f"{error.filename or 'a file'}: {error.strerror}. Mend that, and run again (without --force)."
-        print(f"asrpipe: error{stage}: {message}", file=sys.stderr)
+        print(_error_message(error), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("asrpipe: interrupted. To go on, run again (without --force).", file=sys.stderr)
@@ -55,14 +55,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _error_message(error: Exception) -> str:
+    notes = getattr(error, "__notes__", ())
+    stage = "".join(f" in {note}" for note in notes if note.startswith("stage"))
+    message = str(error)
+    if isinstance(error, OSError) and error.strerror:
+        message = f"{error.filename or 'a file'}: {error.strerror}. Mend that, and run again (without --force)."
+    return f"asrpipe: error{stage}: {message}"
+
+
 def _dispatch(argv: list[str]) -> None:
+    """Run the command that the first argument names. Each is a module with `add_arguments` and `execute`."""
     listing = "\n".join(f"  {name:12}{purpose}" for name, purpose in COMMANDS.items())
     usage = f"usage: asrpipe COMMAND ...\n\n{listing}\n\nTry 'asrpipe run demo', or 'asrpipe COMMAND --help'."
     if not argv:
         raise InputError(f"name a command.\n{usage}")
     name, *arguments = argv
-    if name in ("-h", "--help", "--version"):
-        print(f"asrpipe {__version__}" if name == "--version" else usage)
+    if name in ("-h", "--help"):
+        print(usage)
+        return
+    if name == "--version":
+        print(f"asrpipe {__version__}")
         return
     if name not in COMMANDS:
         raise InputError(f"there is no command '{name}'. {nearest(name, COMMANDS)}")
@@ -77,5 +90,7 @@ def _dispatch(argv: list[str]) -> None:
     )
     command.add_arguments(parser)
     log_to_console()
-    has_actions = name == "data"  # whose parsers cannot intermix, and have no overrides to mix in
-    command.execute(parser.parse_args(arguments) if has_actions else parser.parse_intermixed_args(arguments))
+    if name == "data":  # argparse cannot intermix arguments with subcommands, and these take no overrides to mix in
+        command.execute(parser.parse_args(arguments))
+    else:
+        command.execute(parser.parse_intermixed_args(arguments))

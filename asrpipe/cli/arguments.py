@@ -3,16 +3,22 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 
+_INT32_LIMIT = 2**31
+_LARGEST_NUMBER = 1e30  # larger ones are lowered to this, so that a beam may be given as 'inf'
+_MAX_CHANNELS = 64
+
 
 def positive_int(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) < 2**31:
+    if not text.isdecimal() or not 0 < int(text) < _INT32_LIMIT:
         raise ArgumentTypeError(f"expected a whole number above 0, but got '{text}'")
     return int(text)
 
 
 def number_from(lowest: float, highest: float) -> Callable[[str], float]:
+    """Return an argument type for a number from `lowest` to `highest`, both included."""
+
     def number(text: str) -> float:
-        value = min(float(text), 1e30) if float(text) > 0 else float(text)  # so that a beam may be 'inf'
+        value = min(float(text), _LARGEST_NUMBER)
         if not lowest <= value <= highest:
             raise ArgumentTypeError(f"expected a number from {lowest:g} to {highest:g}, but got '{text}'")
         return value
@@ -29,7 +35,9 @@ def add_overrides(parser: ArgumentParser, example: str) -> None:
 
 
 def add_channel(parser: ArgumentParser) -> None:
-    parser.add_argument("--channel", type=int, choices=range(64), metavar="N", help="of multi-channel audio, from 0")
+    parser.add_argument(
+        "--channel", type=int, choices=range(_MAX_CHANNELS), metavar="N", help="of multi-channel audio, from 0"
+    )
 
 
 def add_no_pipes(parser: ArgumentParser) -> None:
@@ -41,7 +49,7 @@ def add_device(parser: ArgumentParser) -> None:
 
 
 def add_model(parser: ArgumentParser) -> None:
-    """The MODEL argument, and the option that lets a model from elsewhere run its own code."""
+    """Add the MODEL argument, and the option that lets a model from elsewhere run its own code."""
     parser.add_argument("model", metavar="MODEL", help="a checkpoint, an experiment's folder, or hf:NAME")
     parser.add_argument(
         "--trust-model",

@@ -25,22 +25,30 @@ def execute(arguments: Namespace) -> None:
     elif arguments.older_than is not None:
         raise InputError("--older-than limits what is pruned. Add --prune.")
     entries = list_cache(arguments.cache)
-    kinds = {kind: [entry for entry in entries if entry.kind == kind] for kind in sorted({e.kind for e in entries})}
-    rows = [
-        [kind, len(group), _megabytes(group), _megabytes([entry for entry in group if entry.is_unused])]
-        for kind, group in (kinds | {"all": entries}).items()
-    ]
-    print(table(["kind", "entries", "MB", "MB unused"], rows))
-    if experiments := sorted({user for entry in entries for user in entry.users}):
-        rows = [
-            [
-                user,
-                _megabytes([e for e in entries if user in e.users]),
-                _megabytes([e for e in entries if e.users == {user}]),
-            ]
-            for user in experiments
-        ]
-        print("\n" + table(["experiment", "MB", "MB of its own"], rows))
+    print(_table_by_kind(entries))
+    if any(entry.users for entry in entries):
+        print("\n" + _table_by_experiment(entries))
+
+
+def _table_by_kind(entries: list[CacheEntry]) -> str:
+    kinds = sorted({entry.kind for entry in entries})
+    groups = {kind: [entry for entry in entries if entry.kind == kind] for kind in kinds}
+    groups["all"] = entries
+    rows = []
+    for kind, group in groups.items():
+        unused = [entry for entry in group if entry.is_unused]
+        rows.append([kind, len(group), _megabytes(group), _megabytes(unused)])
+    return table(["kind", "entries", "MB", "MB unused"], rows)
+
+
+def _table_by_experiment(entries: list[CacheEntry]) -> str:
+    experiments = sorted({user for entry in entries for user in entry.users})
+    rows = []
+    for experiment in experiments:
+        used = [entry for entry in entries if experiment in entry.users]
+        unshared = [entry for entry in used if entry.users == {experiment}]
+        rows.append([experiment, _megabytes(used), _megabytes(unshared)])
+    return table(["experiment", "MB", "MB of its own"], rows)
 
 
 def _megabytes(entries: list[CacheEntry]) -> str:

@@ -16,12 +16,21 @@ from asrpipe.models.batch import frame_mask
 from asrpipe.models.encoder import Encoder, Lengths
 from asrpipe.progress import log
 
-FAMILY = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "unispeech", "unispeech-sat")
-BLUEPRINT = "encoder.blueprint"  # in the state dict, so that a checkpoint is rebuilt without the hub
+MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "unispeech", "unispeech-sat")
+# A model's blueprint is its architecture as JSON. It is kept in the state dict, so a checkpoint loads without the hub.
+BLUEPRINT_KEY = "encoder.blueprint"
+
+# The library's masks and dropped layers draw on a generator that a resume could not restore.
+_NO_RANDOM_MASKING = {"apply_spec_augment": False, "mask_time_prob": 0.0, "mask_feature_prob": 0.0, "layerdrop": 0.0}
+_DROPOUT_KEYS = ("hidden_dropout", "attention_dropout", "activation_dropout", "feat_proj_dropout")
+_INT16_FULL_SCALE = 32768
+_WAVEFORM_NORM_EPS = 1e-7  # as in the library's feature extractor
+_MAX_REASON_CHARACTERS = 300
 
 
 @contextmanager
 def _transformers(name: str) -> Iterator[Any]:
+    """Yield the transformers library, and turn its failures to load the model `name` into an InputError."""
     if not find_spec("transformers"):
         raise InputError("a pretrained model needs transformers. In asrpipe's checkout, run: pip install '.[hf]'")
     import transformers
@@ -31,82 +40,91 @@ def _transformers(name: str) -> Iterator[Any]:
     try:
         yield transformers
     except (OSError, ValueError) as error:
-        reason = " ".join(str(error).split())[:300]
+        reason = " ".join(str(error).split())[:_MAX_REASON_CHARACTERS]
         raise InputError(
             f"the pretrained model {name} cannot be loaded: {reason} Give a hub name or a folder."
         ) from None
 
 
-def _describe(library: Any, name: str) -> dict[str, Any]:
+def _published_blueprint(library: Any, name: str) -> dict[str, Any]:
+    """Return a published model's config, and whether it expects a normalised waveform."""
     config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if config.model_type not in FAMILY or getattr(config, "add_adapter", False):
-        raise ValueError(f"it is a {config.model_type} model, and only plain {', '.join(FAMILY)} will do.")
+    if config.model_type not in MODEL_TYPES or getattr(config, "add_adapter", False):
+        raise ValueError(f"it is a {config.model_type} model, and only plain {', '.join(MODEL_TYPES)} will do.")
     extractor = library.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
     return {"config": config.to_dict(), "normalise": extractor.do_normalize}
 
 
 def _published_body(library: Any, name: str, config: Any) -> Any:
-    body, report = library.AutoModel.from_pretrained(
+    """Return the published model with its weights, but without any head."""
+    body, loading_info = library.AutoModel.from_pretrained(
         name, config=config, trust_remote_code=False, output_loading_info=True
     )
-    if missing := sorted(report["missing_keys"]):
+    if missing := sorted(loading_info["missing_keys"]):
         log.warning("%s lacks some weights, which start at random: %s", name, some_of(missing))
     return body.float()
 
 
 def stored_blueprint(weights: Mapping[str, Tensor]) -> str:
-    return weights[BLUEPRINT].numpy().tobytes().decode()
+    """Return the blueprint that a checkpoint's state dict holds."""
+    return weights[BLUEPRINT_KEY].numpy().tobytes().decode()
 
 
 def published_head(name: str) -> dict[str, tuple[Tensor, Tensor]]:
-    """If the model has a CTC layer: by our name for each symbol, its weights and bias. The blank and space lead."""
+    """Return the weights [dim] and the bias of each symbol in the model's CTC layer, or nothing if it has none.
+
+    The keys are asrpipe's names for the symbols. The blank and the word end come first.
+    """
     with _transformers(name) as library:
-        if not any(kind.endswith("ForCTC") for kind in _describe(library, name)["config"].get("architectures") or ()):
+        architectures = _published_blueprint(library, name)["config"].get("architectures") or ()
+        if not any(architecture.endswith("ForCTC") for architecture in architectures):
             return {}
-        layer = library.AutoModelForCTC.from_pretrained(name, trust_remote_code=False).lm_head.requires_grad_(False)
+        model = library.AutoModelForCTC.from_pretrained(name, trust_remote_code=False)
+        layer = model.lm_head.requires_grad_(False)
         tokenizer = library.Wav2Vec2CTCTokenizer.from_pretrained(name)
-    ours = {tokenizer.pad_token: BLANK, tokenizer.word_delimiter_token: WORD_END}
+    special_symbols = {tokenizer.pad_token: BLANK, tokenizer.word_delimiter_token: WORD_END}
     tokens = tokenizer.convert_ids_to_tokens(range(layer.out_features))
-    rows = {
-        ours.get(token, token): row
-        for token, row in zip(tokens, zip(layer.weight, layer.bias, strict=True), strict=True)
-    }
-    return {symbol: rows[symbol] for symbol in (BLANK, WORD_END, *rows) if symbol in rows}
+    rows = {}
+    for token, weights, bias in zip(tokens, layer.weight, layer.bias, strict=True):
+        symbol = special_symbols.get(token, token)
+        rows[symbol] = (weights, bias)
+    leading_rows = {symbol: rows.pop(symbol) for symbol in (BLANK, WORD_END) if symbol in rows}
+    return leading_rows | rows
 
 
 class PretrainedEncoder(Encoder):
-    """Its input is the waveform, [rows, samples, 1]."""
+    """An encoder that wraps a model of the wav2vec 2.0 family. Its input is the waveform, [rows, samples, 1].
+
+    Without a `blueprint`, it loads the published weights. With one, it builds only the architecture, for a
+    checkpoint's weights to be loaded into.
+    """
 
     def __init__(self, input_dim: int, pretrained: str, freeze: int, dropout: float, blueprint: str | None) -> None:
         super().__init__()
-        # The library's masks and dropped layers draw on a generator that a resume could not restore.
-        settings = {"apply_spec_augment": False, "mask_time_prob": 0.0, "mask_feature_prob": 0.0, "layerdrop": 0.0}
-        settings |= dict.fromkeys(
-            ("hidden_dropout", "attention_dropout", "activation_dropout", "feat_proj_dropout"), dropout
-        )
+        overrides = _NO_RANDOM_MASKING | dict.fromkeys(_DROPOUT_KEYS, dropout)
         with _transformers(pretrained) as library:
-            about = json.loads(blueprint) if blueprint else _describe(library, pretrained)
-            config = library.AutoConfig.for_model(**about["config"] | settings)
-            if config.model_type not in FAMILY:
+            description = json.loads(blueprint) if blueprint else _published_blueprint(library, pretrained)
+            settings = description["config"] | overrides
+            config = library.AutoConfig.for_model(**settings)
+            if config.model_type not in MODEL_TYPES:
                 raise ValueError(f"it is a {config.model_type} model.")
             if blueprint:
                 self.body = library.AutoModel.from_config(config, trust_remote_code=False).float()
             else:
                 self.body = _published_body(library, pretrained, config)
-        self.register_buffer(
-            "blueprint", torch.tensor(list((blueprint or json.dumps(about)).encode()), dtype=torch.uint8)
-        )
-        self.output_dim, self.subsampling = config.hidden_size, config.inputs_to_logits_ratio
-        self._normalise, self._convolutions = (
-            about["normalise"],
-            list(zip(config.conv_kernel, config.conv_stride, strict=True)),
-        )
-        first = self.body.feature_extractor.conv_layers[0]
-        if isinstance(first.layer_norm, nn.GroupNorm):
-            first.layer_norm = _NormOverTime(first.layer_norm)
+        blueprint_bytes = (blueprint or json.dumps(description)).encode()
+        self.register_buffer("blueprint", torch.tensor(list(blueprint_bytes), dtype=torch.uint8))
+        self.output_dim = config.hidden_size
+        self.subsampling = config.inputs_to_logits_ratio
+        self._normalise = description["normalise"]
+        self._kernels_and_strides = list(zip(config.conv_kernel, config.conv_stride, strict=True))
+        first_convolution = self.body.feature_extractor.conv_layers[0]
+        if isinstance(first_convolution.layer_norm, nn.GroupNorm):
+            first_convolution.layer_norm = _MaskedGroupNorm(first_convolution.layer_norm)
         self._freeze(freeze)
 
     def _freeze(self, count: int) -> None:
+        """Freeze the convolutions. If `count` is above 0, freeze all but the transformer layers after that many."""
         layers = self.body.encoder.layers
         if count > len(layers):
             raise InputError(f"model.encoder.freeze: this model has only {len(layers)} layers. Freeze fewer.")
@@ -116,39 +134,48 @@ class PretrainedEncoder(Encoder):
             layers[count:].requires_grad_(True)
 
     def output_lengths(self, lengths: Lengths) -> Lengths:
-        for kernel, stride in self._convolutions:
+        for kernel, stride in self._kernels_and_strides:
             lengths = (lengths - kernel) // stride + 1
-        return lengths * (lengths > 0)
+        return lengths * (lengths > 0)  # a clamp at 0 that works for numbers, arrays and tensors alike
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
-        shortest = 2 * self.subsampling  # which gives a frame, so that an empty row attends to something
-        samples = F.pad(features[:, :, 0] / 32768, (0, max(0, shortest - features.shape[1])))
-        lengths = torch.where(self.output_lengths(lengths) > 0, lengths, shortest)
+        min_samples = 2 * self.subsampling  # enough for one frame, so that an empty row attends to something
+        samples = features[:, :, 0] / _INT16_FULL_SCALE  # [rows, samples]
+        samples = F.pad(samples, (0, max(0, min_samples - samples.shape[1])))
+        lengths = torch.where(self.output_lengths(lengths) > 0, lengths, min_samples)
         mask = frame_mask(lengths, samples.shape[1])
         if self._normalise:
-            samples = _standardised(samples[:, None], lengths, 1e-7)[:, 0] * mask
-        if isinstance(norm := self.body.feature_extractor.conv_layers[0].layer_norm, _NormOverTime):
-            kernel, stride = self._convolutions[0]
-            norm.lengths = (lengths - kernel) // stride + 1
+            samples = _standardise(samples[:, None], lengths, _WAVEFORM_NORM_EPS)[:, 0] * mask
+        first_norm = self.body.feature_extractor.conv_layers[0].layer_norm
+        if isinstance(first_norm, _MaskedGroupNorm):
+            kernel, stride = self._kernels_and_strides[0]
+            first_norm.lengths = (lengths - kernel) // stride + 1
         return self.body(samples, attention_mask=mask.long()).last_hidden_state
 
 
-class _NormOverTime(nn.Module):
-    """The base models' first normalisation, but over each row's own frames: as published, padding changes the words."""
+class _MaskedGroupNorm(nn.Module):
+    """A replacement for the first normalisation of the base models, which leaves padding out of its statistics.
 
-    lengths: Tensor
+    The published layer counts the padding too, so the words would depend on the other rows of the batch.
+    """
+
+    lengths: Tensor  # [rows]; the encoder sets it before each pass, since the library passes only the values
 
     def __init__(self, published: nn.GroupNorm) -> None:
         super().__init__()
-        self.weight, self.bias, self.eps = published.weight, published.bias, published.eps
+        self.weight = published.weight
+        self.bias = published.bias
+        self.eps = published.eps
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return torch.addcmul(self.bias[:, None], _standardised(hidden, self.lengths, self.eps), self.weight[:, None])
+        return torch.addcmul(self.bias[:, None], _standardise(hidden, self.lengths, self.eps), self.weight[:, None])
 
 
-def _standardised(values: Tensor, lengths: Tensor, eps: float) -> Tensor:
-    """[rows, channels, time]."""
-    shares = (frame_mask(lengths, values.shape[2]) / lengths[:, None])[:, :, None]
+def _standardise(values: Tensor, lengths: Tensor, eps: float) -> Tensor:
+    """Give each channel of `values` [rows, channels, time] zero mean and unit variance over its row's length."""
+    mask = frame_mask(lengths, values.shape[2])
+    mean_weights = (mask / lengths[:, None])[:, :, None]  # [rows, time, 1]
     with torch.autocast(values.device.type, enabled=False):
-        centred = values.float() - values.float() @ shares
-        return centred * (centred.square() @ shares + eps).rsqrt()
+        centred = values.float() - values.float() @ mean_weights
+        variance = centred.square() @ mean_weights
+        return centred * (variance + eps).rsqrt()
