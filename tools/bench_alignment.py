@@ -1,6 +1,6 @@
 """The speed of forced alignment, and how near its word boundaries are to Kaldi's.
 
-usage: bench_alignment.py EXP_DIR [KALDI_DIR]
+usage: python tools/bench_alignment.py EXP_DIR [KALDI_DIR]
 
 EXP_DIR is a finished hybrid experiment. KALDI_DIR has final.mdl, ali.1.gz and graph/phones/word_boundary.int for the
 same training set.
@@ -22,41 +22,66 @@ from asrpipe.alignment.aligner import Aligner
 from asrpipe.alignment.times import tiers
 from asrpipe.inference.loading import load_system
 from asrpipe.kaldi.tables import read_table, read_text
+from asrpipe.recognition.system import TrainedSystem
+
+TOLERANCE = 0.0301  # 30 ms, and a little for rounding
 
 
 def kaldi_boundaries(folder: Path) -> dict[str, list[float]]:
-    """Each word's start and end, from Kaldi's own ali-to-phones."""
+    """Return each utterance's word boundaries (start, end, start, end, ...) in seconds, from Kaldi's ali-to-phones."""
     command = [str(KALDI / "ali-to-phones"), "--ctm-output", str(folder / "final.mdl"), "ark:-", "-"]
-    ctm = subprocess.run(command, input=gzip.decompress((folder / "ali.1.gz").read_bytes()), capture_output=True).stdout
-    kinds = read_table(folder / "graph/phones/word_boundary.int")
+    alignments = gzip.decompress((folder / "ali.1.gz").read_bytes())
+    ctm = subprocess.run(command, input=alignments, capture_output=True).stdout.decode()
+    position_in_word = read_table(folder / "graph/phones/word_boundary.int")
     boundaries: dict[str, list[float]] = defaultdict(list)
-    for key, _, start, length, phone in map(str.split, ctm.decode().splitlines()):
-        boundaries[key] += [float(start)] * (kinds[phone] in ("begin", "singleton"))
-        boundaries[key] += [float(start) + float(length)] * (kinds[phone] in ("end", "singleton"))
+    for line in ctm.splitlines():
+        key, _, start, length, phone = line.split()
+        if position_in_word[phone] in ("begin", "singleton"):
+            boundaries[key].append(float(start))
+        if position_in_word[phone] in ("end", "singleton"):
+            boundaries[key].append(float(start) + float(length))
     return boundaries
+
+
+def measure_set(
+    system: TrainedSystem, aligner: Aligner, experiment: Path, name: str, reference: dict[str, list[float]]
+) -> None:
+    """Align one set and print the speed. If there are `reference` boundaries, also print how many ours match."""
+    text = read_text(experiment / f"data/{name}/text")
+    [features] = (experiment / "features").glob(f"{name}*")
+    aligning_seconds = []
+    audio_seconds = []
+    differences: list[float] = []
+    for key, scores in system.main_scores(system.open_store(features)):
+        if key not in text:
+            continue
+        start = time.perf_counter()
+        graph = aligner.compile(text[key])
+        alignment = aligner.align(graph, partial(scores.take, axis=1))
+        words = tiers(alignment, text[key], aligner.classes, system.frame_shift)["words"]
+        aligning_seconds.append(time.perf_counter() - start)
+        audio_seconds.append(len(scores) * system.frame_shift)
+        if reference:
+            boundaries = np.ravel([(word.start, word.end) for word in words])
+            differences.extend(boundaries - reference[key])
+    # The first utterance is left out, because it also loads the compiled kernels.
+    speed = sum(audio_seconds[1:]) / sum(aligning_seconds[1:])
+    print(f"{name}: {speed:.0f}x real time, without the forward pass")
+    if differences:
+        matching_share = np.mean(np.abs(differences) < TOLERANCE)
+        print(f"  {matching_share:.1%} of {len(differences)} word boundaries are within 30 ms of Kaldi's")
 
 
 def main(experiment: Path, kaldi_dir: Path | None = None) -> None:
     use_cores(1)
     torch.set_num_threads(1)  # torch counted the cores on import, and its threads would fight over the one left.
-    trained = load_system(experiment, "cpu")
-    aligner, theirs = Aligner(trained.card.main_classes), kaldi_boundaries(kaldi_dir) if kaldi_dir else {}
-    config = trained.card.config.data
-    for name in (Path(config.dev).name, *[Path(config.train).name] * bool(kaldi_dir)):
-        text, gaps, spent, heard = read_text(experiment / f"data/{name}/text"), [], [], []
-        [features] = (experiment / "features").glob(f"{name}*")
-        for key, scores in trained.main_scores(trained.open_store(features)):
-            if key in text:
-                start = time.perf_counter()
-                alignment = aligner.align(aligner.compile(text[key]), partial(scores.take, axis=1))
-                words = tiers(alignment, text[key], aligner.classes, trained.frame_shift)["words"]
-                spent.append(time.perf_counter() - start)
-                heard.append(len(scores) * trained.frame_shift)
-                gaps += list(np.ravel([word[:2] for word in words]) - theirs[key]) if theirs else []
-        # The first utterance also loads the compiled kernels.
-        print(f"{name}: {sum(heard[1:]) / sum(spent[1:]):.0f}x real time, without the forward pass")
-        if gaps:
-            print(f"  {np.mean(np.abs(gaps) < 0.0301):.1%} of {len(gaps)} word boundaries are within 30 ms of Kaldi's")
+    system = load_system(experiment, "cpu")
+    aligner = Aligner(system.card.main_classes)
+    reference = kaldi_boundaries(kaldi_dir) if kaldi_dir else {}
+    data = system.card.config.data
+    measure_set(system, aligner, experiment, Path(data.dev).name, reference)
+    if kaldi_dir:
+        measure_set(system, aligner, experiment, Path(data.train).name, reference)
 
 
 if __name__ == "__main__":

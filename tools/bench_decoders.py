@@ -1,6 +1,6 @@
-"""Our decoders and their peers in turn, on the same scores, with WER beside speed.
+"""The speed and WER of our decoders and of their peers, on the same scores.
 
-usage: tools/bench_decoders.py DATA WORK [graph_search] [prefix_search] [lm]
+usage: python tools/bench_decoders.py DATA WORK [graph_search] [prefix_search] [lm]
 
 DATA holds LibriSpeech/ and kaldi-librispeech/. WORK keeps the scores and the large LM from run to run.
 """
@@ -11,9 +11,10 @@ from importlib import import_module
 from pathlib import Path
 
 if __name__ == "__main__":
-    data, work = (Path(argument).resolve() for argument in sys.argv[1:3])
+    data = Path(sys.argv[1]).resolve()
+    work = Path(sys.argv[2]).resolve()
     work.mkdir(parents=True, exist_ok=True)
     cores = os.sched_getaffinity(0)
     for part in sys.argv[3:] or ["graph_search", "prefix_search", "lm"]:
         import_module(f"bench_{part}").main(data, work)
-        os.sched_setaffinity(0, cores)
+        os.sched_setaffinity(0, cores)  # a part may have restricted the process to one core

@@ -1,6 +1,6 @@
 """Time and peak memory of each stage's real work, on 5 hours and on 50.
 
-usage: tools/bench_growth.py DATA_DIR
+usage: python tools/bench_growth.py DATA_DIR
 
 The hours are copies of DATA_DIR under new ids, and the test set is a tenth as long. A small hybrid is trained from a
 flat start, for one epoch.
@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarking import ASRPIPE, measured
+from benchmarking import ASRPIPE, time_and_memory
 
 from asrpipe.audio import read_audio_info
 from asrpipe.kaldi.datadir import read_data_dir
@@ -19,6 +19,7 @@ from asrpipe.markdown import table
 from asrpipe.pipeline.stages import STAGES
 
 HOURS = (5, 50)
+DEV_HOURS = 0.05
 SETTINGS = [
     "features={speeds: 1, dither: 0}",
     "align={hours: 0.3, rounds: 1, pdfs: 120}",
@@ -27,24 +28,42 @@ SETTINGS = [
 ]
 
 
-def repeat(source: Path, folder: Path, hours: float) -> Path:
+def repeat(source: Path, folder: Path, hours: float) -> None:
+    """Write a data directory of about this many hours, by repeating the recordings of `source` under new ids."""
     recordings = read_data_dir(source).recordings
-    wanted = round(3600 * hours * len(recordings) / sum(read_audio_info(recording).seconds for recording in recordings))
-    copies = [(recordings[number % len(recordings)].id, number) for number in range(wanted)]
-    tables = {name: read_table(source / name) for name in ("text", "utt2spk")}
-    for name, rows in (tables | {"wav.scp": {recording.id: recording.source for recording in recordings}}).items():
-        write_table(folder / name, {f"{key}-{number}": rows[key] for key, number in copies})
-    return folder
+    source_seconds = sum(read_audio_info(recording).seconds for recording in recordings)
+    count = round(3600 * hours * len(recordings) / source_seconds)
+    original_ids = [recordings[number % len(recordings)].id for number in range(count)]
+    tables = {
+        "text": read_table(source / "text"),
+        "utt2spk": read_table(source / "utt2spk"),
+        "wav.scp": {recording.id: recording.source for recording in recordings},
+    }
+    for name, rows in tables.items():
+        write_table(folder / name, {f"{key}-{number}": rows[key] for number, key in enumerate(original_ids)})
 
 
 def measure(source: Path, hours: float) -> list[str]:
+    """Run the stages one at a time on this many hours, and return each one's time and memory as a table cell."""
     with tempfile.TemporaryDirectory() as scratch:
         command = [*ASRPIPE, "run", "hybrid", f"exp_dir={scratch}/exp", f"cache_dir={scratch}/cache", *SETTINGS]
-        for name, length in {"train": hours, "dev": 0.05, "test": hours / 10}.items():
-            command.append(f"data.{name}={repeat(source, Path(scratch, name), length)}")
-        return ["{:.1f} s, {} MB".format(*measured([*command, f"--stop-stage={stage}"])) for stage in STAGES]
+        for name, set_hours in {"train": hours, "dev": DEV_HOURS, "test": hours / 10}.items():
+            folder = Path(scratch, name)
+            repeat(source, folder, set_hours)
+            command.append(f"data.{name}={folder}")
+        cells = []
+        for stage in STAGES:
+            seconds, megabytes = time_and_memory([*command, f"--stop-stage={stage}"])
+            cells.append(f"{seconds:.1f} s, {megabytes} MB")
+        return cells
+
+
+def main(source: Path) -> None:
+    columns = [measure(source, hours) for hours in HOURS]
+    titles = [f"{hours} h" for hours in HOURS]
+    rows = list(zip(STAGES, *columns, strict=True))
+    print(table(["stage", *titles], rows))
 
 
 if __name__ == "__main__":
-    columns = [measure(Path(sys.argv[1]).absolute(), hours) for hours in HOURS]
-    print(table(["stage", *(f"{hours} h" for hours in HOURS)], list(zip(STAGES, *columns, strict=True))))
+    main(Path(sys.argv[1]).absolute())

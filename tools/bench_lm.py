@@ -1,4 +1,7 @@
-"""Loading a large ARPA file, building a 20,000-word TLG, and the start-up of `asrpipe decode`."""
+"""The time to load a large ARPA file, to build a 20,000-word TLG, and to start `asrpipe decode`.
+
+usage: python tools/bench_decoders.py DATA WORK lm
+"""
 
 import os
 import tempfile
@@ -6,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from benchmarking import ASRPIPE, race, run
+from benchmarking import ASRPIPE, median_seconds, run
 
 from asrpipe.kaldi.ark import write_ark
 from asrpipe.lang.arpa import read_arpa, write_arpa
@@ -16,28 +19,53 @@ from asrpipe.lang.lm_store import load_lm
 from asrpipe.lang.tlg import build_tlg
 from asrpipe.lang.units import Units
 
+VOCABULARY = 200_000
+SENTENCES = 330_000
+WORDS_PER_SENTENCE = 20
+
 
 def make_large_arpa(path: Path) -> None:
-    """A trigram of random text with Zipf's law over 200,000 words: a little over 10 million n-grams."""
-    weights = 1 / np.arange(1, 200_001)
-    text = np.random.default_rng(0).choice(len(weights), (330_000, 20), p=weights / weights.sum())
-    write_arpa(path, *train_kneser_ney(([f"w{word}" for word in row] for row in text.tolist()), 3))
+    """Write a trigram model of random text that follows Zipf's law. It has a little over 10 million n-grams."""
+    weights = 1 / np.arange(1, VOCABULARY + 1)
+    rng = np.random.default_rng(0)
+    word_ids = rng.choice(VOCABULARY, (SENTENCES, WORDS_PER_SENTENCE), p=weights / weights.sum())
+    sentences = ([f"w{word_id}" for word_id in row] for row in word_ids.tolist())
+    write_arpa(path, *train_kneser_ney(sentences, 3))
+
+
+def measure_loading(arpa: Path, cache: Path) -> None:
+    """Load the model twice: first from its ARPA file, and then from the copy that this leaves in the cache."""
+    load = partial(load_lm, arpa)
+    seconds = median_seconds({"first": load, "again": load}, rounds=1)
+    ngrams = len(load().nodes) - 2  # without the root and the sentinel
+    stored_bytes = sum(path.stat().st_size for path in cache.glob("asrpipe/lm/*/*"))
+    print(
+        f"{ngrams:,} n-grams load in {seconds['first']:.1f} s, then {seconds['again']:.2f} s; "
+        f"{stored_bytes / ngrams:.1f} bytes each"
+    )
+
+
+def measure_graph(lang: Path, graph: Path) -> None:
+    """Build a TLG, and then decode a single frame with it, which takes next to nothing but the start-up."""
+    units = Units.phones(read_lexicon(lang / "lexicon.txt"))
+
+    def build() -> None:
+        build_tlg(units, read_arpa(lang / "lm.arpa.gz"), "lm", graph)
+
+    build_seconds = median_seconds({"build": build}, rounds=1)["build"]
+    one_frame = np.zeros((1, len(units.symbols)), np.float32)
+    write_ark(graph / "one.ark", [("a", one_frame)])
+    decode = partial(run, [*ASRPIPE, "decode", graph, f"ark:{graph}/one.ark", graph / "out"])
+    decode()  # to warm up
+    decode_seconds = median_seconds({"decode": decode}, rounds=5)["decode"]
+    print(f"the TLG builds in {build_seconds:.1f} s; decoding one frame with it takes {decode_seconds:.2f} s in all")
 
 
 def main(data: Path, work: Path) -> None:
-    if not (arpa := work / "large.arpa").exists():
+    arpa = work / "large.arpa"
+    if not arpa.exists():
         make_large_arpa(arpa)
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["XDG_CACHE_HOME"], graph = scratch, Path(scratch)
-        seconds = race({"first": partial(load_lm, arpa), "again": partial(load_lm, arpa)}, 1)
-        count, stored = len(load_lm(arpa).nodes) - 2, sum(path.stat().st_size for path in graph.glob("asrpipe/lm/*/*"))
-        print("{:,} n-grams load in {first:.1f} s, then {again:.2f} s".format(count, **seconds), end="; ")
-        print(f"{stored / count:.1f} bytes each")
-        lang = data / "kaldi-librispeech"
-        units = Units.phones(read_lexicon(lang / "lexicon.txt"))
-        seconds = race({"TLG": lambda: build_tlg(units, read_arpa(lang / "lm.arpa.gz"), "lm", graph)}, 1)
-        write_ark(graph / "one.ark", [("a", np.zeros((1, len(units.symbols)), np.float32))])
-        decode = partial(run, [*ASRPIPE, "decode", graph, f"ark:{graph}/one.ark", graph / "out"])
-        decode()
-        seconds |= race({"start": decode}, 5)
-        print("the TLG builds in {TLG:.1f} s; decoding one frame with it takes {start:.2f} s in all".format(**seconds))
+        os.environ["XDG_CACHE_HOME"] = scratch
+        measure_loading(arpa, cache=Path(scratch))
+        measure_graph(data / "kaldi-librispeech", graph=Path(scratch))

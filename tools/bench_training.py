@@ -1,10 +1,10 @@
 """What the trainer adds to an epoch, and what async validation saves.
 
-usage: tools/bench_training.py epoch|validation CONFIG [key=value ...]
+usage: python tools/bench_training.py epoch|validation CONFIG [key=value ...]
 
-`epoch` races a bare loop with the same model, optimizers and batches, held in the device's memory, and with no loading,
-augmentation, metrics, logging or skipping. `validation` needs the experiment's final.pt, and a `valid.decoder`.
-Stages up to 3 are run if need be; the checkpoints are not touched.
+`epoch` compares the trainer with a bare loop over the same model, optimizers and batches. The bare loop holds its
+batches in the device's memory, and does no loading, augmentation, metrics, logging or skipping. `validation` needs the
+experiment's final.pt, and a `valid.decoder`. Stages up to 3 are run if need be; the checkpoints are not touched.
 """
 
 import sys
@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from benchmarking import race
+from benchmarking import median_seconds
 
 from asrpipe.config.load import load_config
 from asrpipe.devices.ranks import Ranks
@@ -27,33 +27,39 @@ from asrpipe.pipeline.stages.train import Train
 from asrpipe.training.assembly import open_trainer
 from asrpipe.training.trainer import Trainer
 
-EPOCH_ROUNDS, VALIDATION_ROUNDS = 15, 3
+EPOCH_ROUNDS = 15
+VALIDATION_ROUNDS = 3
 
 
 @contextmanager
-def scratch_trainer(*overrides: str) -> Iterator[Trainer]:
-    plan = plan_experiment(load_config(sys.argv[2], [*sys.argv[3:], *overrides]))
+def scratch_trainer(config_name: str, overrides: list[str]) -> Iterator[Trainer]:
+    """Open a trainer on the experiment's data that writes into a temporary folder."""
+    plan = plan_experiment(load_config(config_name, overrides))
     run_plan(plan, last_stage=STAGES.index("align"))
     job = next(task.job for task in plan.tasks.in_order() if isinstance(task, Train))
     with tempfile.TemporaryDirectory() as scratch:
-        job = replace(job, config=job.config.model_copy(update={"exp_dir": Path(scratch)}))
-        with open_trainer(job, Ranks()) as trainer:
+        config = job.config.model_copy(update={"exp_dir": Path(scratch)})
+        with open_trainer(replace(job, config=config), Ranks()) as trainer:
             yield trainer
 
 
 def bare_loop(trainer: Trainer) -> Callable[[], None]:
-    model, device = trainer.model, trainer.device
-    updates = list(trainer.updates.load(trainer.updates.plan(1), 1))
+    """Return a function that trains the trainer's model for one epoch, with nothing but the essential steps."""
+    model = trainer.model
+    device = trainer.device
+    plan = trainer.updates.plan(epoch=1)
+    updates = list(trainer.updates.load(plan, epoch=1))
 
     def bare_epoch() -> None:
         for update in updates:
             for _, batch in update.micro_batches:
                 with device.autocast():
                     logits = model(batch)
-                (model.criterion(logits, batch)[0] / update.targets).backward()
+                loss, _ = model.criterion(logits, batch)
+                (loss / update.targets).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), trainer.config.clip_norm or torch.inf)
             for optimizer in trainer.step.optimizers.optimizers.values():
-                vars(optimizer).pop("found_inf", None)
+                vars(optimizer).pop("found_inf", None)  # the trainer's switch for skipping an update
                 optimizer.step()
             model.zero_grad()
             device.launch()
@@ -62,31 +68,38 @@ def bare_loop(trainer: Trainer) -> Callable[[], None]:
     return bare_epoch
 
 
-def epoch() -> None:
-    with scratch_trainer() as trainer:
+def measure_epoch(config_name: str, overrides: list[str]) -> None:
+    with scratch_trainer(config_name, overrides) as trainer:
 
         def our_epoch() -> dict[str, float]:
             trainer.state.position = 0
             return trainer.train_epoch()
 
-        warm = our_epoch()
-        seconds = race({"bare": bare_loop(trainer), "ours": our_epoch}, EPOCH_ROUNDS)
-        audio = warm["audio_per_second"] / warm["ups"] * warm["num_updates"]
-    print(f"on {trainer.device}: {warm['num_updates']} updates, {audio / seconds['ours']:.0f}x real time")
-    print(
-        "bare loop {bare:.2f} s, asrpipe {ours:.2f} s: {:+.1%}".format(seconds["ours"] / seconds["bare"] - 1, **seconds)
-    )
+        metrics = our_epoch()  # which also warms up
+        seconds = median_seconds({"bare": bare_loop(trainer), "ours": our_epoch}, EPOCH_ROUNDS)
+    audio_per_update = metrics["audio_per_second"] / metrics["ups"]
+    audio_seconds = audio_per_update * metrics["num_updates"]
+    overhead = seconds["ours"] / seconds["bare"] - 1
+    print(f"on {trainer.device}: {metrics['num_updates']} updates, {audio_seconds / seconds['ours']:.0f}x real time")
+    print(f"bare loop {seconds['bare']:.2f} s, asrpipe {seconds['ours']:.2f} s: {overhead:+.1%}")
 
 
-def validation() -> None:
-    weights = read_checkpoint(load_config(sys.argv[2], sys.argv[3:]).exp_dir / "checkpoints/final.pt")["model"]
-    with scratch_trainer("valid.mode=sync") as in_line, scratch_trainer("valid.mode=async") as with_workers:
-        for trainer in (in_line, with_workers):
+def measure_validation(config_name: str, overrides: list[str]) -> None:
+    exp_dir = load_config(config_name, overrides).exp_dir
+    weights = read_checkpoint(exp_dir / "checkpoints/final.pt")["model"]
+    with (
+        scratch_trainer(config_name, [*overrides, "valid.mode=sync"]) as sync_trainer,
+        scratch_trainer(config_name, [*overrides, "valid.mode=async"]) as async_trainer,
+    ):
+        for trainer in (sync_trainer, async_trainer):
             trainer.model.load_state_dict(weights)
-        same = in_line.validate().values == with_workers.validate().values
-        seconds = race({"sync": in_line.validate, "async": with_workers.validate}, VALIDATION_ROUNDS)
-    print("sync {sync:.2f} s, async {async:.2f} s; the same numbers: {}".format(same, **seconds))
+        same = sync_trainer.validate().values == async_trainer.validate().values
+        seconds = median_seconds({"sync": sync_trainer.validate, "async": async_trainer.validate}, VALIDATION_ROUNDS)
+    print(f"sync {seconds['sync']:.2f} s, async {seconds['async']:.2f} s; the same numbers: {same}")
 
+
+BENCHMARKS = {"epoch": measure_epoch, "validation": measure_validation}
 
 if __name__ == "__main__":
-    {"epoch": epoch, "validation": validation}[sys.argv[1]]()
+    benchmark = BENCHMARKS[sys.argv[1]]
+    benchmark(config_name=sys.argv[2], overrides=sys.argv[3:])

@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""The timing and memory measurements that the benchmarks share."""
 
 import os
 import subprocess
@@ -6,11 +6,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 KALDI = Path(os.environ.get("KALDI_BIN", Path(__file__).parents[1] / ".kaldi/bin"))
 ASRPIPE = [sys.executable, "-m", "asrpipe"]
+_ERROR_TAIL = 2000  # characters
 _REPORT_PEAK = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
@@ -19,48 +21,60 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 
 def run(command: Sequence[object]) -> None:
+    """Run a command quietly. If it fails, exit with the end of its error output."""
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if done.returncode:
-        sys.exit(done.stderr[-2000:])
+        sys.exit(done.stderr[-_ERROR_TAIL:])
 
 
-def measured(command: Sequence[object]) -> tuple[float, int]:
-    """Its seconds, and the peak megabytes of its largest process."""
+def time_and_memory(command: Sequence[object]) -> tuple[float, int]:
+    """Run a command, and return its seconds and the peak megabytes of its largest process."""
+    # A child's peak memory starts at its parent's, so a small process stands between this one and the command.
+    wrapped = [sys.executable, "-c", _REPORT_PEAK, *map(str, command)]
     start = time.perf_counter()
     with tempfile.TemporaryFile("w+") as log:
-        # A child starts with its parent's peak, so a small process stands between.
-        done = subprocess.run(
-            [sys.executable, "-c", _REPORT_PEAK, *map(str, command)], stdout=subprocess.PIPE, stderr=log
-        )
+        done = subprocess.run(wrapped, stdout=subprocess.PIPE, stderr=log)
         if done.returncode:
             log.seek(0)
-            sys.exit(log.read()[-2000:])
-    return time.perf_counter() - start, int(done.stdout) // 1024
+            sys.exit(log.read()[-_ERROR_TAIL:])
+    seconds = time.perf_counter() - start
+    kilobytes = int(done.stdout)
+    return seconds, kilobytes // 1024
 
 
-def tree_megabytes(pid: int) -> int:
-    """What a process and all below it hold now."""
-    children = [
-        child for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()
-    ]
-    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGESIZE") // 2**20 + sum(map(tree_megabytes, map(int, children)))
+def process_tree_megabytes(pid: int) -> int:
+    """Return the resident memory that a process and all its descendants hold now."""
+    children = []
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        children += (thread / "children").read_text().split()
+    resident_pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    own_megabytes = resident_pages * os.sysconf("SC_PAGESIZE") // 2**20
+    return own_megabytes + sum(process_tree_megabytes(int(child)) for child in children)
 
 
-def race(
-    contestants: Mapping[str, Callable[[], object]], rounds: int, before: Callable[[], None] = lambda: None
+def median_seconds(
+    functions: Mapping[str, Callable[[], object]], rounds: int, before: Callable[[], None] = lambda: None
 ) -> dict[str, float]:
-    """Each one's median seconds. They take turns, so that a busy machine slows all alike."""
-    seconds: dict[str, list[float]] = {name: [] for name in contestants}
+    """Return the median time of each function. They take turns, so that a busy machine slows all alike.
+
+    `before` is called ahead of every call, and is not timed.
+    """
+    seconds: dict[str, list[float]] = {name: [] for name in functions}
     for _ in range(rounds):
-        for name, contestant in contestants.items():
+        for name, function in functions.items():
             before()
             start = time.perf_counter()
-            contestant()
+            function()
             seconds[name].append(time.perf_counter() - start)
     return {name: median(times) for name, times in seconds.items()}
 
 
+def two_thread_speedup(work: Callable[[int], object]) -> float:
+    """Return how many times faster `work(threads)` is with two threads than with one."""
+    seconds = median_seconds({"one": partial(work, 1), "two": partial(work, 2)}, rounds=5)
+    return seconds["one"] / seconds["two"]
+
+
 def use_cores(count: int) -> None:
-    """For this process and all that it starts."""
+    """Restrict this process, and all that it starts, to this many cores."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
