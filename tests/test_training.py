@@ -43,7 +43,7 @@ def test_the_host_reads_nothing_between_log_points(experiment, precision):
     with experiment.trainer(*options) as trainer, HostReads() as reads:
         trainer.train_epoch()
     assert {place.split()[2].partition(":")[0] for place in reads.places} == {"device_tally.py", "train_errors.py"}
-    assert reads.places.total() - sum(n for place, n in reads.places.items() if "hypotheses" in place) == 2
+    assert reads.places.total() - sum(n for place, n in reads.places.items() if "train_errors" in place) == 2
     [record] = experiment.logged("train")
     assert record["loss"] < 5 and ("loss_scale" in record) == (precision == "fp16")
 
@@ -118,7 +118,7 @@ def test_a_run_of_non_finite_updates_stops_the_run(experiment, monkeypatch):
 def test_the_loss_scale_halves_after_a_skip_and_doubles_after_a_good_run(experiment, monkeypatch):
     monkeypatch.setenv("FAULT", "inf 2 2 0")
     monkeypatch.setattr("asrpipe.training.optimizers.UPDATES_BEFORE_DOUBLING", 3)
-    monkeypatch.setattr("asrpipe.training.optimizers.FIRST_LOSS_SCALE", 64.0)
+    monkeypatch.setattr("asrpipe.training.optimizers.INITIAL_LOSS_SCALE", 64.0)
     experiment.train(FAULTY, "train.precision=fp16", "train.log_every=1", "train.epochs=1")
     plain = experiment.sibling("plain")
     plain.train(FAULTY, "train.log_every=1", "train.epochs=1")

@@ -14,7 +14,7 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
-def number_from(lowest: float, highest: float) -> Callable[[str], float]:
+def number_between(lowest: float, highest: float) -> Callable[[str], float]:
     """Return an argument type for a number from `lowest` to `highest`, both included."""
 
     def number(text: str) -> float:

@@ -6,7 +6,7 @@ example: asrpipe cache exp/cache --prune --older-than 30
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from asrpipe.cli.arguments import number_from
+from asrpipe.cli.arguments import number_between
 from asrpipe.errors import InputError
 from asrpipe.markdown import table
 from asrpipe.workflow.cache import CacheEntry, list_cache, prune_cache
@@ -15,7 +15,7 @@ from asrpipe.workflow.cache import CacheEntry, list_cache, prune_cache
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("cache", nargs="?", type=Path, default="exp/cache", metavar="DIR", help="default: exp/cache")
     parser.add_argument("--prune", action="store_true", help="remove what no experiment links to; downloads stay")
-    parser.add_argument("--older-than", type=number_from(0, 1e5), metavar="DAYS", help="prune only what is this old")
+    parser.add_argument("--older-than", type=number_between(0, 1e5), metavar="DAYS", help="prune only what is this old")
 
 
 def execute(arguments: Namespace) -> None:

@@ -10,7 +10,7 @@ examples:
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from asrpipe.cli.arguments import number_from, positive_int
+from asrpipe.cli.arguments import number_between, positive_int
 
 _COLUMN_ROLES = ("audio", "text", "speaker", "id")  # each has an option such as --audio-column
 
@@ -54,7 +54,7 @@ def _add_split_arguments(parser: ArgumentParser) -> None:
     add("source", type=Path, metavar="SOURCE")
     add("out", type=Path, metavar="OUT")
     add("held_out", type=Path, metavar="HELD_OUT")
-    add("--share", type=number_from(1e-6, 0.999), default=0.1, help="of the utterances, for HELD_OUT (default: 0.1)")
+    add("--share", type=number_between(1e-6, 0.999), default=0.1, help="of the utterances, for HELD_OUT (default: 0.1)")
     add("--seed", type=int, default=0, metavar="N")
 
 

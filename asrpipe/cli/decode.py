@@ -9,10 +9,10 @@ example: asrpipe decode tri3/graph ark:loglikes.ark out --model tri3/final.mdl -
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from asrpipe.cli.arguments import add_jobs, number_from, positive_int
+from asrpipe.cli.arguments import add_jobs, number_between, positive_int
 
-_POSITIVE = number_from(1e-9, 1e30)
-_AT_LEAST_ZERO = number_from(0, 1e30)
+_POSITIVE = number_between(1e-9, 1e30)
+_AT_LEAST_ZERO = number_between(0, 1e30)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,9 +24,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--beam", type=_POSITIVE, default=16.0, metavar="B", help="default: 16")
     add("--max-active", type=positive_int, default=7000, metavar="N", help="default: 7000")
     add("--min-active", type=_AT_LEAST_ZERO, default=200, metavar="N", help="default: 200")
-    add("--acoustic-scale", type=number_from(1e-6, 1e6), metavar="S", help="default: 0.1 with --model, else 1")
-    add("--word-penalty", type=number_from(-1e6, 1e6), default=0.0, metavar="P", help="a graph cost for each word")
-    add("--skip-blanks", type=number_from(0.5, 1), metavar="P", help="for CTC: skip frames with a blank this likely")
+    add("--acoustic-scale", type=number_between(1e-6, 1e6), metavar="S", help="default: 0.1 with --model, else 1")
+    add("--word-penalty", type=number_between(-1e6, 1e6), default=0.0, metavar="P", help="a graph cost for each word")
+    add("--skip-blanks", type=number_between(0.5, 1), metavar="P", help="for CTC: skip frames with a blank this likely")
     add("--frame-shift", type=_POSITIVE, metavar="SECONDS", help="for hyp.ctm (default: that of our arks, else 0.01)")
     add("--lattice-beam", type=_AT_LEAST_ZERO, metavar="B", help="write lat.1.gz, and confidences in hyp.ctm")
     add("--nbest", type=positive_int, default=0, metavar="N", help="write nbest.txt and its costs")

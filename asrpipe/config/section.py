@@ -14,7 +14,7 @@ from pydantic import (
     field_validator,
 )
 
-CORPUS_FILE = "corpus:"  # the prefix of a file name that means a file of the corpus
+CORPUS_FILE_PREFIX = "corpus:"  # the prefix of a file name that means a file of the corpus
 
 
 class Section(BaseModel):
@@ -47,7 +47,7 @@ def absolute(path: str | Path) -> Path:
 
 
 def _absolute_unless_in_corpus(name: str) -> str:
-    return name if name.startswith(CORPUS_FILE) else str(absolute(name))
+    return name if name.startswith(CORPUS_FILE_PREFIX) else str(absolute(name))
 
 
 def _as_list(value: Any) -> Any:

@@ -37,7 +37,7 @@ def _steps_or_time(value: Any) -> int | str:
     raise ValueError(f"expected a number of steps, or a time such as 30s, 10m or 1h, but got {value!r}")
 
 
-Interval = Annotated[int | str, PlainValidator(_steps_or_time)]
+StepsOrTime = Annotated[int | str, PlainValidator(_steps_or_time)]
 
 
 class SpecAugmentConfig(Section):
@@ -141,9 +141,9 @@ class TrainConfig(Section):
     training."""
     error_rate: bool = False
     """Also report the token error rate on training batches. It is computed at log points."""
-    log_every: Interval = "10s"
+    log_every: StepsOrTime = "10s"
     """The interval between log points, as a number of steps or as a time."""
-    checkpoint_every: Interval = "5m"
+    checkpoint_every: StepsOrTime = "5m"
     """The interval between checkpoints, as a number of steps or as a time. Checkpoints are also written after each
     epoch, and on SIGTERM or Ctrl-C."""
 

@@ -61,7 +61,7 @@ class Ranks:
             dist.all_gather_object(values, value)
         return values
 
-    def from_first(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         """Return the first rank's value, on every rank."""
         objects = [value]
         if self.size > 1:
@@ -70,7 +70,7 @@ class Ranks:
 
 
 @contextmanager
-def joined(rendezvous: str = "env://") -> Iterator[Ranks]:
+def join_process_group(rendezvous: str = "env://") -> Iterator[Ranks]:
     """Join the ranks that torchrun's environment variables describe."""
     rank = int(os.environ["RANK"])
     size = int(os.environ["WORLD_SIZE"])

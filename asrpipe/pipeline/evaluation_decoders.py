@@ -15,7 +15,7 @@ from asrpipe.config.decoders import (
     with_defaults_for,
 )
 from asrpipe.config.lang import LangConfig
-from asrpipe.config.section import CORPUS_FILE
+from asrpipe.config.section import CORPUS_FILE_PREFIX
 from asrpipe.decoding.grid import Weights
 from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.stages.graphs import add_decoder, ready_graph
@@ -87,7 +87,7 @@ def _name_of_source(lang: LangConfig, settings: DecoderConfig) -> str:
     if lang.graph and isinstance(settings, GraphDecoderConfig):
         file_name = lang.graph.name.removeprefix("graph_")
     elif lang.lm:
-        file_name = Path(lang.lm.removeprefix(CORPUS_FILE)).name.removesuffix(".gz").removesuffix(".arpa")
+        file_name = Path(lang.lm.removeprefix(CORPUS_FILE_PREFIX)).name.removesuffix(".gz").removesuffix(".arpa")
     else:
         file_name = f"{lang.lm_order}gram"
     return re.sub(r"[^A-Za-z0-9-]+", "_", file_name).strip("_-") or settings.type

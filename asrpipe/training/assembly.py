@@ -34,16 +34,16 @@ from asrpipe.recognition.system import TrainedSystem
 from asrpipe.training.checkpoint_folder import CheckpointFolder
 from asrpipe.training.dashboard import Dashboard, FileDashboard, NullDashboard, PictureSettings
 from asrpipe.training.datasets import has_loss, open_dataset, usable_for_training
-from asrpipe.training.diagnose import Diagnosis, Probe
+from asrpipe.training.diagnose import DiagnosingProfiler, StepProfiler
 from asrpipe.training.error_rates import ErrorRates
 from asrpipe.training.job import TrainJob
 from asrpipe.training.phases import plan_phases
 from asrpipe.training.ranking import EpochRanking
 from asrpipe.training.state import TrainState
-from asrpipe.training.step import Stepper
+from asrpipe.training.step import TrainStep
 from asrpipe.training.trainer import Trainer
 from asrpipe.training.triggers import Triggers
-from asrpipe.training.updates import Updates
+from asrpipe.training.updates import UpdateLoader
 from asrpipe.training.validation import DERIVED_METRICS, ValidationSet, Validator
 from asrpipe.training.warm_start import warm_start
 from asrpipe.workflow.record import recorded_inputs
@@ -78,7 +78,7 @@ def open_trainer(job: TrainJob, ranks: Ranks) -> Iterator[Trainer]:
         dataset = open_dataset(job, card, model, "train")
         usable = usable_for_training(dataset, model, config.max_dropped)
         model.balance({head: int(labels.counts[usable].sum()) for head, labels in dataset.labels.items()})
-        updates = stack.enter_context(Updates(dataset, usable, config, job.config.seed, device, model.encoder))
+        updates = stack.enter_context(UpdateLoader(dataset, usable, config, job.config.seed, device, model.encoder))
         phases = plan_phases(config, model, card.main_classes, updates)
         ranking = EpochRanking(metric, mode, phases)
         validator = stack.enter_context(_make_validator(job, card, model, updates))
@@ -127,7 +127,7 @@ def _record_setup(state: TrainState, job: TrainJob, device: Device, threads: int
         log.warning("the run goes on with %s, so it will not be bit-identical to an unbroken one", ", ".join(changed))
 
 
-def _make_stepper(card: ModelCard, device: Device, resumed: Checkpoint | None) -> Stepper:
+def _make_stepper(card: ModelCard, device: Device, resumed: Checkpoint | None) -> TrainStep:
     config = card.config.train
     device.seed(card.config.seed)
     loader = ClassLoader.for_model(card.code, is_trusted=True, place="the model")
@@ -135,8 +135,8 @@ def _make_stepper(card: ModelCard, device: Device, resumed: Checkpoint | None) -
     if not resumed:
         _initialise_from_other_models(model, card)
     metrics = Accumulator(derived=DERIVED_METRICS, group=device.ranks.host_group)
-    probe = Diagnosis(device) if config.diagnose else Probe()
-    step = Stepper(model.to(device.torch), config, device, metrics, probe)
+    probe = DiagnosingProfiler(device) if config.diagnose else StepProfiler()
+    step = TrainStep(model.to(device.torch), config, device, metrics, probe)
     if resumed:
         step.optimizers.load_state_dict(resumed["training"]["optimizers"])
         metrics.load_state_dict(resumed["training"]["metrics"])
@@ -151,7 +151,7 @@ def _initialise_from_other_models(model: Model, card: ModelCard) -> None:
         take_published_head(model, card.units, published_head(encoder.pretrained))
 
 
-def _make_validator(job: TrainJob, card: ModelCard, model: Model, updates: Updates) -> Validator:
+def _make_validator(job: TrainJob, card: ModelCard, model: Model, updates: UpdateLoader) -> Validator:
     config = job.config
     batch_frames = config.train.batch_frames // (config.train.micro_batches * updates.device.ranks.size)
     if config.train.overfit_small_batch:
@@ -172,7 +172,7 @@ def _make_dashboard(job: TrainJob, card: ModelCard, model: Model, state: TrainSt
     return FileDashboard(job.folder, job.config.as_dict(), picture, state)
 
 
-def _announce(model: Model, updates: Updates, state: TrainState) -> None:
+def _announce(model: Model, updates: UpdateLoader, state: TrainState) -> None:
     device = updates.device
     millions = sum(parameter.numel() for parameter in model.parameters()) / 1e6
     where = f"{device.ranks.size} processes, each on {device}" if device.ranks.size > 1 else device

@@ -103,7 +103,7 @@ class FileDashboard(Dashboard):
             rows = [[key, *map(" ".join, pair)] for key, pair in result.samples.items()]
             self._board.text("valid/samples", table(["utterance", "reference", "hypothesis"], rows), state.step)
         if result.example and self._picture.features.type != "waveform":
-            from asrpipe.training.picture import draw_posteriors  # matplotlib is slow to import
+            from asrpipe.training.posterior_plot import draw_posteriors  # matplotlib is slow to import
 
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph .* missing")  # units in a script that the font lacks

@@ -54,7 +54,7 @@ def _has_mask(index: object) -> bool:
     return any(isinstance(part, Tensor) and part.dtype == torch.bool for part in parts)
 
 
-class Probe:
+class StepProfiler:
     """A profiler for the phases of a training step. This base class, which ordinary runs use, measures nothing."""
 
     def phase(self, name: str) -> AbstractContextManager[None]:
@@ -66,7 +66,7 @@ class Probe:
         return ""
 
 
-class Diagnosis(Probe):
+class DiagnosingProfiler(StepProfiler):
     """The probe of `train.diagnose`, which records each phase's time, host reads, compiles and CPU fallbacks."""
 
     def __init__(self, device: Device) -> None:

@@ -98,11 +98,11 @@ def _run_rank(parent: Connection, job: TrainJob, rank: int, size: int, rendezvou
     """The main function of a rank: train, then send the parent None or the error."""
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
     log_to_console(logging.INFO if rank == 0 else logging.ERROR)
-    from asrpipe.devices.ranks import joined
+    from asrpipe.devices.ranks import join_process_group
     from asrpipe.training.assembly import train
 
     try:
-        with log_to_file(job.folder.run_log), joined(rendezvous) as ranks:
+        with log_to_file(job.folder.run_log), join_process_group(rendezvous) as ranks:
             train(job, ranks)
         parent.send(None)
         return

@@ -14,7 +14,7 @@ from asrpipe.training.muon import Muon
 from asrpipe.training.parameter_groups import assign_parameters
 from asrpipe.training.schedule import lr_factor
 
-FIRST_LOSS_SCALE = 2.0**14
+INITIAL_LOSS_SCALE = 2.0**14
 UPDATES_BEFORE_DOUBLING = 1000
 _CLIP_EPS = 1e-6  # as in torch's clip_grad_norm_
 
@@ -36,7 +36,7 @@ class Optimizers:
         self.rates: dict[str, float] = {}  # each optimizer's current learning rate
         self._parameters = [parameter for group in groups.values() for parameter in group]
         self._scales_loss = config.precision == "fp16"
-        loss_scale = FIRST_LOSS_SCALE if self._scales_loss else 1.0
+        loss_scale = INITIAL_LOSS_SCALE if self._scales_loss else 1.0
         # [3]: the loss scale, the number of finite updates in a row, and the number of skipped updates in a row.
         self._scaler_state = torch.tensor([loss_scale, 0.0, 0.0]).to(device.torch)
 

@@ -13,7 +13,7 @@ from asrpipe.metrics.stats import Mean, Stat
 from asrpipe.models.batch import ModelBatch
 from asrpipe.models.mmi import MmiLoss, label_bigram
 from asrpipe.models.model import Model
-from asrpipe.training.updates import Updates
+from asrpipe.training.updates import UpdateLoader
 
 BIGRAM_UTTERANCES = 10_000  # at most, spread over the training set
 
@@ -41,7 +41,7 @@ class MmiPhase(Phase):
 
     config: MmiConfig
     classes: FrameClasses
-    updates: Updates
+    updates: UpdateLoader
 
     spoils_frame_metrics = True
 
@@ -67,7 +67,7 @@ class MmiPhase(Phase):
         return sequence_criterion
 
 
-def plan_phases(config: TrainConfig, model: Model, classes: Classes, updates: Updates) -> list[Phase]:
+def plan_phases(config: TrainConfig, model: Model, classes: Classes, updates: UpdateLoader) -> list[Phase]:
     """The phases of a run, in their order. `classes` are the main head's."""
     phases = [Phase(model, first_epoch=1)]
     if config.mmi:

@@ -10,17 +10,19 @@ from asrpipe.errors import RunError
 from asrpipe.metrics.accumulator import Accumulator
 from asrpipe.metrics.stats import Stat, Total
 from asrpipe.models.model import Model
-from asrpipe.training.diagnose import Probe
+from asrpipe.training.diagnose import StepProfiler
 from asrpipe.training.optimizers import Optimizers
 from asrpipe.training.phases import Criterion
 from asrpipe.training.train_errors import TrainErrors
 from asrpipe.training.updates import Update
 
 
-class Stepper:
+class TrainStep:
     """The training step: a callable that makes one update of the model, and adds its statistics to `metrics`."""
 
-    def __init__(self, model: Model, config: TrainConfig, device: Device, metrics: Accumulator, probe: Probe) -> None:
+    def __init__(
+        self, model: Model, config: TrainConfig, device: Device, metrics: Accumulator, probe: StepProfiler
+    ) -> None:
         self.model = model
         self.config = config
         self.device = device

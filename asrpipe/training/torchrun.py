@@ -20,13 +20,13 @@ def launcher_for_this_process() -> Iterator[Launcher | None]:
     if not is_under_torchrun():
         yield train_locally
         return
-    from asrpipe.devices.ranks import joined
+    from asrpipe.devices.ranks import join_process_group
     from asrpipe.training.assembly import train
 
-    with joined() as ranks:
+    with join_process_group() as ranks:
         if not ranks.is_first:
             log.setLevel(logging.ERROR)
-            if job := ranks.from_first(None):
+            if job := ranks.broadcast(None):
                 train(job, ranks)
             yield None
             return
@@ -35,10 +35,10 @@ def launcher_for_this_process() -> Iterator[Launcher | None]:
         def lead(job: TrainJob) -> None:
             nonlocal others_wait
             others_wait = False
-            train(ranks.from_first(job), ranks)
+            train(ranks.broadcast(job), ranks)
 
         try:
             yield lead
         finally:
             if others_wait:
-                ranks.from_first(None)
+                ranks.broadcast(None)

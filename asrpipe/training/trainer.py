@@ -13,9 +13,9 @@ from asrpipe.training.dashboard import Dashboard, summary
 from asrpipe.training.phases import Phase, phase_of
 from asrpipe.training.ranking import EpochRanking
 from asrpipe.training.state import Stopwatch, TrainState
-from asrpipe.training.step import Stepper
+from asrpipe.training.step import TrainStep
 from asrpipe.training.triggers import Triggers
-from asrpipe.training.updates import Updates
+from asrpipe.training.updates import UpdateLoader
 from asrpipe.training.validation import Validator
 
 
@@ -25,9 +25,9 @@ class Trainer:
 
     config: TrainConfig
     state: TrainState
-    updates: Updates
+    updates: UpdateLoader
     phases: Sequence[Phase]
-    step: Stepper
+    step: TrainStep
     validate: Validator
     ranking: EpochRanking
     checkpoints: CheckpointFolder

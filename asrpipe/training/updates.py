@@ -54,7 +54,7 @@ def _in_bursts(steps: Iterator[list[HostBatch]], size: int) -> Iterator[list[Hos
         yield from burst
 
 
-class Updates:
+class UpdateLoader:
     """The training data loader. It plans the batches of an epoch, and loads this rank's share of each.
 
     `usable` holds the indices of the utterances to train on. Leaving it as a context manager stops its workers.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from asrpipe.config.section import CORPUS_FILE
+from asrpipe.config.section import CORPUS_FILE_PREFIX
 from asrpipe.corpora.corpus import Corpus
 from asrpipe.corpora.download import download
 from asrpipe.errors import InputError
@@ -82,11 +82,11 @@ class CorpusDownload(Task):
 
 def add_file(plan: Plan, value: str, key: str) -> ConfiguredFile:
     """The file that a key's value names. For a corpus's file, the task that provides it is added."""
-    if not value.startswith(CORPUS_FILE):
+    if not value.startswith(CORPUS_FILE_PREFIX):
         return ConfiguredFile(Path(value), key)
     if not plan.corpus:
         raise InputError(f"{key}: '{value}' is a file of a corpus, but corpus.name is not set. Give a path.")
-    name = value.removeprefix(CORPUS_FILE)
+    name = value.removeprefix(CORPUS_FILE_PREFIX)
     plan.corpus.check_file(name, key)
     folder = plan.folder.corpus_file(name)
     if name in plan.corpus.downloads:

@@ -15,7 +15,7 @@ from asrpipe.config.decoders import (
     ScoreKind,
 )
 from asrpipe.config.lang import LangConfig
-from asrpipe.config.section import CORPUS_FILE
+from asrpipe.config.section import CORPUS_FILE_PREFIX
 from asrpipe.decoding.decoder import ALLOWED_WORDS, LM, RESCORE_LM
 from asrpipe.errors import InputError
 from asrpipe.files import atomic_folder, read_lines, split_fields, write_lines
@@ -253,5 +253,5 @@ def add_tasks(plan: Plan) -> None:
         plan.decoders[name] = add_decoder(plan, name, config)
         # A shipped name such as `trigram` describes the LM that `lang.lm` replaces.
         uses_lang_lm = isinstance(config, LmDecoderConfig) and config.follows_lang and not plan.config.lang.graph
-        if lm and uses_lang_lm and name.endswith("gram") and not lm.startswith(CORPUS_FILE):
+        if lm and uses_lang_lm and name.endswith("gram") and not lm.startswith(CORPUS_FILE_PREFIX):
             plan.notes.append(f"{name} decodes with lang.lm, which is {Path(lm).name}.")
