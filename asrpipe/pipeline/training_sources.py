@@ -86,7 +86,8 @@ class SourceTasks:
         assert units
         words = set(UNKNOWN_WORDS)
         for features in self.features.values():
-            words.update(word for line in features.data.transcripts(pending) for word in split_fields(line))
+            for line in features.data.transcripts(pending).values():
+                words.update(split_fields(line))
         if isinstance(self.alignments, FlatStart):  # which chooses among all of a word's pronunciations
             used = [list(units.pronunciations(word).items()) for word in sorted(words)]
         else:

@@ -118,10 +118,17 @@ class KaldiAlignments(Alignments):
             if folder and not any(folder.glob("ali.*.gz")):
                 raise InputError(f"align.{key}: {folder} has no ali.*.gz. Name a folder such as exp/tri3_ali.")
 
+    def check_ahead(self, pending: Collection[Path], context: Context) -> None:
+        self._check_dev_alignments(pending)
+
     def check_inputs(self) -> None:
-        if not self.config.kaldi_dev_dir:
+        self._check_dev_alignments(pending=())
+
+    def _check_dev_alignments(self, pending: Collection[Path]) -> None:
+        dev_data = self.units.data["dev"]
+        if not self.config.kaldi_dev_dir or dev_data.missing_download:
             return
-        dev = read_table(self.texts["dev"])
+        dev = dev_data.transcripts(pending)
         if not any(key in dev for archive in reversed(self._archives()) for key, _ in read_int_vectors(archive)):
             raise InputError(
                 f"align.kaldi_dev_dir: {len(dev)} of {len(dev)} dev utterances have no alignment in "

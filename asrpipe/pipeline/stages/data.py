@@ -1,6 +1,6 @@
 """Stage 0: each set as a checked, sorted Kaldi data directory."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -95,9 +95,11 @@ class Data(Task):
             "data.channel": self.config.channel,
         }
 
-    def transcripts(self, pending: Collection[Path]) -> Iterable[str]:
+    def transcripts(self, pending: Collection[Path]) -> dict[str, str]:
         """The transcripts that the output has; or that it will have, if it is still to be made."""
-        return ((self._read().text or {}) if self.path in pending else read_table(self.text)).values()
+        if self.path in pending:
+            return self._read().text or {}
+        return read_table(self.text)
 
     def _read(self) -> DataDir:
         if self.corpus:

@@ -71,7 +71,9 @@ class UnitsAndLabels(Task):
         if self.lexicon:
             return None if self.lexicon.made_by in pending else self._make_units(Counter())
         train = self.data["train"]
-        return None if train.missing_download else self._make_units(_count_words(train.transcripts(pending)))
+        if train.missing_download:
+            return None
+        return self._make_units(_count_words(train.transcripts(pending).values()))
 
     def lexicon_hash(self, pending: Collection[Path]) -> str | None:
         """The hash of the lexicon that the output has or will have, or None if there is none yet."""
