@@ -35,7 +35,8 @@ def row(key: tuple[str, ...], field: FieldInfo) -> str:
 
 def type_names(section: type[Section]) -> tuple[str, ...]:
     """The values of `type` that choose this section. A plug-in's section has none."""
-    annotation = section.model_fields["type"].annotation if "type" in section.model_fields else None
+    field = section.model_fields.get("type")
+    annotation = field.annotation if field else None
     return get_args(annotation) if get_origin(annotation) is Literal else ()
 
 
