@@ -1,30 +1,29 @@
 """Stage 4. Training alone works in place, since it must resume, and it refuses changed inputs instead of redoing it."""
 
-import zipfile
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
 from asrpipe.config.features import AUDIO
 from asrpipe.config.model import FRAME_LABELS
 from asrpipe.data.labels import alignments_file, strings_file
-from asrpipe.errors import InputError, SettingsChanged, check_version, nearest
+from asrpipe.errors import InputError, SettingsChanged, nearest
 from asrpipe.features.store import global_stats, stored_options
 from asrpipe.features.transforms import mean_and_scale
-from asrpipe.files import file_digest, read_json, write_json
-from asrpipe.layout import FINAL_CHECKPOINT, LAST_CHECKPOINT, PREVIOUS_CHECKPOINT, checkpoint_of
+from asrpipe.files import read_json
+from asrpipe.layout import FINAL_CHECKPOINT, checkpoint_of
+from asrpipe.pipeline.earlier_run import EarlierRun, final_is_whole, record_final_digest, write_start_record
 from asrpipe.pipeline.plan import Plan, PlannedModel
 from asrpipe.pipeline.stages.align import add_alignments, label_folders
 from asrpipe.pipeline.stages.features import add_training_features
 from asrpipe.pipeline.stages.lang import add_units
-from asrpipe.pipeline.training_settings import CODE, changed_settings, training_settings
-from asrpipe.pipeline.training_sources import Sources, SourceTasks, statistics_of
+from asrpipe.pipeline.training_settings import changed_settings, training_settings
+from asrpipe.pipeline.training_sources import Sources, SourceTasks
 from asrpipe.plugins.source import PluginCode
 from asrpipe.progress import log
-from asrpipe.recognition.origin import mark_as_made_here, was_trained_here
+from asrpipe.recognition.origin import mark_as_made_here
 from asrpipe.training.job import SETS, TrainJob
 from asrpipe.training.launch import Launcher
 from asrpipe.training.on_cluster import train_as_cluster_rank
@@ -32,7 +31,6 @@ from asrpipe.workflow.executor import GroupJob
 from asrpipe.workflow.record import (
     RECORD,
     Inputs,
-    add_to_record,
     hash_of,
     hash_of_files,
     inputs_of,
@@ -41,17 +39,6 @@ from asrpipe.workflow.record import (
     write_record,
 )
 from asrpipe.workflow.task import Context, Task
-
-START_VERSION = 1
-_FINAL_DIGEST = "final_digest"  # in the record
-
-
-class EarlierRun(NamedTuple):
-    """What the run whose checkpoints are in the folder was started with."""
-
-    inputs: Inputs
-    sources: Sources
-    has_stored_sources: bool  # release 0.1 stored none
 
 
 @dataclass
@@ -95,8 +82,8 @@ class Train(Task):
         init = job.config.train.init
         if init is None:
             init_hash = None
-        elif self._start_record and not init.exists():  # a run that has begun no longer needs the file
-            init_hash = self._start_record["inputs"]["train"]["init"] or str(init)
+        elif self._earlier_run and not init.exists():  # a run that has begun no longer needs the file
+            init_hash = self._earlier_run.inputs["train"]["init"] or str(init)
         else:
             init_hash = hash_of_files(checkpoint_of(init))
         return training_settings(job.config, job.code, init_hash)
@@ -123,46 +110,17 @@ class Train(Task):
 
     # The run that is in the folder.
 
-    def _has_any(self, *names: str) -> bool:
-        return any((self.path / name).exists() for name in names)
-
-    @cached_property
-    def _start_record(self) -> dict[str, Inputs] | None:
-        path = self.job.folder.training_start
-        if not (self._has_any(LAST_CHECKPOINT, PREVIOUS_CHECKPOINT, FINAL_CHECKPOINT) and path.exists()):
-            return None
-        record = read_json(path)
-        check_version(record["version"], START_VERSION, path)
-        return record
-
     @cached_property
     def _earlier_run(self) -> EarlierRun | None:
-        """It is first asked for while the plan is checked, and so before any earlier output is replaced."""
-        if self._start_record is None:
-            return None
-        inputs = self._start_record["inputs"]
-        if "sources" in self._start_record:
-            return EarlierRun(inputs, self._start_record["sources"], has_stored_sources=True)
-        return EarlierRun(inputs, self._recover_sources(inputs), has_stored_sources=False)
+        return EarlierRun.find(self.job.folder, self._sources_of_present_outputs)
 
-    def _recover_sources(self, recorded: Inputs) -> Sources:
-        """The sources of a run of release 0.1, as far as its checkpoint and the outputs that it read still tell."""
-        from asrpipe.inference.checkpoint import DamagedCheckpoint, read_checkpoint
-
-        sources: Sources = {}
+    def _sources_of_present_outputs(self, recorded: Inputs) -> Sources:
+        """The sources of the earlier stages' outputs, if those are still the ones that the recorded run read."""
         try:
-            if all(self._features_and_labels(name) == recorded["data"][name] for name in SETS):
-                sources = self.sources.describe()
+            are_unchanged = all(self._features_and_labels(name) == recorded["data"][name] for name in SETS)
         except InputError:  # the cache is gone
-            pass
-        for name in (FINAL_CHECKPOINT, LAST_CHECKPOINT, PREVIOUS_CHECKPOINT):
-            try:
-                if self._has_any(name):
-                    statistics = statistics_of(read_checkpoint(self.path / name)["feature_stats"].numpy())
-                    return sources | {"train": sources.get("train", {}) | {"statistics": statistics}}
-            except DamagedCheckpoint:
-                continue
-        return sources
+            return {}
+        return self.sources.describe() if are_unchanged else {}
 
     # Checks.
 
@@ -172,7 +130,7 @@ class Train(Task):
     def check(self, context: Context) -> None:
         config = self.job.config
         self._check_best_metric()
-        if config.train.init and (context.force or self._start_record is None):
+        if config.train.init and (context.force or self._earlier_run is None):
             if not checkpoint_of(config.train.init).is_file():
                 raise InputError(f"train.init: there is no file {config.train.init}. Name a checkpoint.")
             if context.force and checkpoint_of(config.train.init).is_relative_to(self.path):
@@ -213,31 +171,27 @@ class Train(Task):
 
     def check_ahead(self, pending: Collection[Path], context: Context) -> None:
         """Refuse a changed setting or source before the earlier stages replace what these checkpoints rely on."""
-        if context.force or self._earlier_run is None:
+        earlier = self._earlier_run
+        if context.force or earlier is None:
             return
         features_are_final = not any(path in pending for path in self.job.features.values())
         settings = self._settings(self._with_stored_features() if features_are_final else self.job)
-        sources = self.sources.describe(pending, self._earlier_run.sources)
-        self._refuse(self._changes_by_user(settings, sources))
-        if self._continues(settings):
-            self._require_last_checkpoint()
+        sources = self.sources.describe(pending, earlier.sources)
+        self._refuse(self._changes_by_user(earlier, settings, sources))
+        if self.job.config.train.epochs > earlier.epochs:
+            earlier.require_resumable()
             self.check_inputs()
         if not context.dry_run:
-            self._refuse(self.sources.changed_audio(self._earlier_run.sources, sources, context))
+            self._refuse(self.sources.changed_audio(earlier.sources, sources, context))
 
-    def _continues(self, settings: Inputs) -> bool:
-        assert self._earlier_run
-        return settings["train"]["epochs"] > self._earlier_run.inputs["train"]["epochs"]
-
-    def _changes_by_user(self, settings: Inputs, sources: Sources) -> list[str]:
-        """What differs from the earlier run, but for more epochs."""
-        assert self._earlier_run
-        changed = changed_settings(self._earlier_run.inputs, settings)
-        if self._continues(settings):
+    def _changes_by_user(self, earlier: EarlierRun, settings: Inputs, sources: Sources) -> list[str]:
+        """What differs from the earlier run. More epochs do not count, since training can go on."""
+        changed = changed_settings(earlier.inputs, settings)
+        if self.job.config.train.epochs > earlier.epochs:
             del changed["train.epochs"]
         if any(key.startswith(("features.", "data.channel")) for key in changed):  # then other features only follow
             sources = sources | {name: sources[name] | {"frames": None, "statistics": None} for name in SETS}
-        return [*changed.values(), *self.sources.changed(self._earlier_run.sources, sources)]
+        return [*changed.values(), *self.sources.changed(earlier.sources, sources)]
 
     def _refuse(self, changed: list[str]) -> None:
         if changed:
@@ -246,18 +200,12 @@ class Train(Task):
                 "exp_dir, or --force to move these checkpoints aside and start afresh."
             )
 
-    def _require_last_checkpoint(self) -> None:
-        if not self._has_any(LAST_CHECKPOINT, PREVIOUS_CHECKPOINT):
-            raise InputError(f"{self.path} has no last.pt to go on from. Use --force, perhaps with train.init.")
-
     def changes_since(self, recorded: Inputs, inputs: Inputs) -> list[str]:
         changed = list(changed_settings(recorded, inputs).values())
-        if self._earlier_run and not changed:
-            return self.sources.changed(self._earlier_run.sources, self._current_sources())
-        return changed
-
-    def _current_sources(self) -> Sources:
-        return self.sources.describe(earlier=self._earlier_run.sources if self._earlier_run else None)
+        if changed or self._earlier_run is None:
+            return changed
+        earlier_sources = self._earlier_run.sources
+        return self.sources.changed(earlier_sources, self.sources.describe(earlier=earlier_sources))
 
     def why_run(self, recorded: Inputs | None, inputs: Inputs) -> str | None:
         earlier = self._earlier_run
@@ -267,31 +215,20 @@ class Train(Task):
             self._refuse_unknown_checkpoints()
             return "no output yet"
         settings = self._settings(self._with_stored_features())
-        self._refuse(self._changes_by_user(settings, self._current_sources()))
+        self._refuse(self._changes_by_user(earlier, settings, self.sources.describe(earlier=earlier.sources)))
         if derived := [key for key in changed_settings(earlier.inputs, inputs) if key != "train.epochs"]:
             self._refuse([f"the labels or features that the earlier stages now make ({', '.join(derived)})"])
-        if self._continues(settings):
-            before, now = earlier.inputs["train"]["epochs"], settings["train"]["epochs"]
-            reason = f"continuing from {before} to {now} epochs, on the stretched schedule"
+        epochs = self.job.config.train.epochs
+        if epochs > earlier.epochs:
+            reason = f"continuing from {earlier.epochs} to {epochs} epochs, on the stretched schedule"
         elif read_record(self.path) is None:
             reason = "unfinished"
-        elif recorded is None or not self._final_is_whole():
+        elif recorded is None or not final_is_whole(self.job.folder):
             reason = f"{FINAL_CHECKPOINT} is damaged or missing, and is remade from the epochs"
         else:
             return None
-        self._require_last_checkpoint()
+        earlier.require_resumable()
         return reason
-
-    def _final_is_whole(self) -> bool:
-        final = self.job.folder.final_checkpoint
-        record = read_record(self.path) or {}
-        if _FINAL_DIGEST in record:
-            return file_digest(final) == record[_FINAL_DIGEST]
-        try:  # the archive's own checksums, for a record of release 0.1
-            with zipfile.ZipFile(final) as archive:
-                return archive.testzip() is None
-        except Exception:
-            return False
 
     # Running.
 
@@ -299,10 +236,11 @@ class Train(Task):
         if context.force:
             self._move_aside()
         (self.path / RECORD).unlink(missing_ok=True)
-        self._write_start_record(inputs, self.sources.describe())
+        write_start_record(self.job.folder, inputs, self.sources.describe())
         mark_as_made_here(self.job.folder)
         self.build(self.path, context)
         write_record(self.path, inputs, FINAL_CHECKPOINT)
+        vars(self).pop("_earlier_run", None)  # from now on, that is this run
 
     def build(self, folder: Path, context: Context) -> None:
         job = self._with_stored_features()
@@ -310,32 +248,15 @@ class Train(Task):
         context.executor.run_group(self.stage, group)
 
     def publish(self, context: Context) -> None:
-        """Note where the sources now lie, and complete the records of a run that release 0.1 made."""
-        folder = self.job.folder
-        if _FINAL_DIGEST not in (read_record(self.path) or {}) and self._final_is_whole():
-            add_to_record(self.path, **{_FINAL_DIGEST: file_digest(folder.final_checkpoint)})
+        """Bring the records up to date, so that sets which have moved are compared only once."""
+        record_final_digest(self.job.folder)
         earlier = self._earlier_run
         if earlier is None:
             return
-        if CODE not in earlier.inputs and self.job.code.modules:
-            write_json(folder.adopted_code, self.job.code.as_dict())
-        if not earlier.has_stored_sources and was_trained_here(folder, *self._where_it_ran()):
-            mark_as_made_here(folder)
-        sources = self._current_sources()
-        if not earlier.has_stored_sources or any(sources[name] != earlier.sources[name] for name in SETS):
-            self._write_start_record(self.versioned(self.inputs()), sources)
-
-    def _where_it_ran(self) -> tuple[Path, Path]:
-        """The exp_dir and cache_dir that final.pt names. By now, config.yaml names those of the present run."""
-        from asrpipe.inference.checkpoint import read_checkpoint
-
-        config = read_checkpoint(self.job.folder.final_checkpoint)["config"]
-        return Path(config["exp_dir"]), Path(config["cache_dir"])
-
-    def _write_start_record(self, inputs: Inputs, sources: Sources) -> None:
-        write_json(self.job.folder.training_start, {"version": START_VERSION, "inputs": inputs, "sources": sources})
-        for cached in ("_start_record", "_earlier_run"):
-            vars(self).pop(cached, None)
+        earlier.complete_records(self.job.code)
+        sources = self.sources.describe(earlier=earlier.sources)
+        if earlier.stored_sources is None or any(sources[name] != earlier.sources[name] for name in SETS):
+            write_start_record(self.job.folder, self.versioned(self.inputs()), sources)
 
     def _move_aside(self) -> None:
         if not any(self.path.glob("*.pt")):
