@@ -49,7 +49,7 @@ def test_what_the_command_refuses_raises_the_same_message(experiment, override):
     assert message in asrpipe(*experiment.arguments(override), status=2).err and not experiment.folder.exists()
 
 
-@pytest.mark.parametrize("overrides", ["train.epochs=3", {"seed": object()}])
+@pytest.mark.parametrize("overrides", ["train.epochs=3", [1], {"seed": object()}])
 def test_what_a_config_cannot_hold_is_refused(overrides):
     with pytest.raises(InputError):
         Experiment("demo", overrides)

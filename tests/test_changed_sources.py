@@ -1,6 +1,7 @@
 """A trained experiment whose data, lexicon or files change. A refusal names the user's change, and changes nothing."""
 
 import shutil
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ import torch
 from builders import LEXICON, asrpipe, edit, nothing_changes_in, own_experiment, tasks_run
 
 from asrpipe.kaldi.tables import read_text
+from asrpipe.pipeline.stages.features import Features
 from asrpipe.pipeline.stages.graphs import BuiltGraph
+from asrpipe.pipeline.stages.train import Train
 
 
 def with_lexicon(folder, kind):
@@ -72,6 +75,42 @@ def test_other_audio_under_the_same_ids_is_refused_and_moved_audio_is_not(own, t
     add_noise(tmp_path / "dev/s0-dev00.wav")
     shutil.rmtree(tmp_path / "cache")  # the checkpoints' folder alone must be able to tell
     assert refusal(own, f"data.train={tmp_path}/moved/train") == f"the audio in data.dev ({tmp_path}/dev)"
+
+
+def test_recordings_that_swap_their_ids_are_other_audio(own, tmp_path):
+    own.train("features.dither=0")  # so that the set's statistics cannot tell
+    text = read_text(tmp_path / "train/text")
+    first, second = next(
+        (a, b)
+        for a, b in combinations(text, 2)
+        if a[:2] == b[:2] and text[a] != text[b] and len(" ".join(text[a])) == len(" ".join(text[b]))
+    )
+    paths = [tmp_path / f"train/{key}.wav" for key in (first, second)]
+    for path, content in zip(paths, [path.read_bytes() for path in reversed(paths)], strict=True):
+        path.write_bytes(content)
+    assert refusal(own, "features.dither=0").startswith("the audio in data.train")
+
+
+def test_a_raised_version_up_to_training_is_named_as_our_change(finished, tmp_path, monkeypatch):
+    copy = finished.copy_to(tmp_path / "exp")
+    for task, named in ((Features, "asrpipe's own version of features"), (Train, "version of train (1 -> 2)")):
+        with monkeypatch.context() as patch:
+            patch.setattr(task, "version", 2)
+            assert refusal(copy, "train.epochs=8").startswith(named)
+
+
+def test_a_run_that_stops_before_training_warns_of_what_training_would_refuse(own, tmp_path):
+    own.train()
+    assert "warning" not in own.run("--stop-stage=3").err
+    edit(tmp_path / "train/text", " ca", " cd")
+    assert "may replace graphs that the trained model needs" in own.run("--stop-stage=3").err
+
+
+def test_bad_input_that_shows_late_leaves_the_models_decoders(finished, tmp_path):
+    copy = finished.copy_to(tmp_path / "exp")
+    (tmp_path / "bad.arpa").write_text("junk")
+    copy.run("train.epochs=8", "decoders.graph=null", f"decoders.big.lm={tmp_path}/bad.arpa", status=2)
+    assert (copy.folder / "config.yaml").read_text() == (finished.folder / "config.yaml").read_text()
 
 
 def test_the_phone_error_rate_follows_the_lexicon(tmp_path):

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from builders import Experiment, asrpipe, edit, nothing_changes_in, own_experiment
+from builders import LEXICON, Experiment, asrpipe, edit, nothing_changes_in, own_experiment
 
 from asrpipe import InputError, Transcriber
 from asrpipe.kaldi.tables import read_text
@@ -38,6 +38,21 @@ class Small(Encoder):
 
         return activation(self.layer(features.mT).mT)
 '''
+ECHO = """
+from pathlib import Path
+from asrpipe.decoding import Decoder, TimedWord
+
+
+class Echo(Decoder):
+    def __init__(self, classes, lm, beam=0):
+        self.words = [Path(lm).read_text(), str(beam), max(classes.lexicon)]
+
+    def search(self, scores, weights, alternatives=True):
+        return None
+
+    def timed(self, result, weights):
+        return [TimedWord(word, 0, 1, None) for word in self.words]
+"""
 PLUGGED = ("model.encoder={type: my_encoder.Small}", "train.epochs=4")
 
 
@@ -119,6 +134,31 @@ def test_a_wrong_head_or_decoder_is_refused_before_any_work(experiment, tmp_path
     assert message in experiment.run(*settings, status=2).err and not experiment.folder.exists()
 
 
+def test_a_plug_in_decoder_follows_its_keys_its_files_and_the_lexicon(experiment, tmp_path, enter):
+    enter(tmp_path)
+    Path("my_echo.py").write_text(ECHO)
+    Path("lexicon").write_text(LEXICON)
+    mine = (
+        "lang.lexicon=lexicon",
+        "train.epochs=1",
+        "decoders={graph: null, greedy: null, echo: {type: my_echo.Echo}}",
+    )
+    assert (
+        "decoders.echo: Echo cannot be built" in experiment.run(*mine, status=2).err and not experiment.folder.exists()
+    )
+
+    def words(*keys):
+        experiment.run(*mine, "decoders.echo.lm=word", *keys)
+        return read_text(experiment.folder / "decode_echo_test/hyp.txt")["s0-test00"]
+
+    Path("word").write_text("one")
+    assert words("decoders.echo.beam=5") == ["one", "5", "cd"] and words() == ["one", "0", "cd"]
+    Path("word").write_text("two")
+    assert words() == ["two", "0", "cd"]
+    Path("lexicon").write_text(LEXICON + "zz A\n")
+    assert words() == ["two", "0", "zz"]
+
+
 def test_edited_code_is_refused_and_the_model_keeps_the_code_that_trained_it(plugged, tones, tmp_path):
     edit(tmp_path / "my_encoder.py", '"""One convolution."""', '"""Reworded."""  # and a comment')
     edit(tmp_path / "my_encoder.py", "class Small", "class Unrelated(Encoder):\n    pass\n\n\nclass Small")
@@ -140,7 +180,7 @@ def test_edited_code_is_refused_and_the_model_keeps_the_code_that_trained_it(plu
     assert arks(fresh.folder) != arks(plugged.folder)
 
 
-def test_a_model_from_elsewhere_runs_its_code_only_when_it_is_trusted(plugged, tones, tmp_path, enter):
+def test_a_model_from_elsewhere_runs_its_code_only_when_it_is_trusted(plugged, finished, tones, tmp_path, enter):
     copy = plugged.copy_to(tmp_path / "download/exp").folder
     shutil.copy(tmp_path / "my_encoder.py", copy / "checkpoints")
     audio = tones / "test/s0-test00.wav"
@@ -150,6 +190,10 @@ def test_a_model_from_elsewhere_runs_its_code_only_when_it_is_trusted(plugged, t
         with nothing_changes_in(tmp_path):
             assert "--trust-model" in asrpipe(*command, status=2).err
     assert asrpipe("transcribe", copy, audio, "--trust-model").out == expected and Path("imported").exists()
+    mine = finished.copy_to(tmp_path / "mine")
+    mine.run("train.epochs=9")
+    theirs = shutil.copy(copy / "checkpoints/final.pt", mine.folder / "checkpoints/theirs.pt")
+    assert "--trust-model" in asrpipe("transcribe", theirs, audio, status=2).err
     renamed = plugged.folder.rename(tmp_path / "renamed")
     assert asrpipe("transcribe", renamed, audio).out == expected
 

@@ -10,6 +10,7 @@ from builders import Experiment, asrpipe, make_data_dir, nothing_changes_in, own
 
 from asrpipe import InputError, Transcriber
 from asrpipe.decoding.graph_fit import load_graph_for
+from asrpipe.inference.loading import load_system
 from asrpipe.kaldi.transition_model import read_transition_model
 from asrpipe.kaldi.tree import read_tree
 from asrpipe.lang.classes import FrameClasses
@@ -91,6 +92,44 @@ def test_a_graph_brings_its_weights_along_and_one_without_any_says_so(finished, 
     untuned = asrpipe("transcribe", alone, *audio, "--graph", bare)
     assert untuned.out != odd and "no weights were chosen on dev" in untuned.err
     assert asrpipe("transcribe", copy.folder, *audio, "--graph", bare).out == odd  # the same graph, by its content
+    own_words = asrpipe("transcribe", finished.folder, *audio, "--decoder=graph").out
+    assert (
+        asrpipe("transcribe", finished.folder, *audio, "--graph", copy.folder / "graph_graph").out == own_words != odd
+    )
+
+
+def test_weights_hold_only_for_their_own_graph_and_model(finished, experiment, tones, tmp_path):
+    graph = shutil.copytree(finished.folder / "graph_graph", tmp_path / "graph")
+    alone = shutil.copy(finished.folder / "checkpoints/final.pt", tmp_path)
+    command = ("evaluate", alone, "--data", tones / "test", "--out", tmp_path / "out", f"lang.graph={graph}")
+    (graph / ".done.json").unlink()
+    assert "chose on its dev set" in asrpipe(*command).out
+
+    experiment.train("seed=1", "train.epochs=1", f"lang.lm={write_unigram_lm(tmp_path / 'lm', ['ab', 'cd', 'ca'])}")
+    told = asrpipe("transcribe", experiment.folder, tones / "test/s0-test00.wav", "--graph", graph).err
+    assert "were chosen for another model" in told
+
+    shutil.copytree(experiment.folder / "graph_graph", graph, dirs_exist_ok=True)
+    assert "were not tuned" in asrpipe(*command).out
+    assert "bad" not in (tmp_path / "out/decode_graph_test/hyp.txt").read_text()
+
+
+def test_the_best_decoder_outlasts_a_partial_run(finished, tmp_path):
+    copy = finished.copy_to(tmp_path / "exp")
+    odd = ("train.epochs=8", ODD_WEIGHTS)
+    copy.run(*odd)
+    copy.run(*odd, "--stage=5", "--stop-stage=5", "--force")
+    assert not (copy.folder / "results.json").exists() and load_system(copy.folder).choose_decoder().name == "greedy"
+
+
+def test_a_name_that_no_longer_fits_its_lm_gets_a_note_or_another_name(finished, tones, tmp_path):
+    copy, lm = finished.copy_to(tmp_path / "exp"), write_unigram_lm(tmp_path / "flat.arpa", ["ab", "cd"])
+    told = copy.run("train.epochs=8", "decoders={graph: null, trigram: {}}", "lang.lm_order=1").out
+    assert "trigram decodes with a 1-gram of the training text" in told
+    command = ("evaluate", copy.folder, "--data", tones / "test")
+    assert "trigram decodes with the LM flat.arpa" in asrpipe(*command, f"decoders.trigram.lm={lm}").out
+    assert "flat is decoded at the middle of" in asrpipe(*command, f"lang.lm={lm}", "decoders.trigram.lm_weights=5").out
+    assert "chose on its dev set" in asrpipe(*command, "lang.graph=null").out
 
 
 @pytest.mark.parametrize("swapped", ["the whole folder", "the FST alone"])

@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,10 +49,12 @@ class Experiment:
     """
 
     def __init__(self, config: str | os.PathLike[str], overrides: Overrides | None = None) -> None:
-        if isinstance(overrides, str):
-            raise InputError(f"overrides must be a dict, such as {{'train.epochs': 5}}, not the text '{overrides}'.")
+        overrides = {} if overrides is None else overrides
+        is_command_line = isinstance(overrides, list | tuple) and all(isinstance(text, str) for text in overrides)
+        if not (isinstance(overrides, Mapping) or is_command_line):
+            raise InputError(f"overrides must be a dict, such as {{'train.epochs': 5}}, but got {overrides!r}.")
         _show_progress_unless_configured()
-        self._config = load_config(os.fspath(config), overrides or {})
+        self._config = load_config(os.fspath(config), overrides)
 
     @property
     def exp_dir(self) -> Path:

@@ -33,7 +33,7 @@ class Transcriber:
         trust_model: bool = False,
     ) -> None:
         system = load_system(checkpoint, device, trust_model)
-        system.class_loader()  # a refusal of the code must not come after a warning about the graph
+        system.require_code()
         self._recogniser = Recogniser(system, system.choose_decoder(decoder, Path(graph) if graph else None))
 
     def transcribe(self, audio: str | os.PathLike[str], *, channel: int | None = None) -> Transcript:

@@ -18,8 +18,6 @@ HYBRID_DEFAULTS: dict[str, Any] = {
     "lm_weights": [4, 5, 6, 7, 8, 10, 12],
     "word_penalties": [-1.0, -0.5, 0.0, 0.5, 1.0],
 }
-FILE_KEYS = ("lm", "lm_order", "graph", "rescore_lm", "lexicon")
-"""The keys that say what goes into a decoder's folder. The others say how it is searched."""
 
 
 class ScoreKind(Enum):
@@ -34,6 +32,8 @@ class DecoderConfig(Section):
     """The base of every decoder's section."""
 
     takes: ClassVar[frozenset[ScoreKind]] = frozenset(ScoreKind)
+    folder_keys: ClassVar[frozenset[str]] = frozenset()
+    """The keys that say what goes into its folder. The others say how it is searched."""
     implementation: ClassVar[str]
     """The import path of the Decoder. It is imported only when it is needed, since the searches load slowly."""
 
@@ -54,6 +54,9 @@ class DecoderConfig(Section):
     @property
     def class_path(self) -> str:
         return self.implementation
+
+    def search_settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=set(self.folder_keys))
 
     def check_scores(self, kind: ScoreKind) -> None:
         """Raise a ValueError unless this decoder can search such scores."""
@@ -96,6 +99,8 @@ class TunedDecoderConfig(DecoderConfig):
 
 class LmDecoderConfig(TunedDecoderConfig):
     """The base for the beam searches with an n-gram LM."""
+
+    folder_keys = frozenset({"lm", "lm_order", "graph", "rescore_lm", "lexicon"})
 
     lm: FileName | None = None
     """An ARPA file. The default is `lang.lm`."""

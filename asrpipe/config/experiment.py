@@ -17,6 +17,7 @@ from asrpipe.config.section import AbsolutePath, Name, NullRemoves, Section, abs
 from asrpipe.config.text import TextConfig
 from asrpipe.config.train import TrainConfig, ValidConfig
 from asrpipe.errors import nearest
+from asrpipe.files import digest
 
 
 def known_device(name: str) -> str:
@@ -147,6 +148,10 @@ class Config(Section):
     def score_kind(self) -> ScoreKind:
         """What the main head gives a decoder."""
         return _score_kind(self.model, self.lang)
+
+    def network_fingerprint(self) -> str:
+        """A hash that tells the networks of most experiments apart, and stays the same while one is trained on."""
+        return digest(self.model_dump(mode="json", include={"seed", "features", "model"}, exclude_defaults=True))
 
     def as_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

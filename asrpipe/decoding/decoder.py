@@ -11,7 +11,6 @@ from asrpipe.config.decoders import ScoreKind
 from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.word_times import TimedWord
 from asrpipe.lang.classes import Classes
-from asrpipe.plugins.loader import construct
 
 SearchResult = TypeVar("SearchResult")
 Normalise = Callable[[Iterable[str]], list[str]]  # turns a hypothesis's words into those that are scored
@@ -43,7 +42,7 @@ class Decoder(ABC, Generic[SearchResult]):
     @classmethod
     def from_config(cls, config: Any, folder: Path | None, classes: Classes) -> Self:
         """Build it from its own config section, its folder, and the classes that the scores' columns stand for."""
-        return construct(cls, [classes], config.options, "decoders")
+        return cls(classes, **config.options)  # type: ignore[call-arg]
 
     @abstractmethod
     def search(self, scores: np.ndarray, weights: Weights, alternatives: bool = True) -> SearchResult:

@@ -1,7 +1,7 @@
 """What a head's output columns stand for: CTC's units, or classes of HMM frames."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
@@ -72,6 +72,15 @@ def score_kind(classes: Classes) -> ScoreKind:
 def tree_fingerprint(hmms: Hmms) -> str:
     """A hash of what gives transition-ids and pdfs their meaning. The lexicon and the counts are no part of that."""
     return digest([hmms.model.as_text(), hmms.tree and hmms.tree.as_text(), sorted(hmms.phones.items())])
+
+
+def with_lexicon_of(later: Classes, classes: Classes) -> Classes:
+    """The classes with the lexicon of later ones, if those stand for the same things, and else unchanged."""
+    if isinstance(classes, Units):
+        return later if isinstance(later, Units) and later.symbols == classes.symbols else classes
+    if isinstance(later, FrameClasses) and tree_fingerprint(later.hmms) == tree_fingerprint(classes.hmms):
+        return replace(classes, hmms=replace(classes.hmms, spelling=later.hmms.spelling))
+    return classes
 
 
 def load_classes(folder: Path) -> Classes:

@@ -23,7 +23,7 @@ def align_data_dir(
     """Return how many utterances were aligned, and how many were not."""
     if data.is_dir() and not (data / "text").exists():
         raise InputError(f"{data} has no text. Aligning needs transcripts; to get words, use 'asrpipe transcribe'.")
-    system.class_loader()  # its refusal must come before anything is written
+    system.require_code()
     reading = system.config.data.model_copy(update={"channel": channel, "allow_pipes": allow_pipes})
     plan = Plan(system.config.model_copy(update={"data": reading}), dev=None, tests=[])
     features = add_features(plan, SetSource(str(absolute(data)), "DATA_DIR"))

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from asrpipe.errors import InputError, check_version
+from asrpipe.features.signature import statistics_of
 from asrpipe.files import file_digest, read_json, write_json
 from asrpipe.layout import FINAL_CHECKPOINT, LAST_CHECKPOINT, PREVIOUS_CHECKPOINT, ExperimentFolder
-from asrpipe.pipeline.training_settings import CODE
-from asrpipe.pipeline.training_sources import Sources, statistics_of
+from asrpipe.pipeline.training_sources import Sources
 from asrpipe.plugins.source import PluginCode
+from asrpipe.recognition.experiment import CODE_INPUT
 from asrpipe.recognition.origin import mark_as_made_here, was_trained_here
 from asrpipe.workflow.record import Inputs, add_to_record, read_record
 
@@ -53,7 +54,7 @@ class EarlierRun:
         sources = self.recover_sources(self.inputs)
         if self._checkpoint:
             statistics = statistics_of(self._checkpoint["feature_stats"].numpy())
-            sources["train"] = sources.get("train", {}) | {"statistics": statistics}
+            sources["train"] = sources.get("train", {}) | {"statistics": statistics, "features": None}
         return sources
 
     @cached_property
@@ -76,7 +77,7 @@ class EarlierRun:
 
     def complete_records(self, code: PluginCode) -> None:
         """For a run of release 0.1: keep the plug-in code as it is now, and mark the folder if it was trained here."""
-        if CODE not in self.inputs and code.modules:
+        if CODE_INPUT not in self.inputs and code.modules:
             write_json(self.folder.adopted_code, code.as_dict())
         if self.stored_sources is None and self._checkpoint:
             config = self._checkpoint["config"]  # config.yaml is the present run's by now

@@ -78,7 +78,7 @@ def evaluate(
 ) -> ExperimentFolder:
     """Score, decode and count errors on `data_dirs`, or by default on the model's own sets. Return the folder."""
     system = model.system(trust_model=trust_model)
-    system.class_loader()  # its refusal must come before anything is written
+    system.require_code()
     plan = _plan(model, system, data_dirs, _output_folder(model, system, out), override_layer(overrides))
     # An evaluation that came inside someone else's experiment may hold anything, even under the right fingerprints.
     came_with_model = system.experiment and plan.folder.root.is_relative_to(system.experiment.folder.root)
@@ -102,11 +102,13 @@ def _plan(
     if model.path is None and not data_dirs:
         raise InputError(f"{model.name} has no sets of its own. Name one with --data DIR.")
     config = _evaluation_config(system, out, overrides)
-    overridden = set(flatten(overrides.tree))
+    stored = flatten(system.config.as_dict())
+    # To unset what is not set changes nothing, so it must not cost a graph its chosen weights.
+    overridden = {key for key, value in flatten(overrides.tree).items() if (value, stored.get(key)) != (None, None)}
     plan = Plan(config, *_sets(system, config, data_dirs, overridden))
     classes = system.card.main_classes
-    stored = plan.tasks.add(CheckpointClasses(out.units, classes if isinstance(classes, Units) else classes.hmms))
-    plan.classes = PlannedClasses(stored.path, config.model.main_head.is_framewise, foresee=lambda pending: classes)
+    units = plan.tasks.add(CheckpointClasses(out.units, classes if isinstance(classes, Units) else classes.hmms))
+    plan.classes = PlannedClasses(units.path, config.model.main_head.is_framewise, foresee=lambda pending: classes)
     add_evaluation_decoders(plan, system, overridden)
     priors = config.priors if config.model.has_frame_head else None
     if not any(is_under(key, ["priors"]) for key in overridden):

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from asrpipe.config.decoders import (
-    FILE_KEYS,
     DecoderConfig,
     GraphDecoderConfig,
     GreedyDecoderConfig,
@@ -18,7 +17,7 @@ from asrpipe.config.lang import LangConfig
 from asrpipe.config.section import CORPUS_FILE_PREFIX
 from asrpipe.decoding.grid import Weights
 from asrpipe.pipeline.plan import Plan
-from asrpipe.pipeline.stages.graphs import add_decoder, ready_graph
+from asrpipe.pipeline.stages.graphs import add_decoder, describe_lm, ready_graph
 from asrpipe.progress import log
 from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.recognition.system import TrainedSystem
@@ -30,25 +29,31 @@ def add_evaluation_decoders(plan: Plan, system: TrainedSystem, overridden: set[s
     """Fill in `plan.decoders`, adding the tasks for any graph that the overrides ask for."""
     new_source = overridden & _LANG_SOURCES
     lacking = []
+    overridden_keys = {}  # by the decoders' final names
     for name, settings in _configured_decoders(plan, new_source).items():
         own_keys = {key.removeprefix(f"decoders.{name}.") for key in overridden if key.startswith(f"decoders.{name}.")}
         stored = system.decoders.get(name)
         if new_source and _takes_source(settings, new_source):
             name = _true_name(name, settings, plan)
             plan.decoders[name] = _with_new_folder(plan, system, name, settings, own_keys)
-        elif stored is None or own_keys & {"type", *FILE_KEYS}:
+        elif stored is None or own_keys & {"type", *settings.folder_keys}:
             plan.decoders[name] = _with_new_folder(plan, system, name, settings, own_keys)
+            if stored and isinstance(settings, LmDecoderConfig) and own_keys & {"lm", "lm_order", "graph"}:
+                plan.notes.append(
+                    f"{name} decodes with {describe_lm(settings, plan.config.lang)}, not with its own LM."
+                )
         elif stored.lacks_folder:
             lacking.append(name)
         else:
             system.open_decoder(stored)  # a graph that does not fit is refused before anything is written
             plan.decoders[name] = _with_overridden_settings(stored, settings, own_keys)
+        overridden_keys[name] = own_keys
     if lacking and not any(decoder.folder for decoder in plan.decoders.values()):
         _do_without_graphs(plan, lacking)
     elif lacking:
         log.info("the graph of %s is not at hand, so it is left out", ", ".join(lacking))
     if plan.dev is None:
-        plan.notes += _notes_on_weights(plan, overridden)
+        plan.notes += _notes_on_weights(plan, overridden_keys)
 
 
 def _configured_decoders(plan: Plan, new_source: set[str]) -> dict[str, DecoderConfig]:
@@ -130,15 +135,17 @@ def _do_without_graphs(plan: Plan, lacking: list[str]) -> None:
     log.warning(message, ", ".join(lacking), outcome)
 
 
-def _notes_on_weights(plan: Plan, overridden: set[str]) -> list[str]:
+def _notes_on_weights(plan: Plan, overridden_keys: dict[str, set[str]]) -> list[str]:
     """Without a dev set, say where each decoder's weights come from."""
     notes = []
     from_dev = []
     for name, decoder in plan.decoders.items():
-        given = [key for key in ("lm_weights", "word_penalties") if f"decoders.{name}.{key}" in overridden]
+        given = [key for key in ("lm_weights", "word_penalties") if key in overridden_keys.get(name, ())]
         if given:
             others = "any other weight is the one chosen on dev" if decoder.chosen_weights else "nothing was tuned"
             notes.append(f"{name} is decoded at the middle of the {' and '.join(given)} that were given; {others}.")
+        elif decoder.chosen_weights and decoder.chosen_for not in (None, plan.config.network_fingerprint()):
+            notes.append(f"The weights of {name} came with its graph, and were chosen for another model.")
         elif decoder.chosen_weights:
             from_dev.append(name)
         elif len(decoder.grid.points) > 1:

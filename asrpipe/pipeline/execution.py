@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from importlib import metadata
 from pathlib import Path
@@ -27,6 +28,7 @@ from asrpipe.workflow.squeue import wait_for_earlier_jobs
 from asrpipe.workflow.task import Context, Task
 
 LAST_STAGE = len(STAGES) - 1
+TRAIN_STAGE = STAGES.index("train")
 _LIBRARIES = ("torch", "torch-xla", "numpy", "numba", "kaldifst", "kaldialign", "kaldi-native-io", "soundfile", "soxr")
 
 
@@ -51,13 +53,14 @@ def run_plan(
         if has_run_before:
             stack.enter_context(_exclusive(folder))
         runner.check()
+        if STAGES.index("lang") <= last_stage < TRAIN_STAGE and folder.training_start.exists():
+            _warn_if_training_would_refuse(plan, runner)
         if not has_run_before:
             stack.enter_context(_exclusive(folder))
         stack.enter_context(log_to_file(folder.run_log))
         stack.enter_context(using_cache(config.cache_dir, folder.root))
-        stack.enter_context(_saved_config(folder.config, dump_yaml(config.as_dict())))
         _record_command(folder.command_log)
-        runner.run(before_task=lambda task: _withdraw_results(folder, task))
+        _run_with_saved_config(plan, runner)
 
 
 def _require_writable(path: Path, key: str, advice: str) -> None:
@@ -83,24 +86,38 @@ def _exclusive(folder: ExperimentFolder) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _saved_config(path: Path, text: str) -> Iterator[None]:
-    """Save the config. If a refusal comes only after some tasks have run, the earlier config is put back."""
-    earlier = path.read_text("utf-8") if path.exists() else None
-    write_text(path, text)
+def _warn_if_training_would_refuse(plan: Plan, runner: Runner) -> None:
+    """A run that stops before training may be a step towards `--force`, so it is not refused. But it may do harm."""
+    context = replace(runner.context, force=False, dry_run=True)
     try:
-        yield
-    except SettingsChanged:
-        if earlier is not None:
-            write_text(path, earlier)
+        Runner(plan.tasks, context, runner.first_stage, TRAIN_STAGE).check()
+    except SettingsChanged as refusal:
+        log.warning("this run may replace graphs that the trained model needs, since %s", refusal)
+    except InputError:
+        pass  # whatever else is wrong with the later stages is for the run that reaches them to say
+
+
+def _run_with_saved_config(plan: Plan, runner: Runner) -> None:
+    """If bad input shows only while the stages before training run, the earlier config is put back."""
+    folder = plan.folder
+    earlier_config = folder.config.read_text("utf-8") if folder.config.exists() else None
+    write_text(folder.config, dump_yaml(plan.config.as_dict()))
+
+    def before_task(task: Task) -> None:
+        nonlocal earlier_config
+        if STAGES.index(task.stage) >= TRAIN_STAGE:
+            earlier_config = None
+            for (
+                name
+            ) in RESULT_FILES:  # if this run fails from here on, the last one's results must not pass for its own
+                remove(folder.root / name)
+
+    try:
+        runner.run(before_task)
+    except InputError:
+        if earlier_config is not None:
+            write_text(folder.config, earlier_config)
         raise
-
-
-def _withdraw_results(folder: ExperimentFolder, task: Task) -> None:
-    """If this run fails from here on, the last run's results must not pass for its own."""
-    if STAGES.index(task.stage) >= STAGES.index("train"):
-        for name in RESULT_FILES:
-            remove(folder.root / name)
 
 
 def _record_command(path: Path) -> None:

@@ -5,9 +5,10 @@ from asrpipe.config.features import FeaturesConfig
 from asrpipe.config.model import ModelConfig
 from asrpipe.config.train import OPERATIONAL_KEYS, TrainConfig
 from asrpipe.plugins.source import PluginCode
-from asrpipe.workflow.record import Inputs, changes, hash_of
+from asrpipe.recognition.experiment import CODE_INPUT, code_inputs
+from asrpipe.workflow.record import Inputs, changes
 
-CODE = "plug-in code"
+VERSION_INPUT = "version of train"
 
 
 def training_settings(config: Config, code: PluginCode, init: str | None) -> Inputs:
@@ -20,24 +21,30 @@ def training_settings(config: Config, code: PluginCode, init: str | None) -> Inp
         "model": config.model.model_dump(mode="json"),
         "train": _train_settings(config.train) | {"init": init},
         "align": folding if config.model.needs_alignments else None,
-        CODE: {module: hash_of(fingerprint) for module, fingerprint in code.fingerprints().items()},
+        CODE_INPUT: code_inputs(code),
     }
 
 
 def changed_settings(recorded: Inputs, current: Inputs) -> dict[str, str]:
     """Describe each key of `current` whose recorded value differs. A key that was never recorded cannot differ."""
     recorded = _with_later_defaults(recorded)
-    common = [key for key in current if key in recorded and key != CODE]
+    common = [key for key in current if key in recorded and key != CODE_INPUT]
     changed = changes({key: recorded[key] for key in common}, {key: current[key] for key in common})
-    if CODE in recorded and not any(key.startswith("model.") for key in changed):  # else other code only follows
-        for module in changes(recorded[CODE], current[CODE]):
-            changed[f"{CODE}.{module}"] = f"the {CODE} in the module {module}"
+    if CODE_INPUT in recorded and not any(key.startswith("model.") for key in changed):  # else other code only follows
+        for module in changes(recorded[CODE_INPUT], current[CODE_INPUT]):
+            changed[f"{CODE_INPUT}.{module}"] = f"the {CODE_INPUT} in the module {module}"
+    if "train.best_mode" in changed and CODE_INPUT not in recorded and recorded["train"]["best_mode"] == "min":
+        changed["train.best_mode"] = (
+            f"train.best_mode (release 0.1 kept the epochs with the lowest {recorded['train']['best_metric']}; "
+            "to keep that choice, add train.best_mode=min)"
+        )
     return changed
 
 
 def _with_later_defaults(recorded: Inputs) -> Inputs:
     """A key that was added after a run began had its default value in that run."""
     return recorded | {
+        VERSION_INPUT: recorded.get(VERSION_INPUT, 1),
         "features": FeaturesConfig(**recorded["features"]).model_dump(mode="json"),
         "model": ModelConfig(**recorded["model"]).model_dump(mode="json"),
         "train": _train_settings(TrainConfig(**recorded["train"])) | {"init": recorded["train"]["init"]},

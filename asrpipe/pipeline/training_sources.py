@@ -10,9 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from asrpipe.config.features import AUDIO
+from asrpipe.features.signature import (
+    SIGNATURE_TOLERANCE,
+    STATISTICS_TOLERANCE,
+    agree,
+    statistics_of,
+    utterance_signatures,
+)
 from asrpipe.features.store import global_stats
 from asrpipe.files import remove_atomically, split_fields
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
@@ -24,13 +29,17 @@ from asrpipe.pipeline.stages.features import SHARDS, Features
 from asrpipe.pipeline.stages.lang import UnitsAndLabels
 from asrpipe.progress import log
 from asrpipe.workflow.record import RECORD, changes, hash_of, hash_of_files, inputs_of
-from asrpipe.workflow.task import Context
-
-# In standard deviations. Another machine's rounding stays below this, and other audio lies far above it.
-STATISTICS_TOLERANCE = 1e-5
+from asrpipe.workflow.task import Context, Task
 
 Sources = dict[str, Any]
-"""Plain values, stored with the checkpoints. A key is missing where its value cannot be known."""
+"""Plain values that are stored with the checkpoints. A key is missing, or None, where its value cannot be known.
+
+    train, dev: source, files, speakers, transcripts, and the FEATURE_KEYS
+    settings:   the config keys of stages 2 and 3 that reach the labels, and the versions of the tasks
+    text:       the `text` section, which only serves to explain changed transcripts
+    lexicon:    file, transcripts, pronunciations
+"""
+FEATURE_KEYS = ("frames", "statistics", "signatures")
 
 
 @dataclass(frozen=True)
@@ -52,15 +61,21 @@ class SourceTasks:
 
         `earlier` sources only save work.
         """
-        sources: Sources = {name: self._describe_set(task, pending) for name, task in self.features.items()}
-        sources["settings"] = self.alignments.source_settings(pending) if self.alignments else {}
+        earlier = earlier or {}
+        sources = {
+            name: self._describe_set(task, pending, earlier.get(name, {})) for name, task in self.features.items()
+        }
+        tasks = [self.features["train"].data, self.features["train"], self.units, self.alignments]
+        sources["settings"] = _describe_versions(list(filter(None, tasks)), pending)
+        if self.alignments:
+            sources["settings"] |= self.alignments.source_settings(pending)
         if self._uses_text:
             sources["text"] = text_settings(self.features["train"].data.text_config)
             sources["settings"] |= self.units.source_settings(pending)
-            sources |= self._describe_lexicon(sources, pending, earlier or {})
+            sources |= self._describe_lexicon(sources, pending, earlier)
         return sources
 
-    def _describe_set(self, features: Features, pending: Collection[Path]) -> Sources:
+    def _describe_set(self, features: Features, pending: Collection[Path], earlier: Sources) -> Sources:
         data = features.data
         described = {"source": data.origin.source}
         if data.path not in pending or not data.missing_download:
@@ -69,9 +84,11 @@ class SourceTasks:
             described |= {"files": hash_of(files), "speakers": inputs["speakers"]}
             if self._uses_text:
                 described["transcripts"] = inputs["text"]
-        if features.path not in pending:
-            described |= _describe_features(features.path)
-        return described
+        if features.path in pending:
+            return described
+        if earlier.get("features") == hash_of(inputs_of(features.path)):
+            return earlier | described
+        return described | _describe_features(features.path)
 
     def _describe_lexicon(self, sources: Sources, pending: Collection[Path], earlier: Sources) -> Sources:
         """Only the pronunciations that reach the labels count, so a word that no transcript has may change freely."""
@@ -117,7 +134,7 @@ class SourceTasks:
         if _differs(old, new, "transcripts"):
             text_changes = changes(before["text"]["text settings"], now["text"]["text settings"])
             yield from [f"text.{change}" for change in text_changes.values()] or [f"the transcripts in {where}"]
-        if _differs(old, new, "frames") or _statistics_differ(old.get("statistics"), new.get("statistics")):
+        if _differs(old, new, "frames") or _sound_differs(old, new):
             is_audio = self.features[name].options.streams == [AUDIO]
             yield f"{'the audio' if is_audio else 'given features'} in {where}"
 
@@ -153,27 +170,34 @@ class SourceTasks:
             remove_atomically(scratch.root)
 
 
-def statistics_of(cmvn_stats: np.ndarray) -> list[list[float]]:
-    """The mean and the standard deviation of each feature."""
-    mean, mean_square = cmvn_stats[:, :-1] / max(cmvn_stats[0, -1], 1)
-    return [mean.tolist(), np.sqrt(np.maximum(mean_square - mean**2, 0)).tolist()]
-
-
 def _describe_features(folder: Path) -> Sources:
-    return {"frames": hash_of_files(folder / "utt2num_frames"), "statistics": statistics_of(global_stats(folder))}
+    return {
+        "features": hash_of(inputs_of(folder)),
+        "frames": hash_of_files(folder / "utt2num_frames"),
+        "statistics": statistics_of(global_stats(folder)),
+        "signatures": utterance_signatures(folder),
+    }
+
+
+def _describe_versions(tasks: list[Task], pending: Collection[Path]) -> Sources:
+    """The versions above 1 with which these tasks' outputs were or will be made."""
+    versions = {}
+    for task in tasks:
+        inputs = task.versioned({}) if task.path in pending else inputs_of(task.path)
+        if task.version_key in inputs:
+            versions[f"asrpipe's own {task.version_key}"] = inputs[task.version_key]
+    return versions
 
 
 def _differs(old: Sources, new: Sources, key: str) -> bool:
     return old.get(key) is not None and new.get(key) is not None and old[key] != new[key]
 
 
-def _statistics_differ(old: list[list[float]] | None, new: list[list[float]] | None) -> bool:
-    if old is None or new is None:
-        return False
-    if np.shape(old) != np.shape(new):
-        return True
-    _, deviation = np.array(old)
-    return bool((np.abs(np.subtract(old, new)) > STATISTICS_TOLERANCE * np.maximum(deviation, 1)).any())
+def _sound_differs(old: Sources, new: Sources) -> bool:
+    tolerances = {"statistics": STATISTICS_TOLERANCE, "signatures": SIGNATURE_TOLERANCE}
+    return any(
+        old.get(key) and new.get(key) and not agree(old[key], new[key], limit) for key, limit in tolerances.items()
+    )
 
 
 def _link_shards(source: Path, target: Path) -> None:

@@ -120,11 +120,16 @@ def check_options(found: type, options: Collection[str], key: str) -> None:
             raise InputError(f"unknown key '{key}.{option}': {found.__name__} does not take it. {advice}")
 
 
-def construct(found: type[Base], arguments: list[Any], options: Mapping[str, Any], key: str) -> Base:
-    """Call a class with the arguments that its base class prescribes, and with the keys of its config section."""
+def check_arguments(found: type, arguments: list[Any], options: Mapping[str, Any], key: str) -> None:
+    """Refuse a key too many, and a key too few."""
     check_options(found, options, key)
     try:
         inspect.signature(found).bind(*arguments, **options)
     except TypeError as error:
         raise InputError(f"{key}: {found.__name__} cannot be built: {error}. Set its keys under {key}.") from None
+
+
+def construct(found: type[Base], arguments: list[Any], options: Mapping[str, Any], key: str) -> Base:
+    """Call a class with the arguments that its base class prescribes, and with the keys of its config section."""
+    check_arguments(found, arguments, options, key)
     return found(*arguments, **options)

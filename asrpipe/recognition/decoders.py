@@ -1,6 +1,7 @@
 """A trained system's decoders: each with its settings, its graph, and the weights that were chosen on dev."""
 
 import filecmp
+import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -23,13 +24,15 @@ from asrpipe.errors import InputError, check_version
 from asrpipe.files import copy_if_different, read_json, write_json
 from asrpipe.kaldi.graph_dir import graph_file
 from asrpipe.lang.classes import Classes, score_kind
-from asrpipe.plugins.loader import ClassLoader, check_options
+from asrpipe.plugins.loader import ClassLoader, check_arguments
 from asrpipe.plugins.source import PluginCode
+from asrpipe.workflow.record import RECORD
 
 # These lie in the decoder's own folder, so they travel with its graph, and vanish when that is built again.
 TUNING = "decoder.json"
 PRIOR_COUNTS = "prior_counts.txt"
 TUNING_VERSION = 1
+_SAMPLED_BYTES = 1 << 20
 _WITHOUT_WEIGHTS = Grid.of([1.0], [0.0])
 
 
@@ -42,6 +45,7 @@ class SystemDecoder:
     folder: Path | None = None  # with its graph or LM
     chosen_weights: Weights | None = None  # on dev
     priors: PriorsConfig | None = None  # those that a hybrid's scores had when the weights were chosen
+    chosen_for: str | None = None  # the fingerprint of the network that the weights were chosen for
     code: PluginCode | None = None  # of a plug-in decoder
     is_trusted: bool = False  # whether that code may run
 
@@ -72,7 +76,7 @@ class SystemDecoder:
         if scores not in found.takes:
             raise InputError(f"{key}: {self.config.type} cannot search the first head's {scores.value}. Use another.")
         if isinstance(self.config, PluginDecoderConfig):
-            check_options(found, self.config.options, key)
+            check_arguments(found, ["the classes"], self.config.options, key)
         return found
 
     def open(self, classes: Classes, model_name: object = "the model") -> Decoder[Any]:
@@ -87,8 +91,22 @@ class SystemDecoder:
         """Whether it searches the same graph as the one in this folder, by content."""
         if self.folder is None or not isinstance(self.config, GraphDecoderConfig):
             return False
-        pairs = [(graph_file(self.folder), graph_file(folder)), (self.folder / "words.txt", folder / "words.txt")]
-        return all(filecmp.cmp(ours, theirs, shallow=False) for ours, theirs in pairs)
+        names = (graph_file(self.folder).name, "words.txt")
+        matching, _, _ = filecmp.cmpfiles(self.folder, folder, names, shallow=False)
+        return len(matching) == len(names)
+
+    def search_files(self) -> list[Path]:
+        """The files in its folder that the search may read."""
+        paths = sorted(self.folder.rglob("*")) if self.folder else []
+        return [path for path in paths if path.is_file() and path.name not in (RECORD, TUNING, PRIOR_COUNTS)]
+
+    def _sampled_content(self) -> str:
+        """A hash of those files' sizes and beginnings. A whole graph may take too long to read on every run."""
+        hasher = hashlib.sha256()
+        for path in self.search_files():
+            with open(path, "rb") as file:
+                hasher.update(str(path.stat().st_size).encode() + file.read(_SAMPLED_BYTES))
+        return hasher.hexdigest()[:16]
 
     def save_tuning(self) -> None:
         """Store all that the chosen weights hold for in the decoder's folder, unless it is there already."""
@@ -102,6 +120,8 @@ class SystemDecoder:
             "version": TUNING_VERSION,
             "settings": self.config.model_dump(mode="json"),
             "weights": self.chosen_weights._asdict(),
+            "network": self.chosen_for,
+            "files": self._sampled_content(),
             "priors": priors,
             "code": self.code and self.code.as_dict(),
         }
@@ -110,19 +130,27 @@ class SystemDecoder:
             write_json(path, tuning)
 
     def with_stored_tuning(self) -> Self:
-        """The decoder as `save_tuning` left it in its folder, or as it is if that has no tuning."""
+        """The decoder as `save_tuning` left it. It is unchanged if its folder has no tuning, or other files by now."""
         if self.folder is None or not (self.folder / TUNING).exists():
             return self
         path = self.folder / TUNING
         tuning = read_json(path)
-        check_version(tuning["version"], TUNING_VERSION, path)
         try:
-            config = TypeAdapter(AnyDecoderConfig).validate_python(tuning["settings"])
-        except ValidationError:
-            raise InputError(f"{path}: its settings are not valid. Delete it, and run the experiment again.") from None
+            check_version(tuning["version"], TUNING_VERSION, path)
+            return self._with_tuning(tuning, self.folder) if tuning["files"] == self._sampled_content() else self
+        except (KeyError, TypeError, ValidationError):
+            raise InputError(f"{path}: this file is damaged. Delete it, and run its experiment again.") from None
+
+    def _with_tuning(self, tuning: dict[str, Any], folder: Path) -> Self:
         priors = None
         if tuning["priors"]:
-            counts = self.folder / PRIOR_COUNTS if tuning["priors"]["has_counts"] else None
+            counts = folder / PRIOR_COUNTS if tuning["priors"]["has_counts"] else None
             priors = PriorsConfig(scale=tuning["priors"]["scale"], counts=counts)
-        code = PluginCode.from_dict(tuning["code"], path) if tuning["code"] else None
-        return replace(self, config=config, chosen_weights=Weights(**tuning["weights"]), priors=priors, code=code)
+        return replace(
+            self,
+            config=TypeAdapter(AnyDecoderConfig).validate_python(tuning["settings"]),
+            chosen_weights=Weights(**tuning["weights"]),
+            priors=priors,
+            chosen_for=tuning["network"],
+            code=PluginCode.from_dict(tuning["code"], folder / TUNING) if tuning["code"] else None,
+        )

@@ -16,7 +16,14 @@ from asrpipe.plugins.source import PluginCode
 from asrpipe.recognition.card import ModelCard
 from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.recognition.origin import was_trained_here
-from asrpipe.workflow.record import hash_of, recorded_inputs
+from asrpipe.workflow.record import Inputs, hash_of, recorded_inputs
+
+CODE_INPUT = "plug-in code"
+
+
+def code_inputs(code: PluginCode) -> Inputs:
+    """What stands for plug-in code among a task's inputs."""
+    return {module: hash_of(fingerprint) for module, fingerprint in code.fingerprints().items()}
 
 
 @dataclass(frozen=True)
@@ -60,8 +67,15 @@ class StoredExperiment:
             return None
         return Weights(**read_json(decode / WEIGHTS))
 
+    def has_trained(self, code: PluginCode) -> bool:
+        """Whether this is the code that the experiment's own run used, and not that of a checkpoint put beside it."""
+        if not self.folder.training_start.exists():
+            return False
+        return read_json(self.folder.training_start)["inputs"].get(CODE_INPUT) == code_inputs(code)
+
     def dev_word_error_rates(self) -> dict[str, float]:
-        """The WER on dev of each decoder that gives words. It is empty until the experiment has results."""
-        rows = read_json(self.folder.results_json) if self.folder.results_json.exists() else []
+        """The latest WER on dev of each decoder that gives words. It is empty until stage 7 has run once."""
+        path = self.folder.scoring / self.folder.results_json.name  # unlike its copy, it outlasts a later, partial run
+        rows = read_json(path) if path.exists() else []
         dev = set_name(self.config.data.dev)
         return {row["decoder"]: row["wer"] for row in rows if row["set"] == dev and row["unit"] == "word"}

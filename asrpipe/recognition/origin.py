@@ -7,7 +7,7 @@ a folder cannot know which inode it will get.
 import os
 from pathlib import Path
 
-from asrpipe.errors import InputError, check_version
+from asrpipe.errors import InputError
 from asrpipe.files import read_json, write_json
 from asrpipe.layout import ExperimentFolder
 from asrpipe.workflow.cache import is_user
@@ -17,7 +17,7 @@ ORIGIN_VERSION = 1
 
 def mark_as_made_here(folder: ExperimentFolder) -> None:
     if not is_marked(folder):
-        write_json(folder.origin, {"version": ORIGIN_VERSION, "inode": folder.root.stat().st_ino})
+        write_json(folder.origin, _mark_of(folder))
 
 
 def is_marked(folder: ExperimentFolder) -> bool:
@@ -25,8 +25,11 @@ def is_marked(folder: ExperimentFolder) -> bool:
         mark = read_json(folder.origin)
     except InputError:
         return False
-    check_version(mark["version"], ORIGIN_VERSION, folder.origin)
-    return mark["inode"] == folder.root.stat().st_ino and _is_owner(folder.root)
+    return mark == _mark_of(folder) and _is_owner(folder.root)
+
+
+def _mark_of(folder: ExperimentFolder) -> dict[str, int]:
+    return {"version": ORIGIN_VERSION, "inode": folder.root.stat().st_ino}
 
 
 def was_trained_here(folder: ExperimentFolder, exp_dir: Path, cache_dir: Path) -> bool:

@@ -1,6 +1,5 @@
 """The trained system: the one place where weights meet their features, code, priors and graphs."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -92,7 +91,13 @@ class TrainedSystem:
 
     def class_loader(self) -> ClassLoader:
         """A loader of the plug-in code that trained the weights, or a refusal if that code is not to be had."""
-        return ClassLoader.for_model(self.card.code, self.is_trusted, self.name)
+        code = self.card.code
+        is_own_code = bool(code and self.experiment and self.is_trusted and self.experiment.has_trained(code))
+        return ClassLoader.for_model(code, self.trust_model or is_own_code, self.name)
+
+    def require_code(self) -> None:
+        """Make that refusal now, before the caller writes or says anything else."""
+        self.class_loader()
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -155,7 +160,8 @@ class TrainedSystem:
             decoder = self.decoder_for_graph(graph, like=decoder)
         elif decoder.lacks_folder:
             return self._without_graph(decoder)
-        if decoder.is_tunable and decoder.chosen_weights is None and len(decoder.grid.points) > 1:
+        if decoder.chosen_weights is None and len(decoder.grid.points) > 1:
+            self.open_decoder(decoder)  # a graph that does not fit gets its refusal alone
             message = "no weights were chosen on dev for %s, so the LM weight is %g and the word penalty %g"
             log.warning(message, decoder.folder or decoder.name, *decoder.weights)
         return decoder
@@ -167,25 +173,43 @@ class TrainedSystem:
         are none, the decoder has the settings of `like`.
         """
         folder = absolute(folder)
-        candidates = [SystemDecoder(like.name, like.config, folder, is_trusted=self.trust_model).with_stored_tuning()]
-        if place := ExperimentFolder.of_decoder(folder):
-            experiment, name = StoredExperiment(place[0]), place[1]
-            if name in experiment.config.decoders:
-                candidates.insert(0, experiment.decoder(name, self.trust_model))
-        if not any(candidate.chosen_weights for candidate in candidates):
-            graph_file(folder)
-            candidates = [decoder for decoder in (like, *self.decoders.values()) if decoder.has_graph(folder)]
-        for candidate in candidates:
-            if candidate.chosen_weights:
-                return replace(candidate, name=like.name)
+        if tuned := self._own_decoder_with_graph(folder, like.name) or self._decoder_tuned_in(folder, like):
+            return replace(tuned, name=like.name)
+        graph_file(folder)
         settings = like.config
         if not isinstance(settings, GraphDecoderConfig):
             settings = with_defaults_for(self.card.config.score_kind, GraphDecoderConfig())
         return SystemDecoder(like.name, settings.model_copy(update={"rescore_lm": None}), folder)
 
+    def _own_decoder_with_graph(self, folder: Path, preferred: str) -> SystemDecoder | None:
+        tuned = [decoder for decoder in self.decoders.values() if decoder.chosen_weights]
+        # Decoders may share a graph. Then the one whose folder this is goes first, and next the one that was asked for.
+        tuned.sort(key=lambda decoder: (decoder.folder != folder, decoder.name != preferred))
+        return next((decoder for decoder in tuned if decoder.has_graph(folder)), None)
+
+    def _decoder_tuned_in(self, folder: Path, like: SystemDecoder) -> SystemDecoder | None:
+        decoder = SystemDecoder(like.name, like.config, folder, is_trusted=self.trust_model).with_stored_tuning()
+        if place := ExperimentFolder.of_decoder(folder):
+            experiment_folder, name = place
+            experiment = StoredExperiment(experiment_folder)
+            if name in experiment.config.decoders:
+                decoder = experiment.decoder(name, self.trust_model)
+        if decoder.chosen_weights is None:
+            return None
+        if decoder.chosen_for in (None, self.card.config.network_fingerprint()):
+            return decoder
+        self.open_decoder(decoder)  # if the graph does not fit either, that is all that the user needs to hear
+        message = "the weights in %s (LM weight %g, word penalty %g) were chosen for another model than %s"
+        log.warning(message, folder, *decoder.chosen_weights, self.name)
+        return replace(decoder, priors=None)
+
     def _best_on_dev(self) -> str:
+        """Without results, it is the first decoder that is not greedy."""
         rates = self.experiment.dev_word_error_rates() if self.experiment else {}
-        return min(self.decoders, key=lambda name: rates.get(name, math.inf))
+        if scored := [name for name in self.decoders if name in rates]:
+            return min(scored, key=rates.__getitem__)
+        searching = [name for name, decoder in self.decoders.items() if decoder.is_tunable]
+        return (searching or list(self.decoders))[0]
 
     def _without_graph(self, decoder: SystemDecoder) -> SystemDecoder:
         """Greedy decoding in place of a decoder whose folder is missing, where the model allows it."""

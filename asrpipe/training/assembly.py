@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager, nullcontext
 import numpy as np
 import torch
 
-from asrpipe.config.decoders import FILE_KEYS
 from asrpipe.devices.base import Device
 from asrpipe.devices.ranks import Ranks
 from asrpipe.devices.selection import open_device
@@ -118,7 +117,7 @@ def _record_setup(state: TrainState, job: TrainJob, device: Device, threads: int
     }
     if ranked_by_decoder:
         decoder = job.valid_decoder
-        settings = decoder.config.model_dump(mode="json", exclude=set(FILE_KEYS))
+        settings = decoder.config.search_settings()
         state.setup["validation decoder"] = digest([settings, decoder.folder and recorded_inputs(decoder.folder)])
     changed = [
         f"{key} {before[key]} -> {value}" for key, value in state.setup.items() if before.get(key, value) != value

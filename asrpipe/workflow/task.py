@@ -102,9 +102,13 @@ class Task(ABC):
         """The class's name in snake case. Its outputs are in the cache's folder of this name."""
         return re.sub(r"\B(?=[A-Z])", "_", cls.__name__).lower()
 
+    @property
+    def version_key(self) -> str:
+        return f"version of {self.kind()}"
+
     def versioned(self, inputs: Inputs) -> Inputs:
         """The inputs with the task's version. Version 1 is implied, as in the records that have none."""
-        return inputs if self.version == 1 else inputs | {f"version of {self.kind()}": self.version}
+        return inputs if self.version == 1 else inputs | {self.version_key: self.version}
 
     def why_run(self, recorded: Inputs | None, inputs: Inputs) -> str | None:
         """The reason to make the output again, or None if it is up to date."""

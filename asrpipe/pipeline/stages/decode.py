@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
+from os.path import isfile
 from pathlib import Path
 from typing import Any
 
 from asrpipe.config.align import PriorsConfig
-from asrpipe.config.decoders import BUILT_IN_KEYS, FILE_KEYS, GraphDecoderConfig, TunedDecoderConfig
+from asrpipe.config.decoders import GraphDecoderConfig, PluginDecoderConfig, TunedDecoderConfig
 from asrpipe.config.text import TextConfig
 from asrpipe.decoding.decode_folder import WEIGHTS, write_decode_folder
 from asrpipe.decoding.decoder import Decoder
@@ -21,13 +22,14 @@ from asrpipe.decoding.sweep import SweepResult, sweep
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import read_json, write_json
 from asrpipe.kaldi.tables import read_text
-from asrpipe.lang.classes import load_classes
+from asrpipe.lang.classes import load_classes, with_lexicon_of
 from asrpipe.lang.normalise import Normaliser
-from asrpipe.pipeline.plan import Plan
+from asrpipe.pipeline.plan import Plan, PlannedClasses
 from asrpipe.pipeline.stages.data import add_data, text_settings
 from asrpipe.pipeline.stages.evaluate import SCORES_INFO, main_scores
 from asrpipe.progress import log
 from asrpipe.recognition.decoders import SystemDecoder
+from asrpipe.recognition.experiment import CODE_INPUT, code_inputs
 from asrpipe.scoring.wer import ErrorCounts, Transcripts
 from asrpipe.spool import read_spool, write_spool
 from asrpipe.workflow.executor import Executor, Part
@@ -47,32 +49,46 @@ class Decode(Task):
     decoder: SystemDecoder
     text: Path  # which need not exist
     text_config: TextConfig
+    classes: PlannedClasses
+    owns_folder: bool  # whether a task of this run makes the decoder's folder
     dev_decode: Path | None = None  # the folder with the weights to use; without it, they are the decoder's own
 
     def reads(self) -> list[Path]:
-        return list(filter(None, [self.scores, self.text, self.decoder.folder, self.dev_decode]))
+        return list(filter(None, [self.scores, self.text, self.classes.folder, self.decoder.folder, self.dev_decode]))
 
     def inputs(self) -> Inputs:
         inputs: Inputs = {"scores": hash_of(inputs_of(self.scores))}
         decoder = self.decoder
         if not decoder.is_tunable:
             return inputs
-        inputs["graph"] = decoder.folder and hash_of(inputs_of(decoder.folder))
-        inputs["decoder"] = decoder.config.model_dump(mode="json", exclude=set(FILE_KEYS))  # those count in "graph"
+        if self.owns_folder and decoder.folder:
+            inputs["graph"] = hash_of(inputs_of(decoder.folder))
+        else:  # the user may have changed that folder by hand
+            inputs["graph"] = hash_of_files(*decoder.search_files())
+        inputs["decoder"] = decoder.config.search_settings()
         inputs["text"] = self.text.exists() and hash_of_files(self.text)
-        if decoder.code:
-            inputs["plug-in code"] = hash_of(decoder.code.fingerprints())
+        if isinstance(decoder.config, PluginDecoderConfig):
+            inputs |= self._plugin_inputs(decoder.config)
         if isinstance(decoder.config, GraphDecoderConfig) and self.text_config != TextConfig():
             inputs["normalised oracle"] = True  # release 0.1 compared the graph's own words with normalised ones
         return inputs | text_settings(self.text_config) | self._weight_inputs()
+
+    def _plugin_inputs(self, config: PluginDecoderConfig) -> Inputs:
+        """A user's decoder may read the lexicon, and any file that one of its keys names."""
+        files = {key: value for key, value in config.options.items() if isinstance(value, str) and isfile(value)}
+        return {
+            CODE_INPUT: self.decoder.code and code_inputs(self.decoder.code),
+            "units and lexicon": self.classes.fingerprint(),
+            "file of": {key: hash_of_files(Path(value)) for key, value in files.items()},
+        }
 
     def _weight_inputs(self) -> Inputs:
         return self._weights()._asdict()
 
     def changes_since(self, recorded: Inputs, inputs: Inputs) -> list[str]:
-        if "decoder" in recorded and "decoder" in inputs:  # release 0.1 recorded the keys of every type of decoder
-            dropped = BUILT_IN_KEYS - inputs["decoder"].keys()
-            recorded = recorded | {"decoder": {k: v for k, v in recorded["decoder"].items() if k not in dropped}}
+        settings = recorded.get("decoder", {})
+        if "decoder" in inputs and CODE_INPUT not in recorded:  # release 0.1 recorded the keys of every built-in type
+            recorded = recorded | {"decoder": {key: settings[key] for key in settings if key in inputs["decoder"]}}
         return super().changes_since(recorded, inputs)
 
     def _weights(self) -> Weights:
@@ -106,7 +122,7 @@ class Decode(Task):
 
     @cached_property
     def _opened_decoder(self) -> Decoder[Any]:
-        return self.decoder.open(load_classes(self.scores))
+        return self.decoder.open(with_lexicon_of(self.classes.load(), load_classes(self.scores)))
 
     def _set_decoder(self, part: Part, threads: int) -> SetDecoder:
         settings = self.decoder.config.model_dump()
@@ -134,7 +150,7 @@ class TuneOnDev(Decode):
     """The dev set's words by one decoder, at the weights of its grid that give the fewest errors there."""
 
     priors: PriorsConfig | None = None
-    owns_folder: bool = True  # whether the decoder's folder belongs to this run, so that the choice is kept in it
+    network: str | None = None  # the fingerprint of the one whose scores these are
 
     def _weight_inputs(self) -> Inputs:
         return {"tune": True}
@@ -162,7 +178,7 @@ class TuneOnDev(Decode):
     def publish(self, context: Context) -> None:
         if self.owns_folder:
             weights = Weights(**read_json(self.path / WEIGHTS))
-            replace(self.decoder, chosen_weights=weights, priors=self.priors).save_tuning()
+            replace(self.decoder, chosen_weights=weights, priors=self.priors, chosen_for=self.network).save_tuning()
 
     def _search(self, part: Part, folder: Path, threads: int) -> None:
         searches = self._set_decoder(part, threads).search(self._matrices(part), self.decoder.grid.middle)
@@ -185,12 +201,13 @@ def add_tasks(plan: Plan) -> None:
             path = plan.folder.decode(name, origin.name)
             if path in plan.tasks:
                 raise InputError(f"decoders.{name}: another decoder and set also make {path.name}. Rename it.")
-            common = (path, plan.folder.logits(origin.name), decoder, add_data(plan, origin).text, plan.config.text)
+            scores, text = plan.folder.logits(origin.name), add_data(plan, origin).text
+            owns_folder = decoder.folder is not None and decoder.folder in plan.tasks
+            common = (path, scores, decoder, text, plan.config.text, plan.classes, owns_folder)
             if not (plan.dev and decoder.is_tunable):
                 plan.tasks.add(Decode(*common))
             elif origin == plan.dev:
-                owns_folder = decoder.folder is not None and decoder.folder in plan.tasks
-                plan.tasks.add(TuneOnDev(*common, priors=plan.model.priors, owns_folder=owns_folder))
+                plan.tasks.add(TuneOnDev(*common, priors=plan.model.priors, network=plan.config.network_fingerprint()))
             else:
                 plan.tasks.add(Decode(*common, dev_decode=plan.folder.decode(name, plan.dev.name)))
     if plan.dev and any(decoder.is_tunable for decoder in plan.decoders.values()):

@@ -35,6 +35,7 @@ from asrpipe.workflow.record import Inputs, hash_of, hash_of_files
 from asrpipe.workflow.task import Context, Storage, Task
 
 MIN_SPELLABLE_SHARE = 0.05  # of a prefix decoder's allowed words
+_ORDER_OF_NAME = {"unigram": 1, "bigram": 2, "trigram": 3, "fourgram": 4}
 
 
 @dataclass
@@ -242,16 +243,33 @@ def add_decoder(plan: Plan, name: str, config: DecoderConfig) -> SystemDecoder:
     task = _folder_task(config, plan, decoder)
     classes_task = plan.tasks.maker_of(plan.classes.folder)
     assert classes_task
-    task.stage = classes_task.stage
+    task.stage = classes_task.stage  # a hybrid's graph belongs to stage 3, which makes its HMMs
     plan.tasks.add(task)
     return decoder
 
 
+def describe_lm(config: LmDecoderConfig, lang: LangConfig) -> str:
+    """The LM or ready graph that a decoder uses, in words."""
+    if isinstance(config, GraphDecoderConfig) and (graph := ready_graph(config, lang)):
+        return f"the graph {graph.name}"
+    file, order = (lang.lm, lang.lm_order) if config.follows_lang else (config.lm, config.lm_order)
+    if file:
+        return f"the LM {Path(file).name}"
+    return f"a {order}-gram of the training text" if order else "no LM"
+
+
+def _has_outlived_its_name(name: str, config: LmDecoderConfig, lang: LangConfig) -> bool:
+    """Whether a name such as `trigram` stands for an LM that the user has replaced through the `lang` section."""
+    if name not in _ORDER_OF_NAME or not config.follows_lang:
+        return False
+    if lang.lm and not lang.graph:
+        return not lang.lm.startswith(CORPUS_FILE_PREFIX)
+    return lang.graph is not None or lang.lm_order != _ORDER_OF_NAME[name]
+
+
 def add_tasks(plan: Plan) -> None:
-    lm = plan.config.lang.lm
+    lang = plan.config.lang
     for name, config in plan.config.decoders.items():
         plan.decoders[name] = add_decoder(plan, name, config)
-        # A shipped name such as `trigram` describes the LM that `lang.lm` replaces.
-        uses_lang_lm = isinstance(config, LmDecoderConfig) and config.follows_lang and not plan.config.lang.graph
-        if lm and uses_lang_lm and name.endswith("gram") and not lm.startswith(CORPUS_FILE_PREFIX):
-            plan.notes.append(f"{name} decodes with lang.lm, which is {Path(lm).name}.")
+        if isinstance(config, LmDecoderConfig) and _has_outlived_its_name(name, config, lang):
+            plan.notes.append(f"{name} decodes with {describe_lm(config, lang)}.")

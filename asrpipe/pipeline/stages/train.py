@@ -20,7 +20,7 @@ from asrpipe.pipeline.stages.align import add_alignments, label_folders
 from asrpipe.pipeline.stages.features import add_training_features
 from asrpipe.pipeline.stages.lang import add_units
 from asrpipe.pipeline.training_settings import changed_settings, training_settings
-from asrpipe.pipeline.training_sources import Sources, SourceTasks
+from asrpipe.pipeline.training_sources import FEATURE_KEYS, Sources, SourceTasks
 from asrpipe.plugins.source import PluginCode
 from asrpipe.progress import log
 from asrpipe.recognition.origin import mark_as_made_here
@@ -86,7 +86,7 @@ class Train(Task):
             init_hash = self._earlier_run.inputs["train"]["init"] or str(init)
         else:
             init_hash = hash_of_files(checkpoint_of(init))
-        return training_settings(job.config, job.code, init_hash)
+        return self.versioned(training_settings(job.config, job.code, init_hash))
 
     def _features_and_labels(self, set_name: str) -> str:
         features = self.job.features[set_name]
@@ -190,7 +190,7 @@ class Train(Task):
         if self.job.config.train.epochs > earlier.epochs:
             del changed["train.epochs"]
         if any(key.startswith(("features.", "data.channel")) for key in changed):  # then other features only follow
-            sources = sources | {name: sources[name] | {"frames": None, "statistics": None} for name in SETS}
+            sources = sources | {name: sources[name] | dict.fromkeys(FEATURE_KEYS) for name in SETS}
         return [*changed.values(), *self.sources.changed(earlier.sources, sources)]
 
     def _refuse(self, changed: list[str]) -> None:
@@ -256,7 +256,7 @@ class Train(Task):
         earlier.complete_records(self.job.code)
         sources = self.sources.describe(earlier=earlier.sources)
         if earlier.stored_sources is None or any(sources[name] != earlier.sources[name] for name in SETS):
-            write_start_record(self.job.folder, self.versioned(self.inputs()), sources)
+            write_start_record(self.job.folder, self.inputs(), sources)
 
     def _move_aside(self) -> None:
         if not any(self.path.glob("*.pt")):
