@@ -107,6 +107,9 @@ class ExperimentFolder:
         """What a decoder searches with, such as a graph, and the weights that were chosen for it."""
         return self.root / f"{_DECODER_PREFIX}{name}"
 
+    def in_each_decoder(self, file_name: str) -> list[Path]:
+        return list(self.root.glob(f"{_DECODER_PREFIX}*/{file_name}"))
+
     # Stage 4.
 
     @property
@@ -142,6 +145,9 @@ class ExperimentFolder:
 
     def decode(self, decoder: str, set_name: str) -> Path:
         return self.root / f"decode_{decoder}_{set_name}"
+
+    def in_each_decode(self, file_name: str) -> list[Path]:
+        return list(self.root.glob(f"decode_*/{file_name}"))
 
     @property
     def scoring(self) -> Path:

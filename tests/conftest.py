@@ -10,6 +10,13 @@ from builders import TINY, Experiment, make_tone_corpus, own_experiment
 from asrpipe.progress import log
 
 ROOT = Path(__file__).parents[1]
+SLOW_FILES = ("distributed", "cluster", "earlier_release", "hybrid", "faults", "workers", "training", "resume")
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that no core waits for the other at the end."""
+    places = {f"test_{name}": place for place, name in enumerate(SLOW_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 @pytest.hookimpl(wrapper=True)

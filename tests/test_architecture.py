@@ -2,6 +2,7 @@ import ast
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -27,14 +28,17 @@ def owner_of(path):
     return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
 
 
+@cache
 def imports():
     """Each importing package, with the parts of the name that it imports."""
+    found = []
     for path, tree in SOURCES.items():
         for node in ast.walk(tree):
             if isinstance(node, ast.ImportFrom):
-                yield owner_of(path), node.module.split(".")
+                found.append((owner_of(path), node.module.split(".")))
             elif isinstance(node, ast.Import):
-                yield from ((owner_of(path), alias.name.split(".")) for alias in node.names)
+                found += [(owner_of(path), alias.name.split(".")) for alias in node.names]
+    return found
 
 
 def packages_imported_by(package):

@@ -59,9 +59,9 @@ def old(release, tmp_path_factory):
         make_data_dir(root / name, count, seed)
     edit(root / "test/wav.scp", f" {root}/test/s0-test00.wav", f" cat {root}/test/s0-test00.wav |")
     (root / "lexicon").write_text(LEXICON)
-    (root / "old_loss.py").write_text("from asrpipe.models import CtcLoss\n\n\nclass Mine(CtcLoss):\n    pass\n")
+    shutil.copy(release / "docs/examples/my_models.py", root / "old_models.py")
     config = TINY.format(root=root).replace("epochs: 2", "epochs: 4")
-    ctc = config.replace("model:\n", "model:\n  heads: {ctc: {loss: {type: old_loss.Mine}}}\n")
+    ctc = re.sub("encoder: .*", "encoder: {type: old_models.StackedGru, width: 24}", config)
     (root / "ctc.yaml").write_text(ctc + "decoders: {graph: {lm_weights: [0.1, 0.9, 5, 6, 7]}}\n")
     hybrid = config.replace("base: ctc", "base: hybrid").replace("train:\n", "train:\n  mmi: {epochs: 2}\n")
     (root / "hybrid.yaml").write_text(hybrid + "align: {rounds: 1}\nlang: {lexicon: lexicon}\n")
@@ -119,6 +119,20 @@ def test_an_old_experiment_refuses_a_changed_transcript_too(experiment, old):
             assert "other settings: the transcripts in data.train" in experiment.run(status=2).err
     finally:
         (old / "train/text").write_text(original)
+
+
+@pytest.mark.parametrize("experiment", ["ctc"], indirect=True)
+def test_an_old_experiment_notices_edited_code_by_its_scores(experiment, old):
+    plugin = old / "old_models.py"
+    original = plugin.read_text()
+    edit(plugin, "torch.relu", "torch.sigmoid")
+    try:
+        for command in (experiment.arguments(), ["evaluate", experiment.folder]):
+            with nothing_changes_in(old):
+                assert f"other code than {plugin}" in asrpipe(*command, status=2).err
+    finally:
+        plugin.write_text(original)
+    assert "warning" not in experiment.run().err
 
 
 def test_a_copy_of_an_old_experiment_is_a_strangers(experiment, tmp_path):

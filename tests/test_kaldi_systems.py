@@ -61,7 +61,7 @@ def test_folding(hmms):
 
 def test_only_the_models_own_alignments_are_paths_through_it(system, hmms, shared):
     own = [ids for name in ("ali.1.gz", "ali_realigned_text.1.gz") for _, ids in read_int_vectors(system / name)]
-    assert all(map(hmms.model.allows, own))
+    assert all(map(hmms.model.is_valid_alignment, own))
     assert not any(hmms.model.is_valid_alignment(hmms.model.pdfs[ids] + 1) for ids in own)
     other = read_transition_model(shared / "kaldi-librispeech/hybrid/final.mdl")
     assert sum(map(other.allows, own)) < len(own) / 100

@@ -58,13 +58,11 @@ PLUGGED = ("model.encoder={type: my_encoder.Small}", "train.epochs=4")
 
 @pytest.fixture
 def enter(monkeypatch):
-    """Go to a folder as a new process would: with nothing of another folder on the path, or imported."""
-    path = list(sys.path)
+    """Go to a folder as a new process would: with nothing of another folder imported."""
 
     def enter(folder):
         folder.mkdir(exist_ok=True)
         monkeypatch.chdir(folder)
-        monkeypatch.setattr(sys, "path", list(path))
         for name in [name for name in sys.modules if name.startswith(("my_", "asrpipe_stored_"))]:
             del sys.modules[name]
 
@@ -162,6 +160,10 @@ def test_a_plug_in_decoder_follows_its_keys_its_files_and_the_lexicon(experiment
 def test_edited_code_is_refused_and_the_model_keeps_the_code_that_trained_it(plugged, tones, tmp_path):
     edit(tmp_path / "my_encoder.py", '"""One convolution."""', '"""Reworded."""  # and a comment')
     edit(tmp_path / "my_encoder.py", "class Small", "class Unrelated(Encoder):\n    pass\n\n\nclass Small")
+    edit(tmp_path / "my_encoder.py", "import nn\n", "import Tensor, nn\nimport math\n")
+    (tmp_path / "my_encoder.py").write_text(
+        (tmp_path / "my_encoder.py").read_text() + 'if __name__ == "__main__":\n  1\n'
+    )
     assert "checkpoints: up to date" in plugged.run(*PLUGGED).err
 
     edit(tmp_path / "my_parts/activations.py", "torch.relu(x)", "torch.sigmoid(x)")
@@ -178,6 +180,9 @@ def test_edited_code_is_refused_and_the_model_keeps_the_code_that_trained_it(plu
     fresh = plugged.sibling("fresh")  # this process has imported the old code, as a notebook would have
     fresh.run(*PLUGGED)
     assert arks(fresh.folder) != arks(plugged.folder)
+
+    edit(tmp_path / "my_encoder.py", "class Small", "def half_written(:\nclass Small")
+    assert asrpipe("transcribe", plugged.folder, tones / "test/s0-test00.wav").out
 
 
 def test_a_model_from_elsewhere_runs_its_code_only_when_it_is_trusted(plugged, finished, tones, tmp_path, enter):

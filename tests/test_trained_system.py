@@ -114,6 +114,18 @@ def test_weights_hold_only_for_their_own_graph_and_model(finished, experiment, t
     assert "bad" not in (tmp_path / "out/decode_graph_test/hyp.txt").read_text()
 
 
+def test_weights_do_not_outlive_their_network(finished, tones, tmp_path):
+    copy = finished.copy_to(tmp_path / "exp")
+    copy.train("train.epochs=1", "--stage=4", "--force")
+    assert "no weights were chosen" in asrpipe("transcribe", copy.folder, tones / "test/s0-test00.wav").err
+
+
+def test_the_users_own_files_in_the_output_folder_are_kept(finished, tones, tmp_path):
+    (tmp_path / "RESULTS.md").write_text("my notes")
+    assert "yours is kept" in asrpipe("evaluate", finished.folder, "--data", tones / "test", "--out", tmp_path).err
+    assert (tmp_path / "RESULTS.md.orig").read_text() == "my notes"
+
+
 def test_the_best_decoder_outlasts_a_partial_run(finished, tmp_path):
     copy = finished.copy_to(tmp_path / "exp")
     odd = ("train.epochs=8", ODD_WEIGHTS)
@@ -128,7 +140,9 @@ def test_a_name_that_no_longer_fits_its_lm_gets_a_note_or_another_name(finished,
     assert "trigram decodes with a 1-gram of the training text" in told
     command = ("evaluate", copy.folder, "--data", tones / "test")
     assert "trigram decodes with the LM flat.arpa" in asrpipe(*command, f"decoders.trigram.lm={lm}").out
-    assert "flat is decoded at the middle of" in asrpipe(*command, f"lang.lm={lm}", "decoders.trigram.lm_weights=5").out
+    assert (
+        "flat is decoded with lm_weights=5" in asrpipe(*command, f"lang.lm={lm}", "decoders.trigram.lm_weights=5").out
+    )
     assert "chose on its dev set" in asrpipe(*command, "lang.graph=null").out
 
 
@@ -176,7 +190,7 @@ def test_kaldis_own_graphs_follow_their_trees_and_no_other(shared):
 
 
 def test_a_graph_of_other_units_is_refused(finished, hybrids, tones):
-    with pytest.raises(InputError, match=r"final\.pt.*graph_graph.*not the model's 6 units"):
+    with pytest.raises(InputError, match=r"final\.pt.*graph_graph.*is for a hybrid"):
         Transcriber(finished.folder, graph=hybrids[0].folder / "graph_graph")
     with pytest.raises(InputError, match=r"final\.pt.*graph_graph"):
         Transcriber(hybrids[0].folder, graph=finished.folder / "graph_graph")

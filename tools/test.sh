@@ -7,4 +7,4 @@ if [ -n "${ASRPIPE_TEST_DATA:-}" ]; then
   ASRPIPE_TEST_DATA=$(CDPATH='' cd "$ASRPIPE_TEST_DATA" && pwd)
 fi
 cd "$root"
-exec "$python" -m pytest -n 2 --dist loadfile "$@"
+exec "$python" -m pytest -n 2 --dist loadfile --no-loadscope-reorder "$@"

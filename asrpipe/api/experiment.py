@@ -49,6 +49,8 @@ class Experiment:
     """
 
     def __init__(self, config: str | os.PathLike[str], overrides: Overrides | None = None) -> None:
+        if not isinstance(config, str | os.PathLike):
+            raise InputError(f"a config is a YAML file or a name such as 'ctc', but got {config!r}. Put keys second.")
         overrides = {} if overrides is None else overrides
         is_command_line = isinstance(overrides, list | tuple) and all(isinstance(text, str) for text in overrides)
         if not (isinstance(overrides, Mapping) or is_command_line):
@@ -69,7 +71,7 @@ class Experiment:
         The list is empty if the run does not reach the last stage. A run that fails for another reason than its
         input raises RunError or OSError.
         """
-        first, last = stage_number(stage), stage_number(stop_stage)
+        first, last = stage_number(stage, "--stage"), stage_number(stop_stage, "--stop-stage")
         if first > last:
             raise InputError(f"--stage {first} is after --stop-stage {last}. Swap them.")
         with _one_run_at_a_time, launcher_for_this_process() as launcher:
@@ -85,5 +87,3 @@ def _show_progress_unless_configured() -> None:
     """Print the log as the command does, unless the program has set up logging for itself."""
     if not log.hasHandlers():
         log_to_console(log.level or logging.INFO)
-    elif log.level == logging.NOTSET:
-        log.setLevel(logging.INFO)  # or log/run.log would stay empty

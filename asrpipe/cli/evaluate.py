@@ -10,6 +10,7 @@ from pathlib import Path
 
 from asrpipe.cli.arguments import add_model, add_overrides
 from asrpipe.cli.run import results_table
+from asrpipe.files import read_json
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -34,4 +35,7 @@ def execute(arguments: Namespace) -> None:
 
     model = load_model(arguments.model)
     folder = evaluate(model, arguments.data, arguments.out, arguments.overrides, arguments.trust_model)
-    print(f"\n{results_table(folder)}\nThe arks, the hypotheses and this table are in {folder.root}")
+    if read_json(folder.results_json):
+        print(f"\n{results_table(folder)}\nThe arks, the hypotheses and this table are in {folder.root}")
+    else:
+        print(f"\n{results_table(folder)}\nNothing could be scored. The arks are in {folder.root}")

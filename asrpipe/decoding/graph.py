@@ -50,7 +50,10 @@ def load_graph(folder: Path, columns: np.ndarray | None = None) -> Graph:
 def load_hmm_graph(folder: Path, model: TransitionModel, columns: np.ndarray) -> Graph:
     """Load an HCLG, and check it against the transition model that it is used with."""
     stated = folder / "num_pdfs"
-    advice = "Use the model and the graph of one Kaldi system."
+    advice = (
+        "Use a model and a graph of one system. If an experiment's own graph was rebuilt for changed data, undo that "
+        "change and run it again."
+    )
     if graph_file(folder).name != "HCLG.fst":
         raise InputError(f"{folder}: TLG.fst is for CTC, but this is a hybrid model. Give a folder with HCLG.fst.")
     if stated.exists() and (pdfs := [line for _, line in read_lines(stated)]) != [str(model.num_pdfs)]:

@@ -35,7 +35,9 @@ def load_graph_for(folder: Path, classes: Classes) -> Graph:
 
 def check_graph_units(folder: Path, width: int, units: Units) -> None:
     """Refuse a graph that reads `width` columns of scores unless they are these units."""
-    fits = width <= len(units.symbols) and not (folder / TREE_STAMP).exists()
+    if (folder / TREE_STAMP).exists():
+        raise InputError(f"{folder}: this HCLG is for a hybrid, but the model is CTC. Give a folder with TLG.fst.")
+    fits = width <= len(units.symbols)
     if fits and (folder / "tokens.txt").exists():
         tokens = read_symbols(folder / "tokens.txt")
         fits = all(tokens.get(label) == symbol for label, symbol in enumerate(units.symbols[1:], _FIRST_UNIT_LABEL))

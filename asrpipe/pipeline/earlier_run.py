@@ -59,7 +59,7 @@ class EarlierRun:
 
     @cached_property
     def _checkpoint(self) -> dict[str, Any] | None:
-        """The card's part of one of its checkpoints, if any is whole."""
+        """The path, statistics and config of one of its checkpoints, if any is whole."""
         from asrpipe.inference.checkpoint import DamagedCheckpoint, read_checkpoint
 
         for path in _saved_checkpoints(self.folder):
@@ -67,13 +67,20 @@ class EarlierRun:
                 checkpoint = read_checkpoint(path)
             except DamagedCheckpoint:
                 continue
-            return {key: checkpoint[key] for key in ("feature_stats", "config")}
+            return {"path": path, "feature_stats": checkpoint["feature_stats"], "config": checkpoint["config"]}
         return None
 
     def require_resumable(self) -> None:
         checkpoints = self.folder.checkpoints
         if not any((checkpoints / name).exists() for name in (LAST_CHECKPOINT, PREVIOUS_CHECKPOINT)):
             raise InputError(f"{checkpoints} has no last.pt to go on from. Use --force, perhaps with train.init.")
+
+    def check_unrecorded_code(self, code: PluginCode) -> None:
+        """For a run of release 0.1: refuse plug-in code that visibly is not the one that trained it."""
+        if CODE_INPUT not in self.inputs and code.modules and self._checkpoint:
+            from asrpipe.inference.loading import load_system
+
+            load_system(self._checkpoint["path"], "cpu")
 
     def complete_records(self, code: PluginCode) -> None:
         """For a run of release 0.1: keep the plug-in code as it is now, and mark the folder if it was trained here."""

@@ -16,12 +16,14 @@ from asrpipe.config.decoders import (
 from asrpipe.config.lang import LangConfig
 from asrpipe.config.section import CORPUS_FILE_PREFIX
 from asrpipe.decoding.grid import Weights
+from asrpipe.errors import nearest
 from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.stages.graphs import add_decoder, describe_lm, ready_graph
 from asrpipe.progress import log
 from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.recognition.system import TrainedSystem
 
+_WEIGHT_KEYS = ("lm_weights", "word_penalties")
 _LANG_SOURCES = {"lang.lm", "lang.lm_order", "lang.graph"}
 
 
@@ -33,6 +35,8 @@ def add_evaluation_decoders(plan: Plan, system: TrainedSystem, overridden: set[s
     for name, settings in _configured_decoders(plan, new_source).items():
         own_keys = {key.removeprefix(f"decoders.{name}.") for key in overridden if key.startswith(f"decoders.{name}.")}
         stored = system.decoders.get(name)
+        if stored is None and own_keys and not own_keys & {"type", *settings.folder_keys}:
+            log.warning("the model has no decoder '%s', so one is added. %s", name, nearest(name, system.decoders))
         if new_source and _takes_source(settings, new_source):
             name = _true_name(name, settings, plan)
             plan.decoders[name] = _with_new_folder(plan, system, name, settings, own_keys)
@@ -51,7 +55,7 @@ def add_evaluation_decoders(plan: Plan, system: TrainedSystem, overridden: set[s
     if lacking and not any(decoder.folder for decoder in plan.decoders.values()):
         _do_without_graphs(plan, lacking)
     elif lacking:
-        log.info("the graph of %s is not at hand, so it is left out", ", ".join(lacking))
+        log.info("the graph of the decoder %s is not at hand, so it is left out", ", ".join(lacking))
     if plan.dev is None:
         plan.notes += _notes_on_weights(plan, overridden_keys)
 
@@ -131,7 +135,9 @@ def _do_without_graphs(plan: Plan, lacking: list[str]) -> None:
         outcome = "falling back to greedy decoding"
         if not any(isinstance(decoder.config, GreedyDecoderConfig) for decoder in plan.decoders.values()):
             plan.decoders["greedy"] = SystemDecoder("greedy", GreedyDecoderConfig())
-    message = "the graph of %s is not at hand: %s. To decode with one, add lang.lm=FILE.arpa or lang.graph=DIR."
+    message = (
+        "the graph of the decoder %s is not at hand: %s. To decode with one, add lang.lm=FILE.arpa or lang.graph=DIR."
+    )
     log.warning(message, ", ".join(lacking), outcome)
 
 
@@ -140,16 +146,18 @@ def _notes_on_weights(plan: Plan, overridden_keys: dict[str, set[str]]) -> list[
     notes = []
     from_dev = []
     for name, decoder in plan.decoders.items():
-        given = [key for key in ("lm_weights", "word_penalties") if key in overridden_keys.get(name, ())]
+        given = [key for key in _WEIGHT_KEYS if key in overridden_keys.get(name, ())]
         if given:
-            others = "any other weight is the one chosen on dev" if decoder.chosen_weights else "nothing was tuned"
-            notes.append(f"{name} is decoded at the middle of the {' and '.join(given)} that were given; {others}.")
+            values = dict(zip(_WEIGHT_KEYS, decoder.weights, strict=True))
+            notes.append(f"{name} is decoded with {' and '.join(f'{key}={values[key]:g}' for key in given)}, as given.")
         elif decoder.chosen_weights and decoder.chosen_for not in (None, plan.config.network_fingerprint()):
-            notes.append(f"The weights of {name} came with its graph, and were chosen for another model.")
+            notes.append(f"The weights that came with the graph of '{name}' were chosen for another model.")
         elif decoder.chosen_weights:
-            from_dev.append(name)
+            from_dev.append(f"'{name}'")
         elif len(decoder.grid.points) > 1:
-            notes.append(f"The weights of {name} were not tuned: they are the middle of its grid.")
+            notes.append(f"The LM weight and word penalty of '{name}' were not tuned: they are the middle of its grid.")
     if from_dev:
-        notes.append(f"The weights of {', '.join(from_dev)} are those that the experiment chose on its dev set.")
+        notes.append(
+            f"The LM weight and word penalty of {', '.join(from_dev)} are those that the experiment chose on its dev set."
+        )
     return notes

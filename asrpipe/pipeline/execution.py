@@ -15,7 +15,7 @@ from pathlib import Path
 from asrpipe import __version__
 from asrpipe.config.yaml_text import dump_yaml
 from asrpipe.errors import InputError, SettingsChanged
-from asrpipe.files import locked, remove, write_text
+from asrpipe.files import copy_if_different, locked, remove, write_text
 from asrpipe.layout import RESULT_FILES, ExperimentFolder
 from asrpipe.pipeline.executors import make_executor
 from asrpipe.pipeline.plan import Plan
@@ -45,8 +45,8 @@ def run_plan(
         runner.check()
         runner.explain()
         return
-    _require_writable(folder.root, "exp_dir", "Choose another, or for an evaluation name one with --out.")
-    _require_writable(config.cache_dir, "cache_dir", "Choose another.")
+    _require_writable(folder.root, "Name another exp_dir, or for an evaluation another --out.")
+    _require_writable(config.cache_dir, "Name another cache_dir.")
     with ExitStack() as stack:
         # A folder that is in use must not be read. But taking the lock of a new folder would already make it.
         has_run_before = folder.lock.exists()
@@ -57,18 +57,18 @@ def run_plan(
             _warn_if_training_would_refuse(plan, runner)
         if not has_run_before:
             stack.enter_context(_exclusive(folder))
+            _keep_users_files(folder)
         stack.enter_context(log_to_file(folder.run_log))
         stack.enter_context(using_cache(config.cache_dir, folder.root))
-        _record_command(folder.command_log)
         _run_with_saved_config(plan, runner)
 
 
-def _require_writable(path: Path, key: str, advice: str) -> None:
+def _require_writable(path: Path, advice: str) -> None:
     nearest_existing = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
     if not nearest_existing.is_dir():
-        raise InputError(f"{key}: cannot make the folder {path}: {nearest_existing} is not a folder. {advice}")
+        raise InputError(f"cannot make the folder {path}: {nearest_existing} is not a folder. {advice}")
     if not os.access(nearest_existing, os.W_OK):
-        raise InputError(f"{key}: cannot write in the folder {path}: {nearest_existing} is read-only. {advice}")
+        raise InputError(f"cannot write to {path}, since you may not write in {nearest_existing}. {advice}")
 
 
 @contextmanager
@@ -84,6 +84,15 @@ def _exclusive(folder: ExperimentFolder) -> Iterator[None]:
             with locked(folder.training_lock, lambda: log.info("waiting for the training job of an earlier command")):
                 pass
         yield
+
+
+def _keep_users_files(folder: ExperimentFolder) -> None:
+    """No run has been here, so a file with the name of one of our outputs is the user's own."""
+    for path in (folder.config, folder.text_map, *(folder.root / name for name in RESULT_FILES)):
+        if path.is_file() and not folder.checkpoints.exists():
+            kept = path.with_name(f"{path.name}.orig")
+            copy_if_different(path, kept)
+            log.warning("this run writes its own %s, so yours is kept as %s", path.name, kept)
 
 
 def _warn_if_training_would_refuse(plan: Plan, runner: Runner) -> None:
@@ -102,6 +111,7 @@ def _run_with_saved_config(plan: Plan, runner: Runner) -> None:
     folder = plan.folder
     earlier_config = folder.config.read_text("utf-8") if folder.config.exists() else None
     write_text(folder.config, dump_yaml(plan.config.as_dict()))
+    _record_command(folder.command_log)
 
     def before_task(task: Task) -> None:
         nonlocal earlier_config

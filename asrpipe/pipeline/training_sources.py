@@ -115,7 +115,10 @@ class SourceTasks:
         """Name each source that the user has changed."""
         changed: list[str] = []
         if "settings" in before:
-            changed += changes(before["settings"], now["settings"]).values()
+            settings = changes(before["settings"], now["settings"])
+            if "lang.units" in settings and "lexicon" in now and "lexicon" not in before:
+                settings["lang.units"] = f"lang.lexicon, which makes {settings['lang.units']}"
+            changed += settings.values()
         for name in self.features:
             changed += self._changes_of_set(name, before, now)
         old_lexicon, new_lexicon = before.get("lexicon", {}), now.get("lexicon", {})

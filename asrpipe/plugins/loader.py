@@ -34,7 +34,12 @@ class ClassLoader:
         """
         if code is None:  # the model does not say what its code was
             return cls()
-        users_code = PluginCode.read(code.classes)
+        try:
+            users_code = PluginCode.read(code.classes)
+        except InputError:  # such as a syntax error in the middle of an edit
+            if is_trusted:
+                return cls(code)
+            raise
         differing = users_code.modules_differing_from(code)
         if not differing:
             return cls()
@@ -42,7 +47,7 @@ class ClassLoader:
             return cls(code)
         module = differing[0]
         spec = locate_module(module)
-        if spec and module in users_code.modules:
+        if spec and spec.origin and module in users_code.modules:
             problem = f"was made with other code than {spec.origin} has now. Restore that file"
         else:
             problem = f"needs the plug-in module {module}, which is not on your Python path. Put it there"

@@ -15,6 +15,7 @@ from asrpipe.errors import InputError, check_version
 from asrpipe.files import digest
 
 CODE_VERSION = 1
+_PLAIN_LIBRARIES = {"asrpipe", "numpy", "torch", *sys.stdlib_module_names}  # to import them changes nothing else
 _Definition = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -55,9 +56,12 @@ class PluginCode:
     def fingerprints(self) -> dict[str, str]:
         """A hash for each module of what can affect the classes.
 
-        Comments, docstrings, layout, and the classes and functions that they never mention do not count.
+        Comments, docstrings and layout do not count. Nor do the classes, functions and imports from libraries that they
+        never mention.
         """
         trees = {name: _without_docstrings(_parse(name, source)) for name, source in self.modules.items()}
+        for tree in trees.values():
+            tree.body = [part for statement in tree.body for part in _single_imports(statement)]
         used = _used_names(trees.values(), {path.rpartition(".")[2] for path in self.classes})
         return {
             name: digest([ast.unparse(statement) for statement in tree.body if _is_used(statement, used)])
@@ -81,8 +85,7 @@ class PluginCode:
 
 def locate_module(name: str) -> ModuleSpec | None:
     """Where `import name` would find its module. Unlike `find_spec`, this does not run the packages above it."""
-    if os.getcwd() not in sys.path:  # so that `asrpipe` finds what `python -m asrpipe` does
-        sys.path.append(os.getcwd())
+    _put_working_directory_on_path()
     top_level, *below = name.split(".")
     try:
         spec = find_spec(top_level) if top_level else None
@@ -93,6 +96,20 @@ def locate_module(name: str) -> ModuleSpec | None:
             return None
         spec = PathFinder.find_spec(part, list(spec.submodule_search_locations))
     return spec
+
+
+_added_to_path: set[str] = set()
+
+
+def _put_working_directory_on_path() -> None:
+    """So `asrpipe` finds what `python -m asrpipe` does. A directory that the program has left is taken off again."""
+    here = os.getcwd()
+    left = _added_to_path - {here}
+    sys.path[:] = [entry for entry in sys.path if entry not in left]
+    _added_to_path.difference_update(left)
+    if here not in sys.path:
+        sys.path.append(here)
+        _added_to_path.add(here)
 
 
 def _is_users_own(spec: ModuleSpec) -> bool:
@@ -120,9 +137,16 @@ def _read_module(spec: ModuleSpec) -> ModuleSource | None:
 
 def _parse(name: str, source: ModuleSource) -> ast.Module:
     try:
-        return ast.parse(source.text)
+        tree = ast.parse(source.text)
     except SyntaxError as error:
         raise InputError(f"the plug-in module {name}, line {error.lineno}: {error.msg}. Correct it.") from None
+    tree.body = [statement for statement in tree.body if not _is_main_block(statement)]
+    return tree
+
+
+def _is_main_block(statement: ast.stmt) -> bool:
+    is_plain_if = isinstance(statement, ast.If) and not statement.orelse
+    return is_plain_if and ast.unparse(statement).startswith("if __name__ == '__main__':")
 
 
 def _imported_names(name: str, source: ModuleSource) -> Iterator[str]:
@@ -148,9 +172,30 @@ def _without_docstrings(tree: ast.Module) -> ast.Module:
     return tree
 
 
+def _single_imports(statement: ast.stmt) -> list[ast.stmt]:
+    """An import of several names as one import for each. Any other statement stays as it is."""
+    if isinstance(statement, ast.Import):
+        return [ast.Import([alias]) for alias in statement.names]
+    if isinstance(statement, ast.ImportFrom):
+        return [ast.ImportFrom(statement.module, [alias], statement.level) for alias in statement.names]
+    return [statement]
+
+
+def _only_defines(statement: ast.stmt) -> str | None:
+    """The name that a statement binds, if it does nothing else. A decorator or an unknown module may do anything."""
+    if isinstance(statement, _Definition) and not statement.decorator_list:
+        return statement.name
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        [alias] = statement.names
+        module = alias.name if isinstance(statement, ast.Import) else "." * statement.level + (statement.module or "")
+        if module.partition(".")[0] in _PLAIN_LIBRARIES and alias.name != "*" and module != "__future__":
+            return alias.asname or alias.name.partition(".")[0]
+    return None
+
+
 def _is_used(statement: ast.stmt, used_names: set[str]) -> bool:
-    """A definition counts if its name is used, or if a decorator may register it. Every other statement counts."""
-    return not isinstance(statement, _Definition) or bool(statement.decorator_list) or statement.name in used_names
+    name = _only_defines(statement)
+    return name is None or name in used_names
 
 
 def _used_names(trees: Iterable[ast.Module], class_names: set[str]) -> set[str]:
@@ -162,5 +207,5 @@ def _used_names(trees: Iterable[ast.Module], class_names: set[str]) -> set[str]:
         for node in (node for statement in reached for node in ast.walk(statement)):
             used.update(value for _, value in ast.iter_fields(node) if isinstance(value, str))
     if used & {"globals", "getattr", "eval", "__subclasses__"}:  # then a name may be computed, or come from the config
-        used.update(statement.name for statement in unvisited if isinstance(statement, _Definition))
+        used.update(filter(None, map(_only_defines, unvisited)))
     return used

@@ -156,6 +156,8 @@ class TrainedSystem:
         if name and name not in self.decoders:
             raise InputError(f"there is no decoder '{name}'. {nearest(name, self.decoders)}")
         decoder = self.decoders[name or self._best_on_dev()]
+        if graph and name and not decoder.is_tunable:
+            raise InputError(f"the decoder {name} searches no graph. Leave out --decoder or --graph.")
         if graph:
             decoder = self.decoder_for_graph(graph, like=decoder)
         elif decoder.lacks_folder:
@@ -220,5 +222,5 @@ class TrainedSystem:
         if not isinstance(classes, Units):
             raise InputError(f"{self.name} is a hybrid model, which needs its graph. {advice}.")
         result = "phones" if classes.kind == "phone" else "words without an LM"
-        log.warning("the graph of %s is not at hand, so these are %s. %s", decoder.name, result, advice)
+        log.warning("the graph of the decoder %s is not at hand, so these are %s. %s", decoder.name, result, advice)
         return SystemDecoder("greedy", GreedyDecoderConfig())

@@ -10,9 +10,9 @@ RESULT_MODULES = ("evaluate", "decode", "score")
 """The modules that add an experiment's tasks. `asrpipe evaluate` uses only the second group."""
 
 
-def stage_number(stage: int | str) -> int:
+def stage_number(stage: int | str, option: str) -> int:
     """The number of a stage that is given by its number or its name."""
     for number, name in enumerate(STAGES):
         if str(stage) in (str(number), name):
             return number
-    raise InputError(f"a stage: expected 0 to {len(STAGES) - 1}, or one of {', '.join(STAGES)}, but got '{stage}'.")
+    raise InputError(f"{option}: expected 0 to {len(STAGES) - 1}, or one of {', '.join(STAGES)}, but got '{stage}'.")

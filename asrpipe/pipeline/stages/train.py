@@ -9,6 +9,7 @@ from pathlib import Path
 from asrpipe.config.features import AUDIO
 from asrpipe.config.model import FRAME_LABELS
 from asrpipe.data.labels import alignments_file, strings_file
+from asrpipe.decoding.decode_folder import WEIGHTS
 from asrpipe.errors import InputError, SettingsChanged, nearest
 from asrpipe.features.store import global_stats, stored_options
 from asrpipe.features.transforms import mean_and_scale
@@ -23,6 +24,7 @@ from asrpipe.pipeline.training_settings import changed_settings, training_settin
 from asrpipe.pipeline.training_sources import FEATURE_KEYS, Sources, SourceTasks
 from asrpipe.plugins.source import PluginCode
 from asrpipe.progress import log
+from asrpipe.recognition.decoders import TUNING
 from asrpipe.recognition.origin import mark_as_made_here
 from asrpipe.training.job import SETS, TrainJob
 from asrpipe.training.launch import Launcher
@@ -139,7 +141,8 @@ class Train(Task):
             self._refuse_unknown_checkpoints()
         # The rest needs torch, which is slow to import: only if there is something to check and training to do.
         may_be_wrong = config.model.plugin_classes or config.device not in ("auto", "cpu")
-        if may_be_wrong and (context.force or recorded_inputs(self.path) is None):
+        lacks_module = any(path.rpartition(".")[0] not in self.job.code.modules for path in self.job.code.classes)
+        if lacks_module or (may_be_wrong and (context.force or recorded_inputs(self.path) is None)):
             self.check_inputs()
 
     def _refuse_unknown_checkpoints(self) -> None:
@@ -178,6 +181,7 @@ class Train(Task):
         settings = self._settings(self._with_stored_features() if features_are_final else self.job)
         sources = self.sources.describe(pending, earlier.sources)
         self._refuse(self._changes_by_user(earlier, settings, sources))
+        earlier.check_unrecorded_code(self.job.code)
         if self.job.config.train.epochs > earlier.epochs:
             earlier.require_resumable()
             self.check_inputs()
@@ -201,11 +205,11 @@ class Train(Task):
             )
 
     def changes_since(self, recorded: Inputs, inputs: Inputs) -> list[str]:
-        changed = list(changed_settings(recorded, inputs).values())
-        if changed or self._earlier_run is None:
-            return changed
-        earlier_sources = self._earlier_run.sources
-        return self.sources.changed(earlier_sources, self.sources.describe(earlier=earlier_sources))
+        by_user = []
+        if earlier := self._earlier_run:
+            settings = self._settings(self._with_stored_features())
+            by_user = self._changes_by_user(earlier, settings, self.sources.describe(earlier=earlier.sources))
+        return by_user or list(changed_settings(recorded, inputs).values())
 
     def why_run(self, recorded: Inputs | None, inputs: Inputs) -> str | None:
         earlier = self._earlier_run
@@ -216,6 +220,7 @@ class Train(Task):
             return "no output yet"
         settings = self._settings(self._with_stored_features())
         self._refuse(self._changes_by_user(earlier, settings, self.sources.describe(earlier=earlier.sources)))
+        earlier.check_unrecorded_code(self.job.code)
         if derived := [key for key in changed_settings(earlier.inputs, inputs) if key != "train.epochs"]:
             self._refuse([f"the labels or features that the earlier stages now make ({', '.join(derived)})"])
         epochs = self.job.config.train.epochs
@@ -266,6 +271,8 @@ class Train(Task):
         for path in (folder.tensorboard, folder.metrics, self.path):
             if path.exists():
                 path.rename(path.with_name(f"{path.name}.old{number}"))
+        for path in (*folder.in_each_decoder(TUNING), *folder.in_each_decode(WEIGHTS)):
+            path.unlink()  # those weights were chosen for the network that is gone
         log.info("  the old checkpoints are now in checkpoints.old%d", number)
 
 
