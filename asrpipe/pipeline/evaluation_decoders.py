@@ -157,7 +157,6 @@ def _notes_on_weights(plan: Plan, overridden_keys: dict[str, set[str]]) -> list[
         elif len(decoder.grid.points) > 1:
             notes.append(f"The LM weight and word penalty of '{name}' were not tuned: they are the middle of its grid.")
     if from_dev:
-        notes.append(
-            f"The LM weight and word penalty of {', '.join(from_dev)} are those that the experiment chose on its dev set."
-        )
+        names = ", ".join(from_dev)
+        notes.append(f"The LM weight and word penalty of {names} are those that the experiment chose on its dev set.")
     return notes
