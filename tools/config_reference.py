@@ -9,7 +9,13 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from asrpipe.config.section import Section
-from asrpipe.config.validation import ANY_NAME, all_keys, sections_in
+
+# Only this page needs the keys' docstrings, and reading them would add a tenth to the start of every command.
+# Pydantic reads them as a section is defined, so this comes before any section is imported.
+Section.model_config["use_attribute_docstrings"] = True
+
+from asrpipe.config.experiment import Config  # noqa: E402
+from asrpipe.config.validation import ANY_NAME, all_keys, sections_in  # noqa: E402
 
 PAGE = Path(__file__).parents[1] / "docs/config.md"
 MARK = "<!-- tools/config_reference.py writes everything below. -->\n"
@@ -39,16 +45,8 @@ def type_names(section: type[Section]) -> tuple[str, ...]:
     return get_args(annotation) if get_origin(annotation) is Literal else ()
 
 
-def documented_config() -> type[Section]:
-    """The config's class, with its keys' docstrings. Reading those would add a tenth to the start of every command."""
-    Section.model_config["use_attribute_docstrings"] = True
-    from asrpipe.config.experiment import Config
-
-    return Config
-
-
 def reference() -> str:
-    keys = [(key, field) for key, field in all_keys(documented_config()) if field.description]
+    keys = [(key, field) for key, field in all_keys(Config) if field.description]
     sections = {key[0] for key, _ in keys if len(key) > 1}
     # For each section whose keys depend on its type, the built-in types.
     typed = {
