@@ -64,7 +64,7 @@ def test_only_the_models_own_alignments_are_paths_through_it(system, hmms, share
     assert all(map(hmms.model.is_valid_alignment, own))
     assert not any(hmms.model.is_valid_alignment(hmms.model.pdfs[ids] + 1) for ids in own)
     other = read_transition_model(shared / "kaldi-librispeech/hybrid/final.mdl")
-    assert sum(map(other.allows, own)) < len(own) / 100
+    assert sum(map(other.is_valid_alignment, own)) < len(own) / 100
 
     with pytest.raises(InputError, match="488 pdfs, but the model has 2016"):
         load_hmm_graph(system / "graph", other, other.pdfs)
