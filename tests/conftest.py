@@ -10,7 +10,13 @@ from builders import TINY, Experiment, make_tone_corpus, own_experiment
 from asrpipe.progress import log
 
 ROOT = Path(__file__).parents[1]
+STARTUP = ROOT / "tests/startup"
 SLOW_FILES = ("distributed", "cluster", "earlier_release", "hybrid", "faults", "workers", "training", "resume")
+
+
+def pytest_configure():
+    """Make the tests' own processes, and all that they start, collect garbage less often."""
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
 
 
 def pytest_collection_modifyitems(items):

@@ -65,7 +65,7 @@ def old(release, tmp_path_factory):
     (root / "ctc.yaml").write_text(ctc + "decoders: {graph: {lm_weights: [0.1, 0.9, 5, 6, 7]}}\n")
     hybrid = config.replace("base: ctc", "base: hybrid").replace("train:\n", "train:\n  mmi: {epochs: 2}\n")
     (root / "hybrid.yaml").write_text(hybrid + "align: {rounds: 1}\nlang: {lexicon: lexicon}\n")
-    environment = os.environ | {"PYTHONPATH": str(release)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(release), os.environ["PYTHONPATH"]])}
     subprocess.run([sys.executable, "-c", OLD_PROGRAM, *KINDS], cwd=root, env=environment, check=True)
     shutil.copytree(root / "exp", root / "untouched", symlinks=True)
     return root
