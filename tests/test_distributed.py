@@ -2,10 +2,16 @@
 
 import signal
 import socket
+import threading
+from multiprocessing import Pipe
+from types import SimpleNamespace
 
 import pytest
 import torch
 from builders import FAULTY, PLAIN, finish, wait_until
+
+from asrpipe.errors import RunError
+from asrpipe.training import launch
 
 # Batches of one or two utterances: some ranks have nothing to do in a step, and dev's five fall unevenly.
 UNEVEN = ("train.batch_frames=150", FAULTY, "--stop-stage=4")
@@ -63,6 +69,28 @@ def test_a_failing_rank_ends_the_run_resumably(experiment, monkeypatch, fault, m
     output = finish(experiment.start(*UNEVEN, "train.processes=2", "train.checkpoint_every=2"), status=1)
     assert message in output and "Traceback" not in output
     assert "resuming at step 2" in experiment.run(*UNEVEN, "train.micro_batches=2").err
+
+
+def stand_in_ranks(count):
+    pipes = [Pipe() for _ in range(count)]
+    processes = [SimpleNamespace(pipe=ours, describe_exit=lambda: "SIGKILL") for ours, _ in pipes]
+    return processes, [theirs for _, theirs in pipes]
+
+
+def test_a_dead_rank_is_named_although_its_peer_complains_first():
+    processes, (peer, dying) = stand_in_ranks(2)
+    peer.send(RuntimeError("connection closed by peer"))
+    threading.Timer(0.2, dying.close).start()
+    with pytest.raises(RunError, match=r"rank 1 died \(SIGKILL\)"):
+        launch._wait_for_ranks(processes)
+
+
+def test_a_ranks_own_error_is_raised_while_its_peer_hangs(monkeypatch):
+    monkeypatch.setattr(launch, "_SECONDS_FOR_A_CAUSE", 0.01)
+    processes, (_hanging, failing) = stand_in_ranks(2)
+    failing.send(RuntimeError("shapes do not match"))
+    with pytest.raises(RuntimeError, match="shapes do not match"):
+        launch._wait_for_ranks(processes)
 
 
 def test_no_rank_outlives_a_killed_parent(experiment):

@@ -17,6 +17,8 @@ from asrpipe.workers import STOP_SIGNALS, ChildProcess
 
 Launcher = Callable[[TrainJob], None]
 
+_SECONDS_FOR_A_CAUSE = 5
+
 
 def train_locally(job: TrainJob) -> None:
     """Train in this process, or in `train.processes` children of it."""
@@ -68,19 +70,24 @@ def _forwarding_stop_signals(processes: list[ChildProcess]) -> Iterator[None]:
 
 
 def _wait_for_ranks(processes: list[ChildProcess]) -> None:
-    """Return when every rank has finished, or raise as soon as one has failed."""
-    running = dict(enumerate(processes))
+    """Return when every rank has finished, or raise the error of the one that failed first."""
+    running = {process.pipe: rank for rank, process in enumerate(processes)}
+    # When a rank dies, its peers lose their connection to it and report a RuntimeError, which is not the cause.
+    # That report can arrive before the dead rank's pipe has closed, so it is held back for a moment.
+    held_back: list[RuntimeError] = []
     while running:
-        ready_pipes = wait([process.pipe for process in running.values()])
-        ended = [rank for rank, process in running.items() if process.pipe in ready_pipes]
-        outcomes = [_receive_outcome(rank, running.pop(rank)) for rank in ended]
-        errors = [outcome for outcome in outcomes if outcome is not None]
-        # When a rank dies, its peers lose their connection to it and report a RuntimeError, which is not the cause.
-        causes = [error for error in errors if not isinstance(error, RuntimeError)]
-        if causes:
-            raise causes[0]
-        if errors:
-            raise errors[0]
+        ready_pipes = wait(list(running), timeout=_SECONDS_FOR_A_CAUSE if held_back else None)
+        if not ready_pipes:
+            break
+        for pipe in [pipe for pipe in running if pipe in ready_pipes]:
+            rank = running.pop(pipe)
+            error = _receive_outcome(rank, processes[rank])
+            if isinstance(error, RuntimeError):
+                held_back.append(error)
+            elif error is not None:
+                raise error
+    if held_back:
+        raise held_back[0]
 
 
 def _receive_outcome(rank: int, process: ChildProcess) -> BaseException | None:
