@@ -28,7 +28,7 @@ from asrpipe.lang.overlap import words_for_units
 from asrpipe.lang.units import Units
 from asrpipe.pipeline.plan import Plan, PlannedClasses
 from asrpipe.pipeline.stages.corpus_files import ConfiguredFile, add_file
-from asrpipe.pipeline.stages.lang import add_trained_lm
+from asrpipe.pipeline.stages.lm import add_trained_lm
 from asrpipe.plugins.source import PluginCode
 from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.workflow.record import Inputs, hash_of, hash_of_files

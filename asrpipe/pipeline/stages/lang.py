@@ -1,4 +1,4 @@
-"""Stage 2: units and labels, and language models."""
+"""Stage 2: the units, and the transcripts as labels."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -10,8 +10,6 @@ from asrpipe.errors import InputError, some_of
 from asrpipe.files import split_fields
 from asrpipe.kaldi.index import INDEX_VERSION
 from asrpipe.kaldi.tables import read_rows, read_table
-from asrpipe.lang.arpa import write_arpa
-from asrpipe.lang.kneser_ney import train_kneser_ney
 from asrpipe.lang.lexicon import UNKNOWN_WORDS, case_hint, read_lexicon
 from asrpipe.lang.units import Units
 from asrpipe.pipeline.plan import Plan, PlannedClasses
@@ -22,7 +20,6 @@ from asrpipe.workflow.record import Inputs, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Storage, Task
 
 MAX_UNKNOWN_WORDS = 0.3  # as a share of the training text, even where the lexicon has <unk>
-ARPA = "lm.arpa"
 
 
 @dataclass
@@ -111,27 +108,6 @@ class UnitsAndLabels(Task):
         log.warning("%s %s", problem, "They are trained as <unk>." if has_unk else "Their utterances are left out.")
 
 
-@dataclass
-class TrainedLm(Task):
-    """A Kneser-Ney model of the training text."""
-
-    stage = "lang"
-    storage = Storage.LINKED
-
-    text: Path
-    order: int
-
-    def reads(self) -> list[Path]:
-        return [self.text]
-
-    def inputs(self) -> Inputs:
-        return {"training text": hash_of_files(self.text), "lm_order": self.order}
-
-    def build(self, folder: Path, context: Context) -> None:
-        sentences = (split_fields(line) for _, _, line in read_rows(self.text))
-        write_arpa(folder / ARPA, *train_kneser_ney(sentences, self.order))
-
-
 def _count_words(lines: Iterable[str]) -> Counter[str]:
     return Counter(word for line in lines for word in split_fields(line))
 
@@ -142,12 +118,6 @@ def add_units(plan: Plan) -> UnitsAndLabels:
     lexicon = add_file(plan, lang.lexicon, "lang.lexicon") if lang.lexicon and lang.unit_kind == "phone" else None
     subwords = lang.subwords if lang.unit_kind == "subword" else None
     return plan.tasks.add(UnitsAndLabels(plan.folder.units, data, lexicon, subwords))
-
-
-def add_trained_lm(plan: Plan, order: int, key: str) -> ConfiguredFile:
-    text = add_data(plan, plan.training_sets["train"]).text
-    task = plan.tasks.add(TrainedLm(plan.folder.trained_lm(order), text, order))
-    return ConfiguredFile(task.path / ARPA, key, task.path)
 
 
 def add_tasks(plan: Plan) -> None:
