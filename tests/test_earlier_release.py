@@ -85,11 +85,17 @@ def words(model):
     return asrpipe("transcribe", model, *sorted(Path().glob("test/*.wav")), "--format=ctm").out
 
 
+def without_cer(results):
+    """The rows as the release wrote them."""
+    return {key: {name: value for name, value in row.items() if name != "cer"} for key, row in results.items()}
+
+
 def test_the_numbers_have_not_moved(experiment, tmp_path):
     fresh = Experiment(experiment.config, tmp_path / "exp")
     fresh.run(f"cache_dir={tmp_path}/cache")
     assert torch.equal(fresh.weights("final"), experiment.weights("final"))
-    for pattern in ("results.json", "logits/*/*.ark", "decode_*/hyp.*", "decode_*/lat.1.gz", "decode_*/*wer*"):
+    assert without_cer(fresh.results()) == experiment.results()
+    for pattern in ("logits/*/*.ark", "decode_*/hyp.*", "decode_*/lat.1.gz", "decode_*/*wer*"):
         ours, theirs = ([path.read_bytes() for path in sorted(run.folder.glob(pattern))] for run in (fresh, experiment))
         assert ours == theirs and ours
 
@@ -98,10 +104,11 @@ def test_an_old_experiment_gives_its_words_is_up_to_date_and_trains_on(experimen
     expected, results = experiment.config.with_suffix(".ctm").read_text(), experiment.results()
     assert words(experiment.folder) == expected
     asrpipe("evaluate", experiment.folder / "checkpoints/final.pt")
-    assert Experiment(None, experiment.folder / "evaluate_final").results() == results
+    assert without_cer(Experiment(None, experiment.folder / "evaluate_final").results()) == results
 
     rerun = experiment.run()
-    assert not re.findall("running|found in the cache|warning", rerun.err) and experiment.results() == results
+    assert tasks_run(rerun) == {"scoring"} and not re.findall("found in the cache|warning", rerun.err)
+    assert without_cer(experiment.results()) == results != experiment.results()
     asrpipe("evaluate", experiment.folder)  # whose pipe still needs no option
     assert not list(filter(Path.is_symlink, experiment.folder.glob("graph_*")))
     assert words(experiment.copy_to(tmp_path / "copy").folder) == expected

@@ -224,6 +224,8 @@ def test_tensorboard_has_curves_config_samples_a_picture_and_the_results(experim
     assert (
         b"num_mel_bins: 16" in texts["config"] and b"s0-dev00" in texts["valid/samples"] and b"%WER" in texts["results"]
     )
+    cer = experiment.results()["test", "greedy"]["cer"]
+    assert events.Scalars("results/test/greedy/cer")[-1].value == pytest.approx(cer) and b"%CER" in texts["results"]
     assert events.Images("valid/posteriors")[-1].encoded_image_string.startswith(b"\x89PNG")
 
 

@@ -7,6 +7,7 @@ from builders import asrpipe
 
 from asrpipe.markdown import table
 from asrpipe.scoring import bootstrap, edits
+from asrpipe.scoring.cer import character_error_rate
 from asrpipe.scoring.wer import ErrorCounts
 
 
@@ -33,6 +34,17 @@ def test_nothing_scored_is_never_zero_percent(tmp_path):
 
 def test_character_errors(tmp_path):
     assert score(tmp_path, "a voilà tout", "a voila tou t", "--cer").out.startswith("%WER 11.11 [ 1 / 9,")
+
+
+def test_no_kind_of_space_is_a_character(tmp_path):
+    assert "[ 0 / 4," in score(tmp_path, "a 你好\u3000世\u00a0界", "a 你 好世界", "--cer").out
+
+
+def test_the_results_have_the_cer_that_the_command_gives(finished):
+    for (name, decoder), row in finished.results().items():
+        files = finished.folder / f"data/{name}/text", finished.folder / f"decode_{decoder}_{name}/hyp.txt"
+        assert row["cer"] == json.loads(asrpipe("score", *files, "--cer", "--json").out)["wer"]
+    assert character_error_rate({"a": ["ab", "c"], "b": ["de"]}, {"a": ["a", "bx"]}) == 60
 
 
 def test_counts_and_their_split_equal_compute_wer(kaldi, tmp_path):

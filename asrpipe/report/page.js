@@ -74,6 +74,7 @@ function showResults() {
     html("b", {}, result.wer.toFixed(2)),
     `${result.ci_low.toFixed(2)} to ${result.ci_high.toFixed(2)}`,
     intervalPlot(result.ci_low, result.wer, result.ci_high, scaleEnd, colour),
+    result.cer?.toFixed(2) ?? "",
     `${result.errors} / ${result.words}`,
     result.sub,
     result.ins,
@@ -82,7 +83,7 @@ function showResults() {
     result.word_penalty ?? "",
   ]);
   const rateHeadings = ["%WER", "95% interval"];
-  const detailHeadings = ["errors", "sub", "ins", "del", "LM weight", "penalty"];
+  const detailHeadings = ["%CER", "errors", "sub", "ins", "del", "LM weight", "penalty"];
   const header = ["set", "experiment", "decoder", "unit", ...rateHeadings, "", ...detailHeadings];
   byId("results").append(table(header, rows, [...rateHeadings, ...detailHeadings]));
 

@@ -6,7 +6,7 @@ from typing import Any
 from asrpipe.markdown import table
 
 _COUNTS = ("errors", "words", "sub", "ins", "del")
-_HEADER = ("set", "decoder", "unit", "%WER", "95% interval", *_COUNTS, "LM weight", "penalty")
+_HEADER = ("set", "decoder", "unit", "%WER", "95% interval", "%CER", *_COUNTS, "LM weight", "penalty")
 
 
 def results_markdown(results: Sequence[Mapping[str, Any]], notes: Sequence[str]) -> str:
@@ -21,6 +21,7 @@ def results_markdown(results: Sequence[Mapping[str, Any]], notes: Sequence[str])
 def _cells(result: Mapping[str, Any]) -> list[object]:
     wer = f"{result['wer']:.2f}"
     interval = f"{result['ci_low']:.2f} to {result['ci_high']:.2f}"
+    cer = f"{result['cer']:.2f}"
     counts = [result[name] for name in _COUNTS]
     weights = [f"{result[name]:g}" if name in result else "" for name in ("lm_weight", "word_penalty")]
-    return [result["set"], result["decoder"], result["unit"], wer, interval, *counts, *weights]
+    return [result["set"], result["decoder"], result["unit"], wer, interval, cer, *counts, *weights]

@@ -77,8 +77,11 @@ def vocabulary_of(transcripts: Transcripts) -> set[str]:
 
 
 def as_characters(transcripts: Transcripts) -> dict[str, list[str]]:
-    """Split the words into characters. Spaces are not counted, as in Kaldi's CER scoring."""
-    return {utterance: list("".join(words)) for utterance, words in transcripts.items()}
+    """Split the words into characters. No whitespace is counted, not even a no-break or an ideographic space."""
+    return {
+        utterance: [character for word in words for character in word if not character.isspace()]
+        for utterance, words in transcripts.items()
+    }
 
 
 def check_scorable(references: Transcripts, hypotheses: Transcripts, place: object) -> None:

@@ -21,6 +21,7 @@ from asrpipe.progress import log
 from asrpipe.report import gather
 from asrpipe.report.page import report_page
 from asrpipe.scoring.bootstrap import interval
+from asrpipe.scoring.cer import character_error_rate
 from asrpipe.scoring.details import align_all, write_details
 from asrpipe.scoring.phones import as_phones
 from asrpipe.scoring.results import results_markdown
@@ -47,6 +48,7 @@ class Score(Task):
     """The error rates of every decoded set, and the pages that show them."""
 
     stage = "score"
+    version = 2
 
     decodes: list[DecodedSet]
     notes: list[str]
@@ -85,7 +87,7 @@ class Score(Task):
                 notes.append(f"{decode.set_name} has no transcripts to score. Its words are in {hypotheses}.")
         results = [section["result"] for section in sections]
         if any(row["unit"] == "phone" for row in results):
-            notes.append("Rows with the unit 'phone' count errors in phones, not words.")
+            notes.append("Rows with the unit 'phone' count errors in phones, as both their %WER and their %CER.")
         table = results_markdown(results, notes)
         write_json(folder / experiment.results_json.name, results)
         write_text(folder / experiment.results_markdown.name, f"# Results\n\n{table}")
@@ -100,10 +102,16 @@ class Score(Task):
         write_text(folder / experiment.report_data.name, json.dumps(report, ensure_ascii=False))
         write_text(folder / experiment.report.name, report_page({context.root.name: report}))
         if experiment.tensorboard.is_dir():
-            from asrpipe.board import EventWriter
+            self._add_to_tensorboard(experiment.tensorboard, results, table)
 
-            with EventWriter(experiment.tensorboard) as board:
-                board.text("results", table, read_json(self.decodes[0].scores / SCORES_INFO)["step"])
+    def _add_to_tensorboard(self, folder: Path, results: list[dict[str, Any]], table: str) -> None:
+        from asrpipe.board import EventWriter
+
+        step = read_json(self.decodes[0].scores / SCORES_INFO)["step"]
+        rates = {f"results/{row['set']}/{row['decoder']}/{key}": row[key] for row in results for key in ("wer", "cer")}
+        with EventWriter(folder) as board:
+            board.text("results", table, step)
+            board.scalars(rates, step)
 
     def _score(self, decode: DecodedSet, folder: Path) -> tuple[dict[str, Any], list[str]]:
         """Write one row's details. Return what the report shows of it, and the utterances to play there."""
@@ -123,14 +131,18 @@ class Score(Task):
         speakers = read_table(decode.data / "utt2spk")
         write_text(folder / f"wer_{decode.decoder}_{decode.set_name}", counts.report())
         write_details(folder / f"{decode.decoder}_{decode.set_name}/wer_details", alignments, speakers)
-        remark = " (in phones)" if decode.phone_units else ""
+        cer = counts.percent if decode.phone_units else character_error_rate(references, hypotheses)
+        remark = " (in phones)" if decode.phone_units else f", %CER {cer:.2f}"
         log.info("  %s %s, %s%s", counts.wer_line(), decode.set_name, decode.decoder, remark)
 
         low, high = interval(list(by_utterance.values()))
         weights = read_json(decode.folder / WEIGHTS) if (decode.folder / WEIGHTS).exists() else {}
         row = {"set": decode.set_name, "decoder": decode.decoder, "unit": "phone" if decode.phone_units else "word"}
         section = {
-            "result": row | counts.as_dict() | weights | {"ci_low": round(low, 4), "ci_high": round(high, 4)},
+            "result": row
+            | counts.as_dict()
+            | weights
+            | {"ci_low": round(low, 4), "ci_high": round(high, 4), "cer": cer},
             "sweep": gather.sweep_points(decode.folder),
             "utterances": gather.utterance_rows(alignments, by_utterance, speakers),
         }
