@@ -19,6 +19,13 @@ from asrpipe.kaldi.entry_bytes import BadEntry
 from asrpipe.kaldi.extended import read_audio_entry
 from asrpipe.kaldi.scp import ScpEntry
 
+_SOUND_SUFFIXES = """
+    .3ga .aac .ac3 .aif .aifc .aiff .amr .ape .au .awb .caf .eac3 .flac .m4a .m4b .mka .mp2 .mp3 .mpga .nist .oga .ogg
+    .opus .rf64 .snd .sph .spx .tta .voc .w64 .wav .wave .weba .wma .wv .wv1 .wv2
+"""
+_VIDEO_SUFFIXES = ".3g2 .3gp .asf .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv"
+AUDIO_SUFFIXES = frozenset(f"{_SOUND_SUFFIXES} {_VIDEO_SUFFIXES}".split())
+"""The usual suffixes of the sound and video files that can be read. Reading itself goes by a file's content."""
 MAX_OVERSHOOT = 0.5  # seconds that a segment may run past its recording, as in Kaldi's extract-segments
 _BLOCK_SAMPLES = 1 << 20
 _INT16_SCALE = 32768  # from libsndfile's floats, which lie between -1 and 1
@@ -75,24 +82,26 @@ def read_audio_info(recording: Recording) -> AudioInfo:
 
 def check_header(recording: Recording, channel: int | None) -> float:
     """Check that the header has room for the channel and the segments. Returns their total length in seconds."""
-    num_samples, rate, num_channels = read_audio_info(recording)
-    _check_channel(recording, num_channels, channel)
+    info = read_audio_info(recording)
     total_samples = 0
     for segment in recording.segments:
-        start, end = _sample_range(segment, num_samples, rate)
+        start, end = _sample_range(segment, info)
+        _column(recording, info.channels, _channel_of(segment, channel))
         total_samples += end - start
-    return total_samples / rate
+    return total_samples / info.rate
 
 
 def read_segments(recording: Recording, channel: int | None = None) -> Iterator[tuple[str, np.ndarray, int]]:
     """Yield (utterance, float32 samples, sample rate) for each segment. The recording is decoded once."""
     with _open_sound(recording) as sound:
-        blocks = list(_read_blocks(recording, sound, channel))
+        blocks = list(_read_blocks(recording, sound))
         rate = sound.samplerate
     samples = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
+    info = AudioInfo(len(samples), rate, samples.shape[1])
     for segment in recording.segments:
-        start, end = _sample_range(segment, len(samples), rate)
-        yield segment.utterance, samples[start:end].astype(np.float32), rate
+        start, end = _sample_range(segment, info)
+        column = _column(recording, info.channels, _channel_of(segment, channel))
+        yield segment.utterance, samples[start:end, column].astype(np.float32), rate
 
 
 def resampled_blocks(path: Path, rate: int, channel: int | None) -> Iterator[np.ndarray]:
@@ -106,8 +115,9 @@ def resampled_blocks(path: Path, rate: int, channel: int | None) -> Iterator[np.
             resampler = None
             if sound.samplerate != rate:
                 resampler = soxr.ResampleStream(sound.samplerate, rate, num_channels=1)
-            for block in _read_blocks(recording, sound, channel):
-                samples = block.astype(np.float32)
+            column = _column(recording, sound.channels, channel)
+            for block in _read_blocks(recording, sound):
+                samples = block[:, column].astype(np.float32)
                 if resampler is not None:
                     samples = resampler.resample_chunk(samples, last=len(block) < _BLOCK_SAMPLES)
                 yield samples
@@ -121,15 +131,13 @@ def resample(samples: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
     return soxr.resample(samples, rate, new_rate)
 
 
-def _read_blocks(recording: Recording, sound: soundfile.SoundFile, channel: int | None) -> Iterator[np.ndarray]:
-    """Yield one channel in int16 or float32 blocks until one is short, since the header's length may be wrong."""
-    _check_channel(recording, sound.channels, channel)
-    column = channel or 0
+def _read_blocks(recording: Recording, sound: soundfile.SoundFile) -> Iterator[np.ndarray]:
+    """Yield int16 or float32 blocks until one is short, since the header's length may be wrong."""
     while True:
         if sound.subtype == "PCM_16":  # reading it as integers saves libsndfile a slow conversion
-            block = sound.read(_BLOCK_SAMPLES, "int16", always_2d=True)[:, column]
+            block = sound.read(_BLOCK_SAMPLES, "int16", always_2d=True)
         else:
-            block = _INT16_SCALE * sound.read(_BLOCK_SAMPLES, "float32", always_2d=True)[:, column]
+            block = _INT16_SCALE * sound.read(_BLOCK_SAMPLES, "float32", always_2d=True)
             if not np.isfinite(block).all():
                 raise _unreadable_error(recording, "it holds NaN or infinite samples")
         yield block
@@ -137,14 +145,19 @@ def _read_blocks(recording: Recording, sound: soundfile.SoundFile, channel: int 
             return
 
 
-def _check_channel(recording: Recording, num_channels: int, channel: int | None) -> None:
-    """Raise InputError unless the chosen channel exists. Only a mono recording needs no choice."""
+def _channel_of(segment: Segment, default: int | None) -> int | None:
+    return default if segment.channel is None else segment.channel
+
+
+def _column(recording: Recording, num_channels: int, channel: int | None) -> int:
+    """The index of the chosen channel, which must exist. Only a mono recording needs no choice."""
     is_valid = num_channels == 1 if channel is None else channel < num_channels
     if not is_valid:
         raise InputError(
             f"{_describe(recording)} has {num_channels} channel(s). Choose one of them with data.channel=0 "
             "(outside an experiment, --channel 0)."
         )
+    return channel or 0
 
 
 @contextmanager
@@ -214,20 +227,24 @@ def _repair_wav_length(wav: bytearray) -> None:
         wav[data_size_field] = actual_size.to_bytes(4, "little")
 
 
-def segment_problem(utterance: str, start: float, end: float | None, seconds: float) -> str | None:
-    """A sentence that says why a segment does not fit in a recording of this length, or None if it fits."""
-    if start > 0 and start >= seconds:
+def segment_problem(segment: Segment, info: AudioInfo) -> str | None:
+    """A sentence that says why a segment does not lie in its recording, or None if it does."""
+    utterance, start, end, _, channel = segment
+    if channel is not None and channel >= info.channels:
+        return f"utterance {utterance} is on channel {channel}, but its recording has {info.channels}, counted from 0."
+    if start > 0 and start >= info.seconds:
         problem = f"starts at {start:g} s"
-    elif end is not None and end > seconds + MAX_OVERSHOOT:
+    elif end is not None and end > info.seconds + MAX_OVERSHOOT:
         problem = f"ends at {end:g} s"
     else:
         return None
-    return f"utterance {utterance} {problem}, but its recording is {seconds:g} s long."
+    return f"utterance {utterance} {problem}, but its recording is {info.seconds:g} s long."
 
 
-def _sample_range(segment: Segment, num_samples: int, rate: int) -> tuple[int, int]:
+def _sample_range(segment: Segment, info: AudioInfo) -> tuple[int, int]:
     """A segment's start and end, rounded to the nearest sample. Raises InputError if it does not fit."""
-    fault = segment_problem(segment.utterance, segment.start, segment.end, num_samples / rate)
+    num_samples, rate, _ = info
+    fault = segment_problem(segment, info)
     if fault:
         raise InputError(f"{segment.place}: {fault} Correct the line, or drop it with 'asrpipe validate --fix'.")
     start = int(segment.start * rate + 0.5)

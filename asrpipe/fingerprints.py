@@ -5,7 +5,7 @@ import os
 import re
 
 from asrpipe.audio import require_file, size_and_mtime
-from asrpipe.kaldi.datadir import Recording
+from asrpipe.kaldi.datadir import Recording, Segment
 
 _SHELL_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"|<>;&()=]+)""")  # single-quoted, double-quoted or bare
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
@@ -17,6 +17,11 @@ def recording_fingerprint(recording: Recording) -> list[object]:
     if recording.is_pipe:
         return source_fingerprint(recording.source)
     return [recording.source, require_file(recording)]
+
+
+def segment_fingerprint(segment: Segment) -> tuple[object, ...]:
+    """A segment's utterance and times, and its channel if it names one."""
+    return segment[:3] if segment.channel is None else (*segment[:3], segment.channel)
 
 
 def source_fingerprint(source: str) -> list[object]:

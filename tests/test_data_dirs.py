@@ -7,8 +7,8 @@ import soundfile
 
 from asrpipe.audio import read_segments
 from asrpipe.errors import InputError
-from asrpipe.fingerprints import recording_fingerprint
-from asrpipe.kaldi.datadir import read_data_dir, write_data_dir
+from asrpipe.fingerprints import recording_fingerprint, segment_fingerprint
+from asrpipe.kaldi.datadir import Segment, read_data_dir, write_data_dir
 from asrpipe.kaldi.tables import read_text
 
 RAMP = np.arange(16000, dtype=np.int16)
@@ -61,6 +61,24 @@ def test_deeper_samples_are_scaled_and_a_channel_must_be_chosen(tmp_path, subtyp
         samples_of(data)
 
 
+def test_a_segment_may_name_its_channel_as_for_extract_segments(tmp_path, kaldi):
+    soundfile.write(tmp_path / "call.wav", np.stack([RAMP, -RAMP, RAMP // 2], 1), 16000)
+    segments = "a r 0.1 0.35 1\nb r 0.25 -1 0\nc r 0.5 1.2 2\n"
+    write_data_dir(tmp_path / "out", data_dir(tmp_path, wav="r call.wav", segments=segments))
+    (tmp_path / "cuts.scp").write_text("a a.wav\nb b.wav\nc c.wav\n")
+    kaldi(f"cd {tmp_path}; extract-segments scp:out/wav.scp out/segments scp:cuts.scp")
+    for default in (None, 2):
+        samples = samples_of(read_data_dir(tmp_path / "out"), default)
+        for key in "abc":
+            np.testing.assert_array_equal(samples[key], soundfile.read(tmp_path / f"{key}.wav", dtype="int16")[0])
+
+
+def test_a_channel_counts_in_a_fingerprint_only_where_it_is_set():
+    unset, first, second = (segment_fingerprint(Segment("a", 1.0, 2.0, "x:1", channel)) for channel in (None, 0, 1))
+    assert unset == ("a", 1.0, 2.0)
+    assert len({unset, first, second}) == 3
+
+
 @pytest.mark.parametrize("claimed", [0, 100, 0x7FFFF000, 0xFFFFFFDB])
 def test_a_pipe_is_read_to_its_end_whatever_its_header_says(tmp_path, claimed):
     data = data_dir(tmp_path, wav=f"r cat {tmp_path}/ramp.wav |")
@@ -94,6 +112,10 @@ def test_a_file_behind_a_pipe_is_watched(tmp_path, command):
         ({"segments": "a r 0.5 0.2"}, "utterance a runs from 0.5 s to 0.2 s"),
         ({"segments": "a r 0 1.6"}, "segments:1: utterance a ends at 1.6 s, but its recording is 1 s long"),
         ({"segments": "a r 1.1 1.2"}, "utterance a starts at 1.1 s"),
+        ({"segments": "a r 0 1 A"}, "at most a channel, counted from 0"),
+        ({"segments": "a r 0 1 -1"}, "at most a channel"),
+        ({"segments": "a r 0 1 0 0"}, "at most a channel"),
+        ({"segments": "a r 0 1 1"}, "segments:1: utterance a is on channel 1, but its recording has 1"),
     ],
 )
 def test_faults_are_placed(tmp_path, tables, message):

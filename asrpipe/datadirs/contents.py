@@ -12,7 +12,7 @@ from typing import TypeVar
 from asrpipe.audio import AudioInfo, read_audio_info, segment_problem
 from asrpipe.errors import InputError
 from asrpipe.kaldi.data_checks import parse_segment
-from asrpipe.kaldi.datadir import Recording
+from asrpipe.kaldi.datadir import Recording, Segment
 from asrpipe.kaldi.scp import entry_shape, locate_entry
 from asrpipe.kaldi.tables import Problem, Table
 from asrpipe.progress import Progress
@@ -97,7 +97,7 @@ def _check_audio(
     wav_scp: Path, extents: Iterable[_ReadResult[AudioInfo]], segments: Table | None, stats: ContentStats
 ) -> Iterator[Problem]:
     """Yield a problem for each recording that cannot be read, and for each segment that lies outside its recording."""
-    recording_durations = {}
+    recordings = {}
     for line, key, extent in extents:
         if isinstance(extent, InputError):
             yield Problem(wav_scp, line, f"{key}: {extent}", drops=(key,))
@@ -106,27 +106,24 @@ def _check_audio(
         if segments is None:
             stats.durations.append(extent.seconds)
         else:
-            recording_durations[key] = extent.seconds
+            recordings[key] = extent
     if segments is not None:
-        yield from _check_segments(segments, recording_durations, stats)
+        yield from _check_segments(segments, recordings, stats)
 
 
-def _check_segments(
-    segments: Table, recording_durations: Mapping[str, float], stats: ContentStats
-) -> Iterator[Problem]:
+def _check_segments(segments: Table, recordings: Mapping[str, AudioInfo], stats: ContentStats) -> Iterator[Problem]:
     for line, key, value in segments:
         try:
-            recording, start, end = parse_segment(value)
-            recording_duration = recording_durations[recording]
+            recording, start, end, channel = parse_segment(value)
+            extent = recordings[recording]
         except (ValueError, KeyError):
             continue  # a malformed line and a missing or unreadable recording have been reported already
-        runs_to_the_end = end == -1
-        if fault := segment_problem(key, start, None if runs_to_the_end else end, recording_duration):
+        if fault := segment_problem(Segment(key, start, end, channel=channel), extent):
             yield Problem(segments.path, line, fault, drops=(key,))
-        elif runs_to_the_end:
-            stats.durations.append(recording_duration - start)
+        elif end is None:
+            stats.durations.append(extent.seconds - start)
         elif start < end:
-            stats.durations.append(min(end, recording_duration) - start)
+            stats.durations.append(min(end, extent.seconds) - start)
 
 
 def _check_matrices(

@@ -5,7 +5,7 @@ Throughout, `tables` maps a file name, such as "wav.scp", to its table.
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from asrpipe.errors import some_of
 from asrpipe.files import split_fields
@@ -38,10 +38,22 @@ def utterance_table(tables: Mapping[str, Table]) -> Table:
     return next(feature_tables)
 
 
-def parse_segment(value: str) -> tuple[str, float, float]:
-    """Parse a value of `segments` into (recording, start, end). Raises ValueError if it is malformed."""
-    recording, start, end = split_fields(value)
-    return recording, float(start), float(end)
+class SegmentFields(NamedTuple):
+    """What follows the utterance id on a line of `segments`."""
+
+    recording: str
+    start: float
+    end: float | None  # None is the end of the recording
+    channel: int | None
+
+
+def parse_segment(value: str) -> SegmentFields:
+    """Parse a value of `segments`. Raises ValueError if it is malformed."""
+    recording, start, end, *rest = split_fields(value)
+    if len(rest) > 1 or not all(map(str.isdecimal, rest)):
+        raise ValueError("only the number of a channel may follow the times")
+    end_time = None if float(end) == END_OF_RECORDING else float(end)
+    return SegmentFields(recording, float(start), end_time, int(rest[0]) if rest else None)
 
 
 def check_tables(tables: Mapping[str, Table], allow_pipes: bool = True) -> Iterator[Problem]:
@@ -83,20 +95,24 @@ def _is_command(source: str) -> bool:
 def _check_segments(table: Table, recordings: Table) -> Iterator[Problem]:
     for line_number, key, value in table:
         try:
-            recording, start, end = parse_segment(value)
+            recording, start, end, _ = parse_segment(value)
         except ValueError:
             hint = separator_hint(key)
             if not hint and "," in value:
                 hint = " Write decimals with a point, not a comma."
-            message = f"expected 'utterance recording start end', with times such as 1.25.{hint}"
+            message = (
+                "expected 'utterance recording start end', with times such as 1.25, "
+                f"and then at most a channel, counted from 0.{hint}"
+            )
             yield Problem(table.path, line_number, message)
             continue
-        start_limit = math.inf if end == END_OF_RECORDING else end
+        start_limit = math.inf if end is None else end
         if recording not in recordings.rows:
             message = f"the recording '{recording}' is not in wav.scp. Add it, or remove this line."
             yield Problem(table.path, line_number, message, drops=(key,))
-        elif not 0 <= start < start_limit or math.isinf(end):
-            message = f"utterance {key} runs from {start} s to {end} s. Correct the times."
+        elif not 0 <= start < start_limit or end == math.inf:
+            until = "the end" if end is None else f"{end} s"
+            message = f"utterance {key} runs from {start} s to {until}. Correct the times."
             yield Problem(table.path, line_number, message, drops=(key,))
 
 

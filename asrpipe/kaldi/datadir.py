@@ -25,6 +25,7 @@ class Segment(NamedTuple):
     start: float = 0.0
     end: float | None = None  # None is the end of the recording
     place: str = ""  # the file and line that define it, for error messages
+    channel: int | None = None  # counted from 0; it overrules data.channel
 
 
 class Recording(NamedTuple):
@@ -136,10 +137,9 @@ def _build_recordings(tables: Mapping[str, Table]) -> list[Recording]:
     if "segments" in tables:
         segments = tables["segments"]
         for line_number, utterance, value in segments:
-            recording_id, start, end = parse_segment(value)
+            recording_id, start, end, channel = parse_segment(value)
             place = f"{segments.path}:{line_number}"
-            segment = Segment(utterance, start, None if end == END_OF_RECORDING else end, place)
-            recordings[recording_id].segments.append(segment)
+            recordings[recording_id].segments.append(Segment(utterance, start, end, place, channel))
         for recording in recordings.values():
             recording.segments.sort()
     else:
@@ -164,7 +164,7 @@ def write_data_dir(folder: Path, data: DataDir) -> None:
 def _needs_segments(recordings: Sequence[Recording]) -> bool:
     """Whether any utterance is other than a whole recording with the same id."""
     return any(
-        segment.utterance != recording.id or segment.start != 0 or segment.end is not None
+        segment != Segment(recording.id, place=segment.place)
         for recording in recordings
         for segment in recording.segments
     )
@@ -175,7 +175,8 @@ def _write_segments(path: Path, recordings: Sequence[Recording]) -> None:
     for recording in recordings:
         for segment in recording.segments:
             end = END_OF_RECORDING if segment.end is None else segment.end
-            rows[segment.utterance] = f"{recording.id} {segment.start} {end}"
+            channel = "" if segment.channel is None else f" {segment.channel}"
+            rows[segment.utterance] = f"{recording.id} {segment.start} {end}{channel}"
     write_table(path, rows)
 
 

@@ -11,7 +11,7 @@ from asrpipe.config.text import TextConfig
 from asrpipe.corpora.corpus import Corpus
 from asrpipe.errors import InputError
 from asrpipe.files import copy_if_different, split_fields
-from asrpipe.fingerprints import recording_fingerprint, source_fingerprint
+from asrpipe.fingerprints import recording_fingerprint, segment_fingerprint, source_fingerprint
 from asrpipe.kaldi.datadir import DataDir, Recording, read_data_dir, require_streams, write_data_dir
 from asrpipe.kaldi.scp import ScpEntry
 from asrpipe.kaldi.tables import read_table
@@ -135,7 +135,7 @@ class Data(Task):
 def audio_identity(recordings: list[Recording]) -> list[object]:
     """What tells these recordings and their segments from changed ones, without reading any audio."""
     return [
-        [recording.id, recording_fingerprint(recording), [segment[:3] for segment in recording.segments]]
+        [recording.id, recording_fingerprint(recording), list(map(segment_fingerprint, recording.segments))]
         for recording in recordings
     ]
 

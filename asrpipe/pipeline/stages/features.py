@@ -21,7 +21,7 @@ from asrpipe.features.streams import FeatureStreams
 from asrpipe.features.summary import ArchiveSummary, summarise
 from asrpipe.files import digest, link_or_copy, read_json, write_json, write_lines
 from asrpipe.kaldi.ark import MatrixTable, scan_ark, write_ark
-from asrpipe.kaldi.datadir import DataDir, Recording, Segment, read_data_dir
+from asrpipe.kaldi.datadir import DataDir, Recording, read_data_dir
 from asrpipe.kaldi.index import INDEX_VERSION
 from asrpipe.pipeline.plan import Plan, SetSource
 from asrpipe.pipeline.stages.data import Data, add_data, audio_identity
@@ -110,9 +110,7 @@ class Features(Task):
     def _placed_in_source(self, recording: Recording) -> Recording:
         """Messages must point at the user's tables, not at our sorted copy of them."""
         segments_file, scp_file = self._source_tables
-        segments = [
-            Segment(segment.utterance, segment.start, segment.end, segments_file) for segment in recording.segments
-        ]
+        segments = [segment._replace(place=segments_file) for segment in recording.segments]
         return Recording(recording.id, recording.source, segments, scp_file)
 
     @cached_property
