@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     _add_import_arguments(add_action("import", "from a CSV, TSV or JSON Lines manifest, or audio with .txt files"))
     _add_subset_arguments(add_action("subset", "keep the utterances that all the options choose"))
-    _add_split_arguments(add_action("split", "part it in two, with no speaker in both"))
+    _add_split_arguments(add_action("split", "part it in two, with no speaker in both if there are several"))
     _add_combine_arguments(add_action("combine", "join directories; as in Kaldi, the new one comes first"))
 
 
@@ -69,17 +69,13 @@ def execute(arguments: Namespace) -> None:
 
 
 def _import(arguments: Namespace) -> None:
+    from asrpipe.config.manifest import ManifestConfig
     from asrpipe.datadirs import edit
     from asrpipe.datadirs.importing import imported
-    from asrpipe.datadirs.tables import utterance_ids
 
     edit.require_new_folders(arguments.out)
-    columns = {}
-    for role in _COLUMN_ROLES:
-        if heading := getattr(arguments, f"{role}_column"):
-            columns[role] = heading
-    tables = imported(arguments.source, columns, arguments.audio_dir, arguments.skip_missing)
-    print(edit.write_subset(arguments.out, tables, utterance_ids(tables)))
+    given = {key: value for key in ManifestConfig.model_fields if (value := getattr(arguments, key, None))}
+    print(edit.write_set(arguments.out, imported(arguments.source, ManifestConfig(**given))))
 
 
 def _subset(arguments: Namespace) -> None:
@@ -96,11 +92,14 @@ def _subset(arguments: Namespace) -> None:
 
 def _split(arguments: Namespace) -> None:
     from asrpipe.datadirs import edit
-    from asrpipe.datadirs.tables import utterance_ids
+    from asrpipe.datadirs.held_out import hold_out
+    from asrpipe.datadirs.tables import utt2reco_of, utt2spk_of, utterance_ids
 
     edit.require_new_folders(arguments.out, arguments.held_out)
     tables = edit.read_tables(arguments.source)
-    held_out = edit.select_held_out(tables, arguments.share, arguments.seed)
+    held_out, grouping = hold_out(utt2spk_of(tables), utt2reco_of(tables), arguments.share, arguments.seed)
+    reason = "" if grouping == "speaker" else ", since there are not two speakers to keep apart"
+    print(f"Split by {grouping}{reason}.")
     rest = set(utterance_ids(tables)) - held_out
     print(edit.write_subset(arguments.held_out, tables, held_out, settings_from=arguments.source))
     print(edit.write_subset(arguments.out, tables, rest, settings_from=arguments.source))

@@ -12,7 +12,7 @@ from asrpipe.datadirs.tables import RowsByTable, subset_tables, table_names, utt
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import atomic_folder, read_lines
 from asrpipe.kaldi.data_checks import check_tables, with_utt2spk
-from asrpipe.kaldi.datadir import refuse, utterances_by_speaker
+from asrpipe.kaldi.datadir import DataDir, refuse, write_data_dir
 from asrpipe.kaldi.scp import locate_entry
 from asrpipe.kaldi.tables import Table, split_key, write_table
 from asrpipe.progress import log
@@ -63,7 +63,18 @@ def write_subset(
             write_table(staging / name, table)
         if settings_from:
             _copy_feature_settings(settings_from, staging)
-    return f"Wrote {folder}: {len(subset['utt2spk'])} utterances, {len(subset['spk2utt'])} speakers"
+    return _summary(folder, subset["utt2spk"])
+
+
+def write_set(folder: Path, data: DataDir) -> str:
+    """Write an imported set as a data directory, and return a line that sums it up."""
+    with atomic_folder(folder.resolve()) as staging:
+        write_data_dir(staging, data)
+    return _summary(folder, data.speakers)
+
+
+def _summary(folder: Path, utt2spk: Mapping[str, str]) -> str:
+    return f"Wrote {folder}: {len(utt2spk)} utterances, {len(set(utt2spk.values()))} speakers"
 
 
 def _copy_feature_settings(source: Path, target: Path) -> None:
@@ -97,23 +108,6 @@ def _read_id_list(path: Path, known: Collection[str]) -> set[str]:
     if unknown := sorted(key for key in ids if key not in known):
         log.warning("%s: %d id(s) are not in the data directory: %s", path, len(unknown), some_of(unknown))
     return ids.difference(unknown)
-
-
-def select_held_out(tables: RowsByTable, share: float, seed: int) -> set[str]:
-    """The utterances of whole speakers, as near to `share` of all as a random order of speakers allows."""
-    spk2utt = utterances_by_speaker(utt2spk_of(tables))
-    if "utt2spk" not in tables or len(spk2utt) < 2:
-        raise InputError("a split by speaker needs an utt2spk with two speakers or more. Use 'asrpipe data subset'.")
-    groups = [spk2utt[speaker] for speaker in sorted(spk2utt)]
-    random.Random(seed).shuffle(groups)
-    target_size = share * len(utterance_ids(tables))
-    held_out: set[str] = set()
-    for group in groups[:-1]:  # the last speaker always stays, so that the other part is not empty
-        brings_closer = abs(len(held_out) + len(group) - target_size) < abs(len(held_out) - target_size)
-        if brings_closer:
-            held_out.update(group)
-    smallest_group = min(groups, key=len)
-    return held_out or set(smallest_group)
 
 
 def combine(folders: Sequence[Path]) -> RowsByTable:

@@ -4,15 +4,16 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from asrpipe.config.manifest import ManifestConfig
 from asrpipe.datadirs.audio_folder import read_audio_folder
-from asrpipe.datadirs.manifest import ManifestRow, read_manifest
+from asrpipe.datadirs.manifest import HEADINGS, ManifestRow, read_manifest
 from asrpipe.datadirs.tables import RowsByTable
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import split_fields
+from asrpipe.kaldi.datadir import DataDir, Recording, Segment
 from asrpipe.kaldi.scp import ScpEntry
 from asrpipe.progress import log
 
@@ -34,14 +35,15 @@ class _Clip(NamedTuple):
     """The start and the end in seconds, or None for the whole file."""
 
 
-def imported(source: Path, columns: Mapping[str, str], audio_dir: Path | None, skip_missing: bool) -> RowsByTable:
-    """The tables for `source`, which is a manifest or a folder of audio. `columns` is as for `read_manifest`.
+def imported(source: Path, config: ManifestConfig) -> DataDir:
+    """The set in `source`, which is a manifest or a folder of audio.
 
     Relative paths are looked up in `audio_dir`. Without it, they are tried beside the manifest, in clips/ there (as
     in Common Voice), and in the working directory.
     """
+    columns = {role: heading for role in HEADINGS if (heading := getattr(config, f"{role}_column", None))}
     rows = read_audio_folder(source) if source.is_dir() else read_manifest(source, columns)
-    search_folders = [audio_dir] if audio_dir else [source.parent, source.parent / "clips", Path()]
+    search_folders = [config.audio_dir] if config.audio_dir else [source.parent, source.parent / "clips", Path()]
     clips = []
     missing = []
     for row in rows:
@@ -51,7 +53,7 @@ def imported(source: Path, columns: Mapping[str, str], audio_dir: Path | None, s
         else:
             missing.append(f"{row.place} ({row.cells['audio'] or 'no path'})")
     if missing:
-        if not skip_missing or not clips:
+        if not config.skip_missing or not clips:
             raise InputError(
                 f"there is no audio for {some_of(missing)}. Say where it is with --audio-dir, or use --skip-missing."
             )
@@ -145,12 +147,13 @@ def _utterance_id(clip: _Clip, recording: str, speaker: str) -> str:
     return utterance
 
 
-def _build_tables(clips: list[_Clip]) -> RowsByTable:
+def _build_tables(clips: list[_Clip]) -> DataDir:
     """Make wav.scp and utt2spk, and also segments and text if any clip has times or a transcript."""
     recording_ids = _recording_ids(clips)
     has_segments = any(clip.times for clip in clips)
     tables: RowsByTable = defaultdict(dict)
     places: dict[str, str] = {}  # where each utterance came from
+    recordings: dict[str, Recording] = {}
     for clip in clips:
         place, cells = clip.row
         recording = recording_ids[clip.audio]
@@ -168,9 +171,9 @@ def _build_tables(clips: list[_Clip]) -> RowsByTable:
             raise InputError(f"{place}: another file would also be known as {recording}. Rename one.")
 
         tables["utt2spk"][utterance] = speaker or utterance
-        if has_segments:
-            start, end = clip.times or (0, _END_OF_RECORDING)
-            tables["segments"][utterance] = f"{recording} {round(start, 6)} {round(end, 6)}"
+        start, end = clip.times or (0, _END_OF_RECORDING)
+        segment = Segment(utterance, round(start, 6), None if end == _END_OF_RECORDING else round(end, 6), place)
+        recordings.setdefault(wav_key, Recording(wav_key, clip.audio, [], place)).segments.append(segment)
         if "text" in cells:
             words = split_fields(_UNSAFE_IN_TEXT.sub(" ", cells["text"]))
             tables["text"][utterance] = " ".join(words)
@@ -181,4 +184,6 @@ def _build_tables(clips: list[_Clip]) -> RowsByTable:
         )
     elif untranscribed := [place for utterance, place in places.items() if utterance not in tables["text"]]:
         raise InputError(f"there is no text at {some_of(untranscribed)}, though other lines have it. Add it.")
-    return dict(tables)
+    for entry in recordings.values():
+        entry.segments.sort()
+    return DataDir([recordings[key] for key in sorted(recordings)], tables["utt2spk"], tables.get("text"))

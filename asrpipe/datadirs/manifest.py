@@ -136,9 +136,22 @@ def _find_header(path: Path, columns: Mapping[str, str]) -> tuple[int, str]:
     return best
 
 
+def _audio_column_by_content(path: Path) -> dict[str, str]:
+    """The heading above the one cell of the second line that names a sound file, if no heading is a usual one."""
+    lines = [line for _, line in islice(read_lines(path), 2)]
+    for separator in _SEPARATORS if len(lines) == 2 else ():
+        headings, cells = (_split_header(line, separator) for line in lines)
+        pairs = zip(headings, cells, strict=False)
+        found = [heading for heading, cell in pairs if re.search(r"\.(wav|flac|mp3|ogg|opus|m4a)$", cell, re.I)]
+        if len(found) == 1 and len(headings) > 1 and "audio" not in _find_roles(headings, {}):
+            return {"audio": found[0]}
+    return {}
+
+
 def _read_csv(path: Path, columns: Mapping[str, str]) -> Iterator[ManifestRow]:
     """Yield the rows of a CSV or TSV file, except for blank ones and repeats of the header."""
     csv.field_size_limit(MAX_LINE_LENGTH + 1)
+    columns = {**_audio_column_by_content(path), **columns}
     header_number, separator = _find_header(path, columns)
     lines = read_raw_lines(path)
     *lines_above, header = islice(lines, header_number)

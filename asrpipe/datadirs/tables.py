@@ -7,6 +7,7 @@ from asrpipe.errors import InputError
 from asrpipe.files import PARTIAL_SUFFIX, split_fields
 from asrpipe.kaldi.data_checks import keyed_by
 from asrpipe.kaldi.datadir import utterances_by_speaker
+from asrpipe.kaldi.tables import split_key
 
 RowsByTable = dict[str, dict[str, str]]
 """A data directory in memory: `tables["utt2spk"][utterance]` is the rest of that utterance's line in utt2spk."""
@@ -56,6 +57,13 @@ def utterance_ids(tables: RowsByTable) -> Collection[str]:
 def utt2spk_of(tables: RowsByTable) -> Mapping[str, str]:
     """The speaker of each utterance. Without an utt2spk, each utterance is its own speaker."""
     return tables.get("utt2spk") or {utterance: utterance for utterance in utterance_ids(tables)}
+
+
+def utt2reco_of(tables: RowsByTable) -> Mapping[str, str]:
+    """The recording of each utterance. Without segments, each utterance is its own recording."""
+    if "segments" not in tables:
+        return {utterance: utterance for utterance in utterance_ids(tables)}
+    return {utterance: split_key(segment)[0] for utterance, segment in tables["segments"].items()}
 
 
 def subset_tables(tables: RowsByTable, utterances: Collection[str]) -> RowsByTable:
