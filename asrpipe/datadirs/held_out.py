@@ -68,4 +68,5 @@ def _fill(groups: list[list[str]], target_size: float) -> set[str]:
         brings_closer = abs(len(chosen) + len(group) - target_size) < abs(len(chosen) - target_size)
         if brings_closer:
             chosen.update(group)
-    return chosen or set(min(groups, key=len))
+    smallest_group = min(groups, key=len)
+    return chosen or set(smallest_group)
