@@ -10,7 +10,7 @@ import numpy as np
 
 from asrpipe.errors import InputError
 from asrpipe.files import open_input
-from asrpipe.kaldi.entry_bytes import BadEntry
+from asrpipe.kaldi.entry_bytes import BadEntry, read_up_to
 from asrpipe.kaldi.matrix import read_header, read_matrix_from
 from asrpipe.kaldi.streams import open_stream
 
@@ -70,6 +70,8 @@ def read_entry(entry: ScpEntry, key: str) -> np.ndarray:
     with open_stream(entry.name if entry.is_pipe else Path(entry.name)) as stream:
         if entry.offset and stream.seekable():
             stream.seek(entry.offset)
+        elif entry.offset:  # in a compressed file
+            read_up_to(stream, entry.offset)
         matrix = read_keyed_matrix(stream, entry.name, key)
     if not entry.ranges:
         return matrix

@@ -1,17 +1,15 @@
-"""The byte streams that Kaldi tables are read from: a file, gzipped or not, a command, or standard input."""
+"""The byte streams that Kaldi tables are read from: a file, compressed or not, a command, or standard input."""
 
-import gzip
 import subprocess
 import sys
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from asrpipe.errors import InputError
-from asrpipe.files import GZIP_MAGIC, open_input
+from asrpipe.files.compression import open_decompressed
 
 _MAX_KEY_BYTES = 4096
 _STDERR_TAIL_BYTES = 500  # how much of a failed command's output is quoted
@@ -26,12 +24,8 @@ def open_stream(name: str | Path) -> Iterator[IO[bytes]]:
         with _open_pipe(name.removesuffix("|")) as stream:
             yield stream
     else:
-        with open_input(Path(name)) as file:
-            is_gzipped = file.peek(len(GZIP_MAGIC)).startswith(GZIP_MAGIC)
-            try:
-                yield gzip.GzipFile(fileobj=file) if is_gzipped else file  # type: ignore[misc]
-            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-                raise InputError(f"{name}: the gzip data is damaged ({error}). Copy the file again.") from None
+        with open_decompressed(Path(name)) as stream:
+            yield stream
 
 
 @contextmanager

@@ -1,15 +1,11 @@
-"""Reading text, writing so that a crash never leaves half a file under its real name, and locking files."""
+"""Opening, hashing and removing files, and writing so that a crash never leaves half a file under its real name."""
 
-import codecs
-import fcntl
-import gzip
 import hashlib
 import io
 import json
 import os
 import shutil
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,9 +13,6 @@ from typing import Any, BinaryIO
 from asrpipe.errors import InputError
 
 PARTIAL_SUFFIX = ".asrpipe-partial"  # the suffix of a file or folder that is being written or removed
-MAX_LINE_LENGTH = 10_000_000  # characters
-GZIP_MAGIC = b"\x1f\x8b"
-_BYTE_ORDER_MARK = "\ufeff"
 _DIGEST_LENGTH = 16  # hexadecimal digits
 
 
@@ -29,79 +22,6 @@ def open_input(path: Path) -> io.BufferedReader:
         return open(path, "rb")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
-
-
-def read_raw_lines(path: Path) -> Iterator[str]:
-    """Yield every line of a text file, gzipped or not, with its line end."""
-    with open_input(path) as file:
-        try:
-            is_gzipped = file.peek(len(GZIP_MAGIC)).startswith(GZIP_MAGIC)
-            stream = gzip.GzipFile(fileobj=file) if is_gzipped else file
-            yield from text_lines(stream, path)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{path}: the gzip data is damaged ({error}). Copy the file again.") from None
-
-
-def text_lines(stream: Any, place: object) -> Iterator[str]:
-    """Yield the lines of a buffered binary stream, which is left open. `place` names it in error messages.
-
-    All text is read through here. It may be UTF-8, or UTF-16 with a byte order mark, and have any line ends.
-    """
-    # Bad bytes are let through as surrogates, so that the error can name the line that holds them.
-    if stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = io.TextIOWrapper(stream, encoding="utf-16", errors="surrogatepass")
-    else:
-        text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
-    number = 0
-    try:
-        while line := text.readline(MAX_LINE_LENGTH + 1):
-            number += 1
-            if "\0" in line or not (line.isascii() or _is_valid_unicode(line)):
-                raise _not_text_error(place, number)
-            if len(line) > MAX_LINE_LENGTH:
-                raise InputError(f"{place}:{number}: this line has over {MAX_LINE_LENGTH:,} characters. Split it.")
-            if line[0] == _BYTE_ORDER_MARK:  # left where files were concatenated
-                line = line[1:] or "\n"
-            yield line
-    except UnicodeError:
-        raise _not_text_error(place, number + 1) from None
-    finally:
-        if not stream.closed:
-            text.detach()  # else the wrapper would close the stream
-
-
-def _not_text_error(place: object, number: int) -> InputError:
-    return InputError(
-        f"{place}:{number}: this line is not UTF-8 text (Latin-1, Windows-1252, UTF-16 or binary?). "
-        "Save the file as UTF-8 (iconv -f ENCODING -t UTF-8)."
-    )
-
-
-def _is_valid_unicode(line: str) -> bool:
-    """Whether the line is free of the surrogates that stand for bytes that could not be decoded."""
-    try:
-        line.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
-
-
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Yield (line number, trimmed line) for each line that is not blank. Numbers start at 1."""
-    for number, line in enumerate(read_raw_lines(path), 1):
-        if line := line.strip(" \t\n"):
-            yield number, line
-
-
-def split_fields(line: str) -> list[str]:
-    """Split at spaces and tabs only. Other whitespace, such as U+00A0, is part of a word, as in Kaldi."""
-    fields = line.replace("\t", " ").split(" ")
-    return [field for field in fields if field] if "" in fields else fields
-
-
-def single_spaced(line: str) -> str:
-    """Replace each run of spaces and tabs with one space. The line must be trimmed already."""
-    return " ".join(split_fields(line)) if "  " in line or "\t" in line else line
 
 
 def read_json(path: Path) -> Any:
@@ -256,24 +176,3 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
-
-
-# Not filelock 4.7. Its FileLock has no shared mode, and is granted while another process holds the file with lockf.
-# SoftReadWriteLock, its lock for NFS, is a lease that outlasts a killed process. ReadWriteLock, a SQLite database,
-# creates its file with mode 0600, which shuts other users out of a shared cache, and adds 0.06 s to the start.
-@contextmanager
-def locked(path: Path, when_busy: Callable[[], None] = lambda: None, shared: bool = False) -> Iterator[None]:
-    """Hold a POSIX lock on a file. It works on NFS, and the system frees it when this process ends, however it ends.
-
-    If another process holds it, call `when_busy` and, unless that raises, wait. Several processes can hold a `shared`
-    lock at once. The lock belongs to the process, so it does not keep two threads of one process apart.
-    """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-    with open(path, "a+") as file:
-        try:
-            fcntl.lockf(file, kind | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            when_busy()
-            fcntl.lockf(file, kind)
-        yield

@@ -1,0 +1,52 @@
+"""Reading text, writing safely, and locking files."""
+
+from asrpipe.files.locks import locked
+from asrpipe.files.storage import (
+    PARTIAL_SUFFIX,
+    atomic_file,
+    atomic_folder,
+    atomic_path,
+    copy_if_different,
+    digest,
+    file_digest,
+    join_files,
+    link_or_copy,
+    merged_folder,
+    open_input,
+    published_path,
+    read_json,
+    remove,
+    remove_atomically,
+    write_json,
+    write_lines,
+    write_text,
+)
+from asrpipe.files.text import MAX_LINE_LENGTH, read_lines, read_raw_lines, single_spaced, split_fields, text_lines
+
+__all__ = [
+    "MAX_LINE_LENGTH",
+    "PARTIAL_SUFFIX",
+    "atomic_file",
+    "atomic_folder",
+    "atomic_path",
+    "copy_if_different",
+    "digest",
+    "file_digest",
+    "join_files",
+    "link_or_copy",
+    "locked",
+    "merged_folder",
+    "open_input",
+    "published_path",
+    "read_json",
+    "read_lines",
+    "read_raw_lines",
+    "remove",
+    "remove_atomically",
+    "single_spaced",
+    "split_fields",
+    "text_lines",
+    "write_json",
+    "write_lines",
+    "write_text",
+]
