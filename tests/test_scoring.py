@@ -6,7 +6,7 @@ import pytest
 from builders import asrpipe
 
 from asrpipe.markdown import table
-from asrpipe.scoring import bootstrap, edits
+from asrpipe.scoring import bootstrap, edits, wer
 from asrpipe.scoring.cer import character_error_rate
 from asrpipe.scoring.wer import ErrorCounts
 
@@ -33,7 +33,11 @@ def test_nothing_scored_is_never_zero_percent(tmp_path):
 
 
 def test_character_errors(tmp_path):
-    assert score(tmp_path, "a voilà tout", "a voila tou t", "--cer").out.startswith("%WER 11.11 [ 1 / 9,")
+    outcome = score(tmp_path, "a voilà tout", "a voila tou t", "--cer", "--interval", "--details", tmp_path)
+    assert outcome.out.startswith("%CER 11.11 [ 1 / 9,") and "WER" not in outcome.out
+    assert "#CHAR" in (tmp_path / "per_spk").read_text()
+    compared = asrpipe("compare", tmp_path / "ref", tmp_path / "hyp", tmp_path / "ref", "--cer").out
+    assert compared.startswith("A: %CER 11.11") and "B: %CER 0.00" in compared
 
 
 def test_no_kind_of_space_is_a_character(tmp_path):
@@ -91,6 +95,25 @@ def test_alignments_equal_align_text(kaldi, tmp_path, monkeypatch, cells):
         assert [word or "_" for edit in edits.align_words(*pair) for word in edit] == line.replace(";", "").split()[1:]
 
 
+def test_very_long_utterances_get_the_fewest_errors_too(monkeypatch):
+    chance = random.Random(0)
+    pairs = [[chance.choices(["a", "b", "ab"], k=chance.randint(1, 90)) for _ in "rh"] for _ in range(200)]
+    expected = [wer.count_errors(*pair).errors for pair in pairs]
+    monkeypatch.setattr(wer, "MAX_KALDI_CELLS", 0)
+    assert [wer.count_errors(*pair).errors for pair in pairs] == expected
+    for pair in pairs:
+        assert [list(filter(None, side)) for side in zip(*edits.align_words(*pair), strict=True)] == pair
+
+
+def test_details_of_100_000_words_and_the_limit_beyond(tmp_path):
+    said = [f"w{number}" for number in range(100_000)]
+    heard = ["x" if number % 100 == 50 else word for number, word in enumerate(said) if number % 1000]
+    outcome = score(tmp_path, f"a {' '.join(said)}", f"a {' '.join(heard)}", "--details", tmp_path)
+    assert "[ 1100 / 100000, 0 ins, 100 del, 1000 sub ]" in outcome.out
+    assert (tmp_path / "per_utt").read_text().endswith("a #csid 98900 1000 0 100\n")
+    assert "the limit is 1,000,000" in score(tmp_path, "a " + "x" * 1_000_001, "a x", "--cer", status=2).err
+
+
 @pytest.mark.parametrize("mode", ["all", "present"])
 def test_modes_equal_compute_wers(kaldi, tmp_path, mode):
     ours = score(tmp_path, "a x y\nb z\nc w\n", "a x\nc w w\n", f"--mode={mode}").out
@@ -122,6 +145,9 @@ def test_files_that_are_wrong_only_in_form_are_named(tmp_path):
     assert "separated by spaces or tabs" in score(tmp_path, "a x\nb z", "a\u00a0x\nb z", status=2).err
     assert "unicode=NFC" in score(tmp_path, "a voilà", "a voila\u0300").err
     assert "case=lower" in score(tmp_path, "a X Y", "a x y").err
+    assert "case=lower" in score(tmp_path, "a Only the first word", "a only the first word").err
+    assert "punctuation=remove" in score(tmp_path, "a «oui», non।", "a oui non").err
+    assert score(tmp_path, "a dogs' it's കാ b", "a dogs its ക c").err == ""
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ example: asrpipe compare data/test/text exp/ctc/decode_graph_test/hyp.txt exp/hy
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from asrpipe.cli.transcripts import add_transcript_options, read_for_scoring
+from asrpipe.cli.transcripts import add_transcript_options, chosen_measure, read_for_scoring
 from asrpipe.scoring.wer import ErrorCounts, score_utterances
 
 
@@ -23,6 +23,7 @@ def execute(arguments: Namespace) -> None:
     references, hypotheses_a, hypotheses_b = read_for_scoring(arguments, arguments.reference, arguments.a, arguments.b)
     counts_a = list(score_utterances(references, hypotheses_a, arguments.reference).values())
     counts_b = list(score_utterances(references, hypotheses_b, arguments.reference).values())
-    print(f"A: {sum(counts_a, ErrorCounts()).wer_line()} {arguments.a}")
-    print(f"B: {sum(counts_b, ErrorCounts()).wer_line()} {arguments.b}")
+    measure = chosen_measure(arguments)
+    print(f"A: {sum(counts_a, ErrorCounts()).wer_line(measure)} {arguments.a}")
+    print(f"B: {sum(counts_b, ErrorCounts()).wer_line(measure)} {arguments.b}")
     print(compare(counts_a, counts_b).verdict())

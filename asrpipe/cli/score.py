@@ -7,7 +7,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from asrpipe.cli.transcripts import add_transcript_options, read_for_scoring
+from asrpipe.cli.transcripts import add_transcript_options, chosen_measure, read_for_scoring
 from asrpipe.errors import InputError
 from asrpipe.scoring.transcripts import speakers_of
 from asrpipe.scoring.wer import ErrorCounts, score_utterances
@@ -38,7 +38,8 @@ def execute(arguments: Namespace) -> None:
     by_utterance = score_utterances(references, hypotheses, arguments.reference, arguments.mode)
     total = sum(by_utterance.values(), ErrorCounts())
     figures = total.as_dict()
-    report = total.report(missing=len(references.keys() - hypotheses.keys()))
+    measure = chosen_measure(arguments)
+    report = total.report(len(references.keys() - hypotheses.keys()), measure)
     # The next two options import numpy, which a plain run does without.
     if arguments.interval:
         from asrpipe.scoring.bootstrap import interval
@@ -52,5 +53,5 @@ def execute(arguments: Namespace) -> None:
         utt2spk = arguments.utt2spk or arguments.reference.with_name("utt2spk")
         speakers = speakers_of(list(by_utterance), utt2spk)
         scored_references = {utterance: references[utterance] for utterance in by_utterance}
-        write_details(arguments.details, align_all(scored_references, hypotheses), speakers)
+        write_details(arguments.details, align_all(scored_references, hypotheses), speakers, measure)
     print(json.dumps(figures) if arguments.json else report.rstrip())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from asrpipe.cli.arguments import add_overrides
 from asrpipe.scoring.transcripts import as_characters, check_scorable, read_transcripts
-from asrpipe.scoring.wer import Transcripts
+from asrpipe.scoring.wer import CER, WER, Measure, Transcripts
 
 
 def add_transcript_options(parser: ArgumentParser) -> None:
@@ -14,6 +14,11 @@ def add_transcript_options(parser: ArgumentParser) -> None:
     unit.add_argument("--cer", action="store_true", help="count characters, without the spaces")
     unit.add_argument("--per", type=Path, metavar="LEXICON", help="count phones: words are spelled with this lexicon")
     parser.add_argument("--format", choices=["auto", "text", "trn"], default="auto", help="Kaldi text, or sclite trn")
+
+
+def chosen_measure(arguments: Namespace) -> Measure:
+    """The labels of the output. Phones are labelled as words, as in Kaldi's recipes."""
+    return CER if arguments.cer else WER
 
 
 def read_for_scoring(arguments: Namespace, reference_path: Path, *hypothesis_paths: Path) -> list[Transcripts]:

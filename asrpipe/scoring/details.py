@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from asrpipe.files import write_lines
+from asrpipe.progress import Progress
 from asrpipe.scoring.edits import Edit, align_words
-from asrpipe.scoring.wer import ErrorCounts, Transcripts
+from asrpipe.scoring.wer import WER, ErrorCounts, Measure, Transcripts
 
 GAP = "***"  # stands opposite an inserted or a deleted word
 _OPERATION_NAMES = {"C": "correct", "D": "deletion", "I": "insertion", "S": "substitution"}
@@ -17,15 +18,20 @@ WordAlignments = Mapping[str, list[Edit]]
 
 def align_all(references: Transcripts, hypotheses: Transcripts) -> WordAlignments:
     """Align every reference, in the order of the ids. A missing hypothesis counts as empty."""
-    return {
-        utterance: align_words(references[utterance], hypotheses.get(utterance, ())) for utterance in sorted(references)
-    }
+    alignments = {}
+    with Progress("align words", len(references), "utt") as progress:
+        for utterance in sorted(references):
+            alignments[utterance] = align_words(references[utterance], hypotheses.get(utterance, ()))
+            progress.advance()
+    return alignments
 
 
-def write_details(folder: Path, alignments: WordAlignments, speakers: Mapping[str, str]) -> None:
+def write_details(
+    folder: Path, alignments: WordAlignments, speakers: Mapping[str, str], measure: Measure = WER
+) -> None:
     """Write per_utt, per_spk and ops into `folder`. `speakers` has the speaker of each utterance."""
     write_lines(folder / "per_utt", _per_utt_lines(alignments))
-    write_lines(folder / "per_spk", _per_spk_lines(alignments, speakers))
+    write_lines(folder / "per_spk", _per_spk_lines(alignments, speakers, measure))
     write_lines(folder / "ops", _ops_lines(alignments))
 
 
@@ -48,26 +54,14 @@ def _centred(word: str, width: int) -> str:
     return (word + right_padding).rjust(width)
 
 
-def _per_spk_lines(alignments: WordAlignments, speakers: Mapping[str, str]) -> Iterator[str]:
+def _per_spk_lines(alignments: WordAlignments, speakers: Mapping[str, str], measure: Measure) -> Iterator[str]:
     by_speaker: dict[str, ErrorCounts] = defaultdict(ErrorCounts)
     for utterance, edits in alignments.items():
-        by_speaker[speakers[utterance]] += _count_edits(edits)
-    yield _per_spk_line("SPEAKER", "id", "#SENT", "#WORD", "Corr", "Sub", "Ins", "Del", "Err", "S.Err")
+        by_speaker[speakers[utterance]] += ErrorCounts.of_alignment(edit.kind for edit in edits)
+    yield _per_spk_line("SPEAKER", "id", "#SENT", measure.unit, "Corr", "Sub", "Ins", "Del", "Err", "S.Err")
     for speaker in sorted(by_speaker):
         yield from _speaker_lines(speaker, by_speaker[speaker])
     yield from _speaker_lines("SUM", sum(by_speaker.values(), ErrorCounts()))
-
-
-def _count_edits(edits: list[Edit]) -> ErrorCounts:
-    kinds = Counter(edit.kind for edit in edits)
-    return ErrorCounts(
-        words=kinds["C"] + kinds["S"] + kinds["D"],
-        substitutions=kinds["S"],
-        insertions=kinds["I"],
-        deletions=kinds["D"],
-        sentences=1,
-        wrong_sentences=int(kinds["C"] < len(edits)),
-    )
 
 
 def _speaker_lines(speaker: str, total: ErrorCounts) -> Iterator[str]:

@@ -2,9 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from itertools import starmap, zip_longest
 from typing import NamedTuple
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from asrpipe.scoring.wer import is_very_long
 
 MAX_BLOCK_CELLS = 1 << 24  # how much of the table of distances is computed as one block
 
@@ -34,6 +38,8 @@ def align_words(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edi
     """
     if reference == hypothesis:
         return list(map(Edit, reference, hypothesis))
+    if is_very_long(reference, hypothesis):
+        return _align_quickly(reference, hypothesis)
     vocabulary: dict[str, int] = {}
     reference_ids = _word_ids(reference, vocabulary)
     hypothesis_ids = _word_ids(hypothesis, vocabulary)
@@ -70,6 +76,16 @@ def align_words(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edi
                 reversed_edits.append(Edit(None, hypothesis[column]))
     leading_insertions = [Edit(None, word) for word in hypothesis[:column]]
     return leading_insertions + reversed_edits[::-1]
+
+
+def _align_quickly(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edit]:
+    """An alignment with the fewest errors, by a bit-parallel search that breaks ties in its own way."""
+    edits: list[Edit] = []
+    for block in Levenshtein.opcodes(reference, hypothesis):
+        said = reference[block.src_start : block.src_end]
+        heard = hypothesis[block.dest_start : block.dest_end]
+        edits += starmap(Edit, zip_longest(said, heard))
+    return edits
 
 
 def _word_ids(words: Sequence[str], vocabulary: dict[str, int]) -> np.ndarray:

@@ -1,13 +1,13 @@
 """Reading references and hypotheses from Kaldi text or sclite trn files, and checking that they can be compared."""
 
 import re
-import unicodedata
 from pathlib import Path
 
 from asrpipe.errors import InputError
 from asrpipe.files import read_lines, split_fields
 from asrpipe.kaldi.tables import read_table, rows_of, separator_hint, words_of
 from asrpipe.progress import log
+from asrpipe.scoring.mismatches import find_mismatches
 from asrpipe.scoring.wer import Transcripts
 
 _TRN_ID = re.compile(r"\( *([^()\s]+)(?: +-?\d+)? *\)$")  # (id), or (id score) as Sphinx writes it
@@ -91,12 +91,10 @@ def check_scorable(references: Transcripts, hypotheses: Transcripts, place: obje
     hypothesis_words = vocabulary_of(hypotheses)
     _check_not_quoted(hypotheses, reference_words, place)
     _check_not_quoted(references, hypothesis_words, "the references")
-    if _differ_in_unicode_form(reference_words, hypothesis_words):
+    for mismatch in find_mismatches(references, hypotheses):
         log.warning(
-            "%s and the references write some accents in different forms. To ignore that, add unicode=NFC", place
+            "%s and the references differ in %s. To ignore that, add %s", place, mismatch.what, mismatch.setting
         )
-    if _differ_in_case(reference_words, hypothesis_words):
-        log.warning("%s and the references differ in letter case. To ignore that, add case=lower", place)
 
 
 def _check_separators(references: Transcripts, hypotheses: Transcripts, place: object) -> None:
@@ -117,16 +115,3 @@ def _check_not_quoted(transcripts: Transcripts, other_files_words: set[str], pla
     num_unmatched = sum(words[0] not in other_files_words for words in quoted)
     if num_unmatched > len(phrases) / 2:
         raise InputError(f"{place}: the texts are in quotes, as a spreadsheet saves them. Take the quotes off.")
-
-
-def _differ_in_unicode_form(reference_words: set[str], hypothesis_words: set[str]) -> bool:
-    """Whether some word of the hypotheses matches a word of the references only once both are in NFC."""
-    composed = {unicodedata.normalize("NFC", word) for word in reference_words}
-    return any(unicodedata.normalize("NFC", word) in composed for word in hypothesis_words - reference_words)
-
-
-def _differ_in_case(reference_words: set[str], hypothesis_words: set[str]) -> bool:
-    """Whether ignoring letter case would more than double the number of words that the two have in common."""
-    shared = hypothesis_words & reference_words
-    shared_without_case = {word.casefold() for word in hypothesis_words} & {word.casefold() for word in reference_words}
-    return len(shared) < len(shared_without_case) / 2

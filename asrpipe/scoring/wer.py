@@ -1,15 +1,31 @@
 """Error counts, split into substitutions, insertions and deletions as Kaldi's compute-wer does."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import kaldialign
 
 from asrpipe.errors import InputError, some_of
-from asrpipe.progress import log
+from asrpipe.progress import Progress, log
 
 Transcripts = Mapping[str, Sequence[str]]
 """The words of each utterance, by its id. For other error rates, the "words" are characters or phones."""
+
+MAX_KALDI_CELLS = 20_000**2  # Kaldi's way fills a cell for each pair of a reference word and a hypothesis word
+MAX_LENGTH = 1_000_000  # of one utterance, in the units that are counted
+
+
+class Measure(NamedTuple):
+    """An error rate's name, and that of the units which it counts."""
+
+    rate: str
+    unit: str
+
+
+WER = Measure("%WER", "#WORD")
+CER = Measure("%CER", "#CHAR")
 
 
 @dataclass(frozen=True)
@@ -26,6 +42,19 @@ class ErrorCounts:
     deletions: int = 0
     sentences: int = 0
     wrong_sentences: int = 0
+
+    @classmethod
+    def of_alignment(cls, kinds: Iterable[str]) -> "ErrorCounts":
+        """The errors of one utterance, from the kind of each of its edits: C, S, I or D."""
+        count = Counter(kinds)
+        return cls(
+            words=count["C"] + count["S"] + count["D"],
+            substitutions=count["S"],
+            insertions=count["I"],
+            deletions=count["D"],
+            sentences=1,
+            wrong_sentences=int(count["C"] < count.total()),
+        )
 
     def __add__(self, other: "ErrorCounts") -> "ErrorCounts":
         return ErrorCounts(
@@ -46,16 +75,16 @@ class ErrorCounts:
         """The word error rate, in percent."""
         return 100 * self.errors / self.words
 
-    def wer_line(self) -> str:
+    def wer_line(self, measure: Measure = WER) -> str:
         """The first line that compute-wer prints, such as `%WER 5.00 [ 5 / 100, 1 ins, 1 del, 3 sub ]`."""
         breakdown = f"{self.insertions} ins, {self.deletions} del, {self.substitutions} sub"
-        return f"%WER {self.percent:.2f} [ {self.errors} / {self.words}, {breakdown} ]"
+        return f"{measure.rate} {self.percent:.2f} [ {self.errors} / {self.words}, {breakdown} ]"
 
-    def report(self, missing: int = 0) -> str:
+    def report(self, missing: int = 0, measure: Measure = WER) -> str:
         """All three lines that compute-wer prints. `missing` is the number of utterances that have no hypothesis."""
         partial = " [PARTIAL]" if missing else ""
         return (
-            f"{self.wer_line()}{partial}\n"
+            f"{self.wer_line(measure)}{partial}\n"
             f"%SER {100 * self.wrong_sentences / self.sentences:.2f} [ {self.wrong_sentences} / {self.sentences} ]\n"
             f"Scored {self.sentences} sentences, {missing} not present in hyp.\n"
         )
@@ -72,8 +101,17 @@ class ErrorCounts:
         }
 
 
-def count_errors(reference: Sequence[str | int], hypothesis: Sequence[str | int]) -> ErrorCounts:
-    """The errors of one utterance."""
+def is_very_long(reference: Sequence[object], hypothesis: Sequence[object]) -> bool:
+    """Whether it would take too long to break the ties between this utterance's alignments as Kaldi does."""
+    return len(reference) * len(hypothesis) > MAX_KALDI_CELLS
+
+
+def count_errors(reference: Sequence[Any], hypothesis: Sequence[Any]) -> ErrorCounts:
+    """The errors of one utterance, whose words are strings or numbers."""
+    if is_very_long(reference, hypothesis):
+        from asrpipe.scoring.edits import align_words  # it imports numpy, which short utterances do without
+
+        return ErrorCounts.of_alignment(edit.kind for edit in align_words(reference, hypothesis))
     if not reference:
         return ErrorCounts(insertions=len(hypothesis), sentences=1, wrong_sentences=int(len(hypothesis) > 0))
     edits = kaldialign.edit_distance(reference, hypothesis)
@@ -107,7 +145,26 @@ def score_utterances(
         references = {utterance: words for utterance, words in references.items() if utterance in hypotheses}
     if not any(references.values()):
         raise InputError(f"{place}: the references have no words, so there is no error rate. Give the transcripts.")
-    return {utterance: count_errors(words, hypotheses.get(utterance, ())) for utterance, words in references.items()}
+    _check_lengths(references, hypotheses, place)
+    counts = {}
+    with Progress("score", len(references), "utt") as progress:
+        for utterance, words in references.items():
+            counts[utterance] = count_errors(words, hypotheses.get(utterance, ()))
+            progress.advance()
+    return counts
+
+
+def _check_lengths(references: Transcripts, hypotheses: Transcripts, place: object) -> None:
+    for utterance, words in references.items():
+        heard = hypotheses.get(utterance, ())
+        length = max(len(words), len(heard))
+        if length > MAX_LENGTH:
+            raise InputError(
+                f"{place}: utterance {utterance} has {length:,} words or characters to score, and the limit is "
+                f"{MAX_LENGTH:,}. Cut it into several utterances."
+            )
+        if is_very_long(words, heard):
+            log.info("%s is very long, so its errors may be divided among ins, del and sub unlike Kaldi's", utterance)
 
 
 def score(references: Transcripts, hypotheses: Transcripts, place: object) -> ErrorCounts:
