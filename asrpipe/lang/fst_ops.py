@@ -4,7 +4,7 @@ from pathlib import Path
 
 import kaldifst
 
-from asrpipe.kaldi.fst import Fst, write_fst
+from asrpipe.kaldi.fst import Fst, read_fst, write_fst
 
 
 def to_kaldifst(fst: Fst, sort_by: str, scratch: Path) -> kaldifst.StdVectorFst:
@@ -19,13 +19,15 @@ def to_kaldifst(fst: Fst, sort_by: str, scratch: Path) -> kaldifst.StdVectorFst:
     return result
 
 
+def from_kaldifst(fst: kaldifst.StdVectorFst, scratch: Path) -> Fst:
+    """Return the FST as arrays, which are mapped from the file `scratch`."""
+    if not kaldifst.StdConstFst(fst).write(str(scratch)):
+        raise OSError(f"{scratch}: writing failed. Is the disk full?")
+    return read_fst(scratch)
+
+
 def determinise_and_minimise(fst: kaldifst.StdVectorFst) -> None:
     """Change the FST in place, as `fstdeterminizestar --use-log | fstminimizeencoded | fstarcsort` would."""
     kaldifst.determinize_star(fst, use_log=True)
     kaldifst.minimize_encoded(fst)
     kaldifst.arcsort(fst, "ilabel")
-
-
-def write_const_fst(path: Path, fst: kaldifst.StdVectorFst) -> None:
-    if not kaldifst.StdConstFst(fst).write(str(path)):
-        raise OSError(f"{path}: writing failed. Is the disk full?")

@@ -7,10 +7,10 @@ import kaldifst
 import numpy as np
 
 from asrpipe.files import write_text
-from asrpipe.kaldi.fst import Fst, make_arcs, make_fst, read_fst, write_fst
+from asrpipe.kaldi.fst import Fst, make_arcs, make_fst, write_fst
 from asrpipe.kaldi.transition_model import TransitionModel
 from asrpipe.lang.arc_list import EPSILON, Arc, fst_from_arcs
-from asrpipe.lang.fst_ops import determinise_and_minimise, to_kaldifst, write_const_fst
+from asrpipe.lang.fst_ops import determinise_and_minimise, from_kaldifst, to_kaldifst
 from asrpipe.lang.hmms import Hmms, Transition
 from asrpipe.lang.ngram import NgramModel
 from asrpipe.lang.overlap import words_for_units
@@ -36,8 +36,7 @@ def build_hclg(hmms: Hmms, lm: NgramModel, lm_name: str, folder: Path) -> None:
     hclg = kaldifst.compose(to_kaldifst(_hmm_fst(hmms, windows), "olabel", scratch=path), clg)
     determinise_and_minimise(hclg)
 
-    write_const_fst(path, hclg)  # to read it back as arrays
-    graph = _add_self_loops(read_fst(path), hmms.model)
+    graph = _add_self_loops(from_kaldifst(hclg, scratch=path), hmms.model)
     write_fst(path, graph)
     write_text(folder / "num_pdfs", f"{hmms.model.num_pdfs}\n")
     log.info("  the graph has %d states", len(graph.states))
