@@ -23,6 +23,14 @@ def arpa_log10(table, history, word):
     return table.get(tuple(history), (0, 0))[1] + arpa_log10(table, history[1:], word)
 
 
+def iarpa_log10(table, history, word):
+    """In IRSTLM's iARPA, a listed n-gram gets its backed-off probability too."""
+    if not history:
+        return table[word,][0]
+    own = 10 ** table[*history, word][0] if (*history, word) in table else 0
+    return math.log10(own + 10 ** (table.get(tuple(history), (0, 0))[1] + iarpa_log10(table, history[1:], word)))
+
+
 def kneser_ney(sentences, order):
     """probability(history, word), straight from Chen and Goodman's definition."""
     raw = Counter()
@@ -38,7 +46,7 @@ def kneser_ney(sentences, order):
         if t[1] and t[2] and t[3]:
             found = [k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)]
             if min(found) > 0:
-                return [0, *found]
+                return [0, *(value if value >= 0.05 else k / 2 for k, value in enumerate(found, 1))]
         return [0, 0.5, 1, 1.5]
 
     table = {n: discounts(n) for n in range(1, order + 1)}

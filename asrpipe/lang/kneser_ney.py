@@ -17,6 +17,7 @@ from asrpipe.lang.lexicon import UNKNOWN_WORDS
 from asrpipe.lang.ngram import END, START, Ngrams
 
 FALLBACK_DISCOUNTS = np.array([0, 0.5, 1, 1.5])  # for texts too small to estimate the discounts from
+MIN_DISCOUNT = 0.05  # a lower estimate is a small text's accident, and would all but forbid what was not seen
 _START_ID = 0
 _END_ID = 1
 
@@ -114,4 +115,4 @@ def _estimate_discounts(counts: np.ndarray) -> np.ndarray:
     discounts = k - (k + 1) * n[1] / (n[1] + 2 * n[2]) * n[k + 1] / n[k]
     if not (discounts > 0).all():
         return FALLBACK_DISCOUNTS
-    return np.array([0, *discounts])
+    return np.array([0, *np.where(discounts < MIN_DISCOUNT, FALLBACK_DISCOUNTS[k], discounts)])
