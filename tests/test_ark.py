@@ -1,3 +1,4 @@
+import gzip
 import struct
 
 import kaldiio
@@ -6,6 +7,7 @@ import pytest
 
 from asrpipe.errors import InputError
 from asrpipe.kaldi.ark import MatrixTable, read_ark, scan_ark, write_ark, write_scp
+from asrpipe.kaldi.rspecifier import read_matrices
 
 CHANCE = np.random.default_rng(0)
 MATRICES = {key: CHANCE.normal(size=(rows, 5)).astype(np.float32) for key, rows in {"a": 30, "b": 0, "é": 3}.items()}
@@ -53,6 +55,45 @@ def test_a_truncated_archive_is_placed(tmp_path, compress):
     (tmp_path / "x.ark").write_bytes((tmp_path / "x.ark").read_bytes()[:100])
     with pytest.raises(InputError, match=r"x\.ark: 'a' at offset 2"):
         MatrixTable(tmp_path / "x.scp")["a"]
+
+
+@pytest.mark.parametrize("form", ["ark", "ark,t"])
+@pytest.mark.parametrize(
+    "rspecifier", ["ark,p:{}/x.ark", "ark,np,p:cat {}/x.ark |", "ark,p:gunzip -c {}/x.gz |", "scp,p:{}/x.scp"]
+)
+def test_a_cut_archive_gives_the_entries_that_kaldi_gives(tmp_path, kaldi, caplog, form, rspecifier):
+    write_ark(tmp_path / "whole.ark", [(key, MATRICES["a"] + n) for n, key in enumerate("abc")])
+    kaldi(f"copy-feats ark:{tmp_path}/whole.ark {form},scp:{tmp_path}/x.ark,{tmp_path}/x.scp")
+    whole, rspecifier = (tmp_path / "x.ark").read_bytes(), rspecifier.format(tmp_path)
+    for size in (len(whole) // 2, whole.rindex(b"c ") + 1, len(whole) - 9):
+        (tmp_path / "x.ark").write_bytes(whole[:size])
+        (tmp_path / "x.gz").write_bytes(gzip.compress(whole[:size])[:-4])
+        theirs = kaldi(f"feat-to-len '{rspecifier}' ark,t:-").split()[::2]
+        caplog.clear()
+        assert list(dict(read_matrices(rspecifier))) == theirs != []
+        assert "passing over" in caplog.text
+
+
+@pytest.mark.parametrize(("options", "size"), [("ark", -9), ("ark,p,np", -9), ("ark,p", 100)])
+def test_a_cut_archive_is_refused_without_p_or_without_a_whole_entry(tmp_path, options, size):
+    write(tmp_path)
+    (tmp_path / "x.ark").write_bytes((tmp_path / "x.ark").read_bytes()[:size])
+    with pytest.raises(InputError, match="does not fit in the data"):
+        list(read_matrices(f"{options}:{tmp_path}/x.ark"))
+
+
+@pytest.mark.parametrize("read", [read_ark, lambda path: read_matrices(f"ark:{path}")], ids=["ours", "any"])
+def test_a_key_that_is_not_utf8(tmp_path, read):
+    write(tmp_path)
+    (tmp_path / "x.ark").write_bytes((tmp_path / "x.ark").read_bytes().replace("é ".encode(), b"caf\xe9 "))
+    with pytest.raises(InputError, match=r"x\.ark: the id 'caf.' is not UTF-8"):
+        list(read(tmp_path / "x.ark"))
+
+
+@pytest.mark.parametrize("start", ["", "a ", "a [ 1"])
+def test_endless_blank_lines_in_an_archive_are_refused(start):
+    with pytest.raises(InputError, match="over 1,000,000"):
+        list(read_matrices(f"ark:printf '{start}'; yes '' |"))
 
 
 def test_a_header_is_not_believed(tmp_path):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from asrpipe.decoding.graph_words import check_words
 from asrpipe.errors import InputError
 from asrpipe.files import read_lines
 from asrpipe.jit import kernel
@@ -70,13 +71,14 @@ def load_hmm_graph(folder: Path, model: TransitionModel, columns: np.ndarray) ->
 
 def make_graph(fst: Fst, words: dict[int, str], path: Path, columns: np.ndarray | None = None) -> Graph:
     highest = int(fst.arcs["input"].max())
+    if words.get(highest) == "#0" and _is_word_acceptor(fst):
+        raise InputError(f"{path}: this is a language model's G.fst, which reads words. Give a graph built from it.")
     if highest >= (MAX_LABELS if columns is None else len(columns)):
         raise InputError(f"{path}: the input label {highest} is not in the model. This graph is for another one.")
     if columns is None:
         columns = np.maximum(np.arange(highest + 1) - 1, 0)
     outputs = fst.arcs["output"]
-    if unknown := set(np.unique(outputs[outputs > 0]).tolist()) - words.keys():
-        raise InputError(f"{path}: word {min(unknown)} is not in words.txt. Use the words.txt made with this graph.")
+    check_words(set(np.unique(outputs[outputs > 0]).tolist()), words, path)
     fst = read_only(fst)
     if _has_harmful_epsilon_cycle(fst.states, fst.arcs):
         raise InputError(
@@ -84,6 +86,12 @@ def make_graph(fst: Fst, words: dict[int, str], path: Path, columns: np.ndarray 
             "Build the graph again."
         )
     return Graph(fst, columns.astype(np.uint32), words, path)
+
+
+def _is_word_acceptor(fst: Fst) -> bool:
+    """Whether each arc that outputs a word also reads that word's number."""
+    word_arcs = fst.arcs[fst.arcs["output"] > 0]
+    return np.array_equal(word_arcs["input"], word_arcs["output"])
 
 
 def read_only(fst: Fst) -> Fst:

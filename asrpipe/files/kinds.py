@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from asrpipe.errors import InputError
 
-HEAD_BYTES = 1024  # how much of a file is needed to name it
+_HEAD_BYTES = 1024  # how much of a file is needed to name it
 
 
 class FileKind(NamedTuple):
@@ -17,32 +17,31 @@ class FileKind(NamedTuple):
     advice: str = "Check the path."
 
     def matches(self, head: bytes) -> bool:
-        return bool(re.match(self.start, head, re.DOTALL))
+        return bool(re.match(self.start, head[:_HEAD_BYTES], re.DOTALL))
 
 
 # An archive begins with a key, which is left behind when an scp file points into it. \xff and \xfe begin UTF-16 text.
 _KEY = rb"(?:[^\s\0\xfe\xff]+ )?"
 _OPENFST = rb"\xd6\xfd\xb2\x7e"
 _GIVE_ARPA = "Give the ARPA file that it was built from."
-_COMPILE_LM = "Convert it with: compile-lm --text=yes FILE lm.arpa"
+_GIVE_UNQUANTISED = "compile-lm cannot turn it back, so give the ARPA file that quantize-lm read."
 _UNPACK = "Unpack it, and give the file that is inside."
 
 GZIP = FileKind("gzip data", rb"\x1f\x8b", "Decompress it.")
 BZIP2 = FileKind("bzip2 data", rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)", "Decompress it.")
 XZ = FileKind("xz data", rb"\xfd7zXZ\0", "Decompress it.")
-FST = FileKind("an OpenFst graph", _OPENFST)
-KALDI_MODEL = FileKind("a Kaldi model", rb"\0B<TransitionModel>")
-KALDI_TREE = FileKind("a Kaldi tree", rb"\0BContextDependency")
+FST = FileKind("a binary OpenFst graph", _OPENFST)
 MATRICES = FileKind("a Kaldi table of matrices", _KEY + rb"\0B(?:FM|DM|CM[23]?) ")
 ALIGNMENTS = FileKind("a Kaldi table of alignments or other integers", _KEY + rb"\0B\x04")
-CHECKPOINT = FileKind("a PyTorch checkpoint", rb"PK\x03\x04.{26}[^\0]*/data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF")
-ARPA = FileKind("an ARPA language model", rb"(?:.*\n)?\\data\\\s+ngram ")
+CHECKPOINT = FileKind("a PyTorch checkpoint", rb"PK\x03\x04.{26}[^\0]*/data\.pkl")
+ARPA = FileKind("an ARPA language model", rb"(?:.*\n|\xef\xbb\xbf)?\\data\\\s+ngram ")
 
 # The first kind that matches names a file, so the particular ones come before the general ones.
 BINARY_KINDS = (
     FileKind("a KenLM binary", rb"mmap lm http", _GIVE_ARPA),
     FileKind("an SRILM binary", rb"SRILM_BINARY_NGRAM_", "Convert it with: ngram -order N -lm FILE -write-lm lm.arpa"),
-    FileKind("an IRSTLM binary", rb"Q?blmtI? +\d+ +\d", _COMPILE_LM),
+    FileKind("an IRSTLM binary", rb"blmtI? +\d+ +\d", "Convert it with: compile-lm --text=yes FILE lm.arpa"),
+    FileKind("a quantised IRSTLM binary", rb"QblmtI? +\d+ +\d", _GIVE_UNQUANTISED),
     FileKind(
         "a Sphinx binary LM",
         rb"Trie Language Model[\x01-\x08]|(?:.\0\0\0|\0\0\0.)Darpa ",
@@ -50,12 +49,13 @@ BINARY_KINDS = (
     ),
     FileKind("a Kaldi const ARPA model (G.carpa)", rb"\0B<ConstArpaLm>", _GIVE_ARPA),
     FileKind("a Kaldi table of lattices", _KEY + _OPENFST + rb".{14}(?:compact)?lattice"),
+    FileKind("a Kaldi vector", rb"\0B[FD]V ", "Check the path, which may lead to i-vectors."),
     FileKind("a Kaldi table of vectors, such as i-vectors", _KEY + rb"\0B[FD]V "),
     FileKind("a Kaldi neural network with no transition model", rb"\0B<Nnet3?>"),
     FileKind("a Kaldi i-vector extractor", rb"\0B<IvectorExtractor>"),
     FST,
-    KALDI_MODEL,
-    KALDI_TREE,
+    FileKind("a Kaldi model", rb"\0B<TransitionModel>"),
+    FileKind("a Kaldi tree", rb"\0BContextDependency"),
     MATRICES,
     ALIGNMENTS,
     FileKind("a binary Kaldi object", _KEY + rb"\0B<\w+>"),
@@ -63,7 +63,7 @@ BINARY_KINDS = (
     CHECKPOINT,
     FileKind("a safetensors file of weights", rb'.{4}\0{4}\{"'),
     FileKind("a NumPy array", rb"\x93NUMPY"),
-    FileKind("a Python pickle", rb"\x80[\x02-\x05]"),
+    FileKind("a Python pickle or an old PyTorch file", rb"\x80[\x02-\x05]"),
     FileKind("audio", _KEY + rb"(?:RIFF|RF64).{4}WAVE|fLaC[\0\x80]|OggS\0|NIST_1A\n|FORM.{4}AIF[FC]|#!AMR(?:-WB)?\n"),
     FileKind("audio", rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf1-\xf3\xf9-\xfb]"),  # MP3 and AAC
     FileKind("audio or video", rb"\0\0..ftyp|\x1aE\xdf\xa3|0&\xb2u"),  # MP4, Matroska and Windows Media
@@ -84,34 +84,36 @@ BINARY_KINDS = (
     BZIP2,
     XZ,
 )
-_TEXT_KINDS = (
-    FileKind("a quantised IRSTLM model (qARPA)", rb"qARPA\s", "Give the file that quantize-lm made it from."),
+TEXT_FORMATS = (  # text, but never a corpus or a table
+    FileKind("a quantised IRSTLM model (qARPA)", rb"qARPA\s", _GIVE_UNQUANTISED),
     ARPA,
-    KALDI_MODEL._replace(start=rb"<TransitionModel>"),
-    KALDI_TREE._replace(start=rb"ContextDependency \d"),
+    FileKind("a Kaldi model", rb"<TransitionModel>"),
+    FileKind("a Kaldi tree", rb"ContextDependency \d"),
     FileKind("a Kaldi table of lattices", _KEY + rb"\n(?:\d+\t){3,4}[^\s,]+,"),
-    FileKind("an OpenFst graph as text", rb"(?:\d+\t\d+\t\S+\t\S+(?:\t\S+)?\n){2}"),
-    FileKind("an scp file", rb"\S+ \S+\.ark:\d+\s"),
     FileKind("a Git LFS pointer", rb"version https://git-lfs", "Fetch the file itself with: git lfs pull"),
     FileKind("a web page", rb"(?i)\s*<(?:!doctype html|html)", "Download the file itself."),
 )
+_TABLE_KINDS = (
+    FileKind("an OpenFst graph as text", rb"(?:\d+\t\d+\t\S+\t\S+(?:\t\S+)?\n){2}", "Check the path, or compile it."),
+    FileKind("an scp file", rb"\S+ \S+\.ark:\d+\s", "Write scp: in place of ark:, or check the path."),
+)
+_ALL_KINDS = BINARY_KINDS + TEXT_FORMATS + _TABLE_KINDS
 
 
-def kind_of(head: bytes, among: Iterable[FileKind] = BINARY_KINDS + _TEXT_KINDS) -> FileKind | None:
+def kind_of(head: bytes, among: Iterable[FileKind] = _ALL_KINDS) -> FileKind | None:
     """The kind of a file that begins with these bytes, or None if it is unknown."""
-    head = head[:HEAD_BYTES]
     return next((kind for kind in among if kind.matches(head)), None)
 
 
-def wrong_kind_message(head: bytes, expected: FileKind) -> str | None:
-    """Two sentences on what a file is and what to do. None if it is of the expected kind, or of no known one."""
+def wrong_kind_message(head: bytes, expected: str) -> str | None:
+    """Two sentences on what a file is and what to do. None if its kind is unknown, or has the expected name."""
     kind = kind_of(head)
-    if kind is None or kind.name == expected.name:
+    if kind is None or kind.name == expected:
         return None
-    return f"this is {kind.name}, not {expected.name}. {kind.advice}"
+    return f"this is {kind.name}, not {expected}. {kind.advice}"
 
 
-def refuse_other_kinds(head: bytes, expected: FileKind, place: object) -> None:
-    """Raise InputError if a file is known to be of another kind than the expected one."""
+def refuse_other_kinds(head: bytes, expected: str, place: object) -> None:
+    """Raise InputError if a file is known to be of another kind than the one named `expected`."""
     if message := wrong_kind_message(head, expected):
         raise InputError(f"{place}: {message}")

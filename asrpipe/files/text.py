@@ -8,7 +8,7 @@ from typing import Any
 
 from asrpipe.errors import InputError
 from asrpipe.files.compression import open_decompressed
-from asrpipe.files.kinds import BINARY_KINDS, kind_of
+from asrpipe.files.kinds import BINARY_KINDS, TEXT_FORMATS, kind_of
 
 MAX_LINE_LENGTH = 10_000_000  # characters
 MAX_BLANK_LINES = 1_000_000  # in a row
@@ -19,6 +19,8 @@ _BYTE_ORDER_MARK = "\ufeff"
 def read_raw_lines(path: Path) -> Iterator[str]:
     """Yield every line of a text file, with its line end. The file may be compressed with gzip, bzip2 or xz."""
     with open_decompressed(path) as stream:
+        if kind := kind_of(stream.peek(), among=TEXT_FORMATS):
+            raise InputError(f"{path}: this is {kind.name}, not plain text or a table. {kind.advice}")
         yield from text_lines(stream, path)
 
 

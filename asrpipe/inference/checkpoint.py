@@ -13,6 +13,7 @@ from asrpipe import __version__
 from asrpipe.config.experiment import Config
 from asrpipe.errors import InputError, check_version
 from asrpipe.files import atomic_file, open_input
+from asrpipe.files.kinds import CHECKPOINT, wrong_kind_message
 from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
 from asrpipe.layout import FINAL_CHECKPOINT, ExperimentFolder
@@ -99,6 +100,8 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 def read_checkpoint(path: Path) -> Checkpoint:
     """Read tensors and plain values only, so that no code in the file is run."""
     with open_input(path) as file:
+        head = file.peek()
+        is_intact = False
         try:
             is_intact = zipfile.ZipFile(file).testzip() is None  # torch.load checks no checksums
             file.seek(0)
@@ -106,9 +109,18 @@ def read_checkpoint(path: Path) -> Checkpoint:
         except Exception:
             checkpoint = None
     if not isinstance(checkpoint, dict) or "format_version" not in checkpoint:
-        advice = "Copy it again, or use another."
-        if path.name == FINAL_CHECKPOINT and ExperimentFolder.of_checkpoint(path):
-            advice = "Run its experiment again (without --force), which remakes it from the epochs."
-        raise DamagedCheckpoint(f"{path}: this is not a whole asrpipe checkpoint. {advice}")
+        raise DamagedCheckpoint(f"{path}: {_why_unreadable(path, head, is_intact)}")
     check_version(checkpoint["format_version"], FORMAT_VERSION, path)
     return checkpoint
+
+
+def _why_unreadable(path: Path, head: bytes, is_intact: bool) -> str:
+    """What is wrong with a file that gave no checkpoint, and what to do. An intact file has passed its checksums."""
+    problem = "this is not a whole asrpipe checkpoint."
+    if path.name == FINAL_CHECKPOINT and ExperimentFolder.of_checkpoint(path):
+        return f"{problem} Run its experiment again (without --force), which remakes it from the epochs."
+    if message := wrong_kind_message(head, CHECKPOINT.name):
+        return message
+    if is_intact:
+        return "this is a PyTorch checkpoint, but not one of asrpipe's. Give an experiment, a final.pt, or hf:FOLDER."
+    return f"{problem} Copy it again, or use another."

@@ -14,12 +14,13 @@ import numpy as np
 
 from asrpipe.errors import InputError, RunError
 from asrpipe.files import open_input, published_path
+from asrpipe.files.kinds import MATRICES, refuse_other_kinds
 from asrpipe.kaldi.entry_bytes import BadEntry
 from asrpipe.kaldi.matrix import PLAIN_DTYPES, MatrixHeader, read_header, read_matrix_from
+from asrpipe.kaldi.streams import MAX_KEY_BYTES, decode_key
 from asrpipe.kaldi.tables import read_rows, write_table
 
 _WRITE_BUFFER_BYTES = 1 << 20
-_MAX_KEY_BYTES = 4096
 
 
 class Location(NamedTuple):
@@ -74,18 +75,20 @@ def _write_compressed(path: Path, matrices: Iterable[tuple[str, np.ndarray]]) ->
 def scan_ark(path: Path) -> Iterator[tuple[str, Location, MatrixHeader]]:
     """Yield the key, location and header of each entry of a binary archive, without reading its values."""
     with open_input(path) as file:
+        refuse_other_kinds(file.peek(), MATRICES.name, path)
         file_size = os.fstat(file.fileno()).st_size
         next_entry = 0
         while next_entry < file_size:
-            key = os.pread(file.fileno(), _MAX_KEY_BYTES, next_entry).partition(b" ")[0]
-            location = Location(str(path), next_entry + len(key) + len(b" "))
+            raw_key = os.pread(file.fileno(), MAX_KEY_BYTES, next_entry).partition(b" ")[0]
+            key = decode_key(raw_key, str(path))
+            location = Location(str(path), next_entry + len(raw_key) + len(b" "))
             file.seek(location.offset + len(b"\0"))
-            with _reporting_bad_entry(location, key.decode(errors="replace")):
+            with _reporting_bad_entry(location, key):
                 header = read_header(file)
                 next_entry = file.tell() + header.data_bytes
                 if next_entry > file_size:
                     raise header.size_error()
-            yield key.decode(), location, header
+            yield key, location, header
 
 
 def read_matrix(location: Location, key: str) -> np.ndarray:

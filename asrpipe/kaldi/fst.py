@@ -8,6 +8,7 @@ import numpy as np
 
 from asrpipe.errors import InputError
 from asrpipe.files import atomic_file, open_input
+from asrpipe.files.kinds import FST, refuse_other_kinds
 
 # The layouts of OpenFst's ConstFst. A state's "final" is its final cost, and its "arcs" is the number of its arcs.
 STATE = np.dtype(
@@ -88,8 +89,9 @@ def write_fst(path: Path, fst: Fst) -> None:
 def read_fst(path: Path) -> Fst:
     """Read a const or vector FST, and check that following its arcs never leaves the arrays."""
     with open_input(path) as file:
+        refuse_other_kinds(file.peek(), FST.name, path)
         if file.read(len(_MAGIC)) != _MAGIC:
-            raise InputError(f"{path}: this is not a binary OpenFst file. If it is compressed or text, convert it.")
+            raise InputError(f"{path}: this is not a binary OpenFst file. If it is text, compile it with fstcompile.")
         cursor = _Cursor(np.asarray(np.memmap(file, np.uint8, "r")), path)
     cursor.take(len(_MAGIC))
     fst_type = cursor.string()

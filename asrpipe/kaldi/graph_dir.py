@@ -4,7 +4,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from asrpipe.errors import InputError
-from asrpipe.files import read_lines, split_fields
+from asrpipe.files import open_input, read_lines, split_fields
+from asrpipe.files.kinds import refuse_other_kinds
 
 ALIGN_LEXICON = "phones/align_lexicon.int"
 TREE_STAMP = "tree.json"  # beside an HCLG that we built: which tree it is for
@@ -15,6 +16,9 @@ def graph_file(folder: Path) -> Path:
     for name in ("TLG.fst", "HCLG.fst"):
         if (folder / name).is_file() and (folder / "words.txt").is_file():
             return folder / name
+    if folder.is_file():
+        with open_input(folder) as file:
+            refuse_other_kinds(file.peek(), "a graph folder with words.txt, and TLG.fst or HCLG.fst", folder)
     raise InputError(f"{folder}: this is not a graph folder. One holds words.txt, and TLG.fst or HCLG.fst.")
 
 

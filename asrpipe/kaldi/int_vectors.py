@@ -9,6 +9,7 @@ import numpy as np
 
 from asrpipe.errors import InputError
 from asrpipe.files import open_input
+from asrpipe.files.kinds import ALIGNMENTS, refuse_other_kinds
 from asrpipe.kaldi.ark import Location
 from asrpipe.kaldi.streams import open_stream, read_keys
 
@@ -22,8 +23,9 @@ _HEADER = struct.Struct("<cbi")  # "B", and the length with its width; a zero by
 
 
 def read_int_vectors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield (key, int32 vector) from an archive that is binary or text, gzipped or not."""
+    """Yield (key, int32 vector) from an archive that is binary or text, compressed or not."""
     with open_stream(path) as stream:
+        refuse_other_kinds(stream.peek(), ALIGNMENTS.name, path)
         for key, ends_line in read_keys(stream, str(path)):
             if ends_line:
                 yield key, np.zeros(0, np.int32)

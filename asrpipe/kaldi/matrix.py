@@ -4,10 +4,13 @@ A header may be damaged, so the size that it claims is checked against the data 
 """
 
 import struct
+from collections.abc import Iterator
+from itertools import chain
 from typing import IO, NamedTuple
 
 import numpy as np
 
+from asrpipe.files.text import MAX_BLANK_LINES, TOO_MANY_BLANK_LINES
 from asrpipe.kaldi.entry_bytes import BadEntry, read_up_to, refuse_pickle
 from asrpipe.kaldi.extended import read_numpy_entry
 
@@ -137,22 +140,31 @@ def _dequantise(header: MatrixHeader, codes: np.ndarray) -> np.ndarray:
 
 def _read_text(stream: IO[bytes], first_byte: bytes) -> np.ndarray:
     """Read a matrix in brackets, one row a line. Its first byte has been read already."""
-    line = first_byte + stream.readline(_MAX_LINE_BYTES)
-    while line.isspace():
-        line = stream.readline(_MAX_LINE_BYTES)
-    line = line.lstrip()
-    if not line.startswith(b"["):
+    lines = _filled_lines(stream, first_byte)
+    first_line = next(lines, b"").lstrip()
+    if not first_line.startswith(b"["):
         raise BadEntry("there is no matrix here")
-    line = line.replace(b"[", b" ", 1)
     rows: list[np.ndarray] = []
-    while line:
+    for line in chain([first_line.removeprefix(b"[")], lines):
         numbers, closing_bracket, _ = line.partition(b"]")
         if fields := numbers.split():
             _append_row(rows, fields)
         if closing_bracket:
             return np.stack(rows) if rows else np.zeros((0, 0), np.float32)
-        line = stream.readline(_MAX_LINE_BYTES)
     raise BadEntry("the data ends before the matrix's ']'")
+
+
+def _filled_lines(stream: IO[bytes], first_byte: bytes) -> Iterator[bytes]:
+    """Yield the lines that are not blank, without reading ahead."""
+    line = first_byte + stream.readline(_MAX_LINE_BYTES)
+    blank_lines = 0
+    while line:
+        blank_lines = blank_lines + 1 if line.isspace() else 0
+        if blank_lines > MAX_BLANK_LINES:
+            raise BadEntry(TOO_MANY_BLANK_LINES)
+        if not blank_lines:
+            yield line
+        line = stream.readline(_MAX_LINE_BYTES)
 
 
 def _append_row(rows: list[np.ndarray], fields: list[bytes]) -> None:

@@ -1,15 +1,17 @@
 """The entries of an scp file: parsing them, finding their files, and reading their matrices."""
 
+import io
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from asrpipe.errors import InputError
 from asrpipe.files import open_input
+from asrpipe.files.kinds import MATRICES, wrong_kind_message
 from asrpipe.kaldi.entry_bytes import BadEntry, read_up_to
 from asrpipe.kaldi.matrix import read_header, read_matrix_from
 from asrpipe.kaldi.streams import open_stream
@@ -94,13 +96,15 @@ def entry_shape(entry: ScpEntry) -> tuple[int, ...]:
     return read_entry(entry, "the entry").shape
 
 
-def read_keyed_matrix(stream: IO[bytes], name: str, key: str) -> np.ndarray:
+def read_keyed_matrix(stream: io.BufferedReader, name: str, key: str) -> np.ndarray:
     """Read the matrix at the stream's position. A bad one raises an InputError that gives the name and the key."""
     at_offset = f" at offset {stream.tell()}" if stream.seekable() else ""
+    head = stream.peek()
     try:
         return read_matrix_from(stream)
     except BadEntry as problem:
-        raise InputError(f"{name}: '{key}'{at_offset}: {problem}. Write the archive again.") from None
+        message = wrong_kind_message(head, MATRICES.name) or f"{problem}. Write the archive again."
+        raise InputError(f"{name}: '{key}'{at_offset}: {message}") from None
 
 
 def _parse_range(text: str, size: int, max_past_end: int) -> slice:

@@ -1,25 +1,28 @@
 """The byte streams that Kaldi tables are read from: a file, compressed or not, a command, or standard input."""
 
+import codecs
+import io
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from asrpipe.errors import InputError
 from asrpipe.files.compression import open_decompressed
+from asrpipe.files.text import MAX_BLANK_LINES
 
-_MAX_KEY_BYTES = 4096
+MAX_KEY_BYTES = 4096
 _STDERR_TAIL_BYTES = 500  # how much of a failed command's output is quoted
 
 
 @contextmanager
-def open_stream(name: str | Path) -> Iterator[IO[bytes]]:
+def open_stream(name: str | Path) -> Iterator[io.BufferedReader]:
     """Open a file, `COMMAND |`, or `-` for standard input. A Path is always taken for a file."""
     if name == "-":
-        yield sys.stdin.buffer
+        yield cast(io.BufferedReader, sys.stdin.buffer)
     elif isinstance(name, str) and name.endswith("|"):
         with _open_pipe(name.removesuffix("|")) as stream:
             yield stream
@@ -29,13 +32,13 @@ def open_stream(name: str | Path) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _open_pipe(command: str) -> Iterator[IO[bytes]]:
+def _open_pipe(command: str) -> Iterator[io.BufferedReader]:
     """Run a shell command and yield its output. If the command fails, raise InputError with the end of its stderr."""
     with (
         tempfile.TemporaryFile() as stderr,
         subprocess.Popen(command, shell=True, stdout=subprocess.PIPE, stderr=stderr) as process,
     ):
-        assert process.stdout
+        assert isinstance(process.stdout, io.BufferedReader)
         try:
             yield process.stdout
         finally:
@@ -56,21 +59,32 @@ def read_keys(stream: IO[bytes], name: str) -> Iterator[tuple[str, bool]]:
     The caller must read a key's value from the stream before it asks for the next key.
     """
     while True:
-        raw_key, delimiter = _read_word(stream)
-        key = raw_key.decode("utf-8-sig", errors="replace")
-        if len(raw_key) == _MAX_KEY_BYTES or "\N{REPLACEMENT CHARACTER}" in key or "\0" in key:
-            raise InputError(f"{name}: this is not a Kaldi archive, or is damaged: {key[:20]!r} is no id.")
-        if not key:
+        raw_key, delimiter = _read_word(stream, name)
+        if not raw_key:
             return
-        yield key, delimiter == b"\n"
+        if key := decode_key(raw_key.removeprefix(codecs.BOM_UTF8), name):
+            yield key, delimiter == b"\n"
 
 
-def _read_word(stream: IO[bytes]) -> tuple[bytes, bytes]:
+def decode_key(raw_key: bytes, name: str) -> str:
+    """The text of an archive's key. Raises InputError if these bytes cannot be one."""
+    key = raw_key.decode(errors="replace")
+    if len(raw_key) == MAX_KEY_BYTES or "\0" in key:
+        raise InputError(f"{name}: this is not a Kaldi archive, or is damaged: {key[:20]!r} is no id.")
+    if key.encode() != raw_key:
+        raise InputError(f"{name}: the id {key[:20]!r} is not UTF-8. Write the archive again, with ids in UTF-8.")
+    return key
+
+
+def _read_word(stream: IO[bytes], name: str) -> tuple[bytes, bytes]:
     """Skip whitespace, and return the next word with the one byte of whitespace that ends it, if there is one."""
+    for _ in range(MAX_BLANK_LINES):
+        if not (byte := stream.read(1)).isspace():
+            break
+    else:
+        raise InputError(f"{name}: over {MAX_BLANK_LINES:,} blanks stand where an id is expected. Remove them.")
     word = b""
-    while len(word) < _MAX_KEY_BYTES and (byte := stream.read(1)):
-        if not byte.isspace():
-            word += byte
-        elif word:
-            return word, byte
-    return word, b""
+    while byte and not byte.isspace():
+        word += byte
+        byte = stream.read(1) if len(word) < MAX_KEY_BYTES else b""
+    return word, byte

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from asrpipe.errors import InputError
 from asrpipe.files import open_input
+from asrpipe.files.kinds import refuse_other_kinds
 
 _PARSE_ERRORS = (ValueError, LookupError, struct.error, RecursionError)  # what a parser may raise on bad data
 _TOKEN = re.compile(rb"\s*(\S{1,64})\s?")
@@ -80,6 +81,7 @@ class TokenReader:
 def open_tokens(path: Path, object_name: str, advice: str) -> Iterator[TokenReader]:
     """Open a file for parsing. A parse error in the block becomes an InputError with `object_name` and `advice`."""
     with open_input(path) as file:
+        refuse_other_kinds(file.peek(), f"a Kaldi {object_name}", path)
         try:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 yield TokenReader(data)
