@@ -80,7 +80,7 @@ def test_harmless_arpa_variants(tmp_path, variant):
         ("-0.3 a b", "-0.3 a", "lm.arpa:14: expected a log10 probability"),
         ("-0.3 a b", "-0.3 a z", "lm.arpa:14: the word 'z' has no unigram"),
         ("-0.3 a b", "-0.3 <s> a", "'<s> a' is listed twice"),
-        ("-0.3 a b", "", "promises 3 2-grams, but there are 2"),
+        ("\\2-grams:", "\\end\\", "lm.arpa:12: expected '\\2-grams:'"),
         ("\\end\\", "", "truncated"),
         ("\\data\\", "", "not an ARPA file"),
         ("<s>", "x", "no unigram for <s>"),

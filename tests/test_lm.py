@@ -1,4 +1,7 @@
+import bz2
+import gzip
 import json
+import lzma
 import math
 import random
 
@@ -8,10 +11,12 @@ import reference
 from builders import asrpipe
 from test_lang import ARPA, lm_from
 
+from asrpipe.errors import InputError
 from asrpipe.lang import lm_store
 from asrpipe.lang.arpa import read_arpa
+from asrpipe.lang.kneser_ney import train_kneser_ney
 from asrpipe.lang.lm_lookup import for_kernels, score_word
-from asrpipe.lang.ngram import ROOT
+from asrpipe.lang.ngram import ROOT, build_model
 
 
 def log10_prob(model, context, word):
@@ -31,11 +36,12 @@ def test_kenlms_expected_scores(shared):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_models_with_any_holes_score_as_the_definition_says(tmp_path, seed):
+@pytest.mark.parametrize(("first_line", "definition"), [("", reference.arpa_log10), ("iARPA", reference.iarpa_log10)])
+def test_models_with_any_holes_score_as_the_definition_says(tmp_path, seed, first_line, definition):
     chance, words = random.Random(seed), ["<s>", "</s>", "a", "b"]
     orders = [[(word,) for word in words]]
     orders += [sorted({tuple(chance.choices(words, k=n)) for _ in range(chance.randint(0, 12))}) for n in (2, 3, 4)]
-    text = "\\data\\\n" + "".join(f"ngram {n}={len(ngrams)}\n" for n, ngrams in enumerate(orders, 1))
+    text = f"{first_line}\n\\data\\\n" + "".join(f"ngram {n}={len(ngrams)}\n" for n, ngrams in enumerate(orders, 1))
     for n, ngrams in enumerate(orders, 1):
         backoffs = [""] if n == 4 else ["", " -0.25", " 0.5"]
         text += f"\\{n}-grams:\n" + "".join(
@@ -44,9 +50,76 @@ def test_models_with_any_holes_score_as_the_definition_says(tmp_path, seed):
     model, table = lm_from(tmp_path, text + "\\end\\\n"), reference.arpa_table(text)
     for _ in range(100):
         *context, word = chance.choices(words, k=chance.randint(1, 6))
-        assert log10_prob(model, context, word) == pytest.approx(
-            reference.arpa_log10(table, context[-3:], word), abs=1e-4
-        )
+        assert log10_prob(model, context, word) == pytest.approx(definition(table, context[-3:], word), abs=1e-4)
+
+
+def test_iarpa_is_interpolated(tmp_path):
+    model = lm_from(tmp_path, "iARPA\n\n" + ARPA)
+    assert 10 ** log10_prob(model, ["a"], "b") == pytest.approx(10**-0.3 + 10**-0.4 * 10**-1.0, rel=1e-5)
+    assert log10_prob(model, ["a"], "ab") == pytest.approx(-0.4 - 0.8)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "warning"),
+    [
+        ("ngram 1=5", "ngram 1=6", "6 1-grams, but there are 5"),
+        ("ngram 2=3", "ngram 2=1", "1 2-grams, but there are 3"),
+        ("ngram 2=3", "ngram 2=0", "0 2-grams, but there are 3"),
+        ("ngram 2=3", "ngram 2=3\nngram 3=2", "2 3-grams, but there are 0"),
+    ],
+)
+def test_wrong_counts_draw_a_warning_unless_the_file_is_cut(tmp_path, old, new, warning):
+    text = ARPA.replace(old, new)
+    if "ngram 3" in text:
+        text = text.replace("\\end", "\\3-grams:\n\\end")
+    (tmp_path / "lm").write_text(text)
+    (tmp_path / "text").write_text("a b\n")
+    outcome = asrpipe("lm", "ppl", tmp_path / "lm", tmp_path / "text")
+    assert "log10 probability -0.600" in outcome.out and warning in outcome.err
+    with pytest.raises(InputError, match="truncated"):
+        lm_from(tmp_path, text.removesuffix("\\end\\\n"))
+
+
+@pytest.mark.parametrize("damage", [(b"-0.3 a b", b"-0.4 a b"), (b"-0.3 a b", b"-0.3 a z")])
+def test_a_compressed_lm_is_held_to_its_checksum(tmp_path, damage):
+    stored = gzip.compress(ARPA.encode() + b"\n" * 200_000, compresslevel=0)
+    with pytest.raises(InputError, match="gzip data is damaged"):
+        lm_from(tmp_path, stored.replace(*damage))
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_texts_and_lms_may_be_compressed(tmp_path, suffix, module):
+    text, plain, packed = tmp_path / "text", tmp_path / "lm", tmp_path / f"lm.{suffix}"
+    text.write_bytes(module.compress(b"a b\nb\n"))
+    for lm in (plain, packed):
+        asrpipe("lm", "train", text, lm)
+    assert module.decompress(packed.read_bytes()) == plain.read_bytes()
+    assert asrpipe("lm", "ppl", packed, text).out == asrpipe("lm", "ppl", plain, text).out
+
+
+def distributions(sentences, order):
+    """Yield the probability of every word after each beginning of a sentence, and of the sentence reversed."""
+    model = build_model(*train_kneser_ney(sentences, order), "lm")
+    for sentence in (sentences[0], sentences[-1], sentences[0][::-1]):
+        for length in range(len(sentence) + 1):
+            yield [10 ** log10_prob(model, ["<s>", *sentence[:length]], word) for word in model.words[1:]]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_high_orders_on_tiny_and_repeated_texts_are_distributions(seed):
+    chance = random.Random(seed)
+    alphabet = "abcdef"[: chance.randint(1, 6)]
+    prompts = [chance.choices(alphabet, k=chance.randint(0, 12)) for _ in range(chance.choice([1, 3, 40]))]
+    sentences = prompts * chance.randint(1, 4) + prompts[:1]
+    for probabilities in distributions(sentences, order=chance.randint(5, 9)):
+        assert min(probabilities) > 0 and sum(probabilities) == pytest.approx(1, abs=1e-4)
+
+
+def test_a_text_that_occurs_twice_leaves_room_for_what_it_lacks():
+    """Nearly all counts are 2, so the discount for a count of 1 is estimated at 0.005."""
+    pairs = [[f"a{n}", f"b{n}"] for n in range(100)]
+    model = build_model(*train_kneser_ney([*pairs, *pairs, pairs[0], ["x", "y"]], 2), "lm")
+    assert 10 ** log10_prob(model, ["x"], "y") == pytest.approx(0.5, abs=0.01)
 
 
 def test_train_and_ppl(tmp_path):

@@ -1,23 +1,25 @@
 """Reading and writing ARPA files. Logarithms are base 10 in the file and natural everywhere else."""
 
-import gzip
 import math
 import re
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from asrpipe.errors import InputError
-from asrpipe.files import atomic_file, open_input, read_lines, split_fields
+from asrpipe.files.compression import atomic_compressed_file, open_decompressed, read_to_end
+from asrpipe.files.kinds import ARPA, refuse_other_kinds
+from asrpipe.files.text import filled_lines, split_fields, text_lines
 from asrpipe.lang.ngram import END, START, NgramModel, Ngrams, build_model
+from asrpipe.progress import log
 
 LN_10 = math.log(10)
 
 _COUNT_LINE = re.compile(r"ngram\s+(\d{1,3})\s*=\s*(\d{1,18})", re.ASCII)
 _SECTION_LINE = re.compile(r"\\(\d{1,3})-grams:", re.ASCII)
-_KENLM_MAGIC = b"mmap lm http"
 
 # These four are base-10 logarithms.
 _LOG_PROB_LIMIT = 1  # a line with this value or more is refused
@@ -28,13 +30,56 @@ _WRITTEN_LOG_ZERO = -99  # the usual stand-in for -inf
 NumberedLine = tuple[int, str]
 
 
+class _Header(NamedTuple):
+    """What an ARPA file says before its n-grams."""
+
+    counts: list[int]  # the number of n-grams of each order
+    is_iarpa: bool  # IRSTLM's intermediate format, whose probabilities are still to be interpolated
+
+
 def read_arpa(path: Path) -> NgramModel:
-    """Parse an ARPA file, plain or gzipped, and check it against the counts in its header."""
-    with open_input(path) as file:
-        if file.read(len(_KENLM_MAGIC)) == _KENLM_MAGIC:
-            raise InputError(f"{path}: this is a KenLM binary. Give the ARPA file that it was built from.")
-    lines = read_lines(path)
-    counts, (number, line) = _read_header(lines, path)
+    """Parse an ARPA or iARPA file, which may be compressed."""
+    with open_decompressed(path) as stream:
+        refuse_other_kinds(stream.peek(), ARPA.name, path)
+        lines = filled_lines(text_lines(stream, path))
+        header, next_line = _read_header(lines, path)
+        words, tables = _read_sections(lines, next_line, header.counts, path)
+        read_to_end(stream)
+    for mark in (START, END):
+        if mark not in words:
+            raise InputError(f"{path}: there is no unigram for {mark}. Train the LM with sentence marks.")
+    _warn_of_wrong_counts(header.counts, tables, path)
+    tables[-1].backoffs[:] = 0  # nothing backs off from the highest order
+    return build_model(words, tables, str(path), interpolate=header.is_iarpa)
+
+
+def _read_header(lines: Iterator[NumberedLine], path: Path) -> tuple[_Header, NumberedLine]:
+    """Return the header, and the line after it."""
+    is_iarpa = False
+    for _, line in lines:
+        if line == "\\data\\":
+            break
+        is_iarpa = is_iarpa or line == "iARPA"
+    else:
+        raise InputError(f"{path}: there is no '\\data\\' line, so this is not an ARPA file.")
+    counts: list[int] = []
+    for number, line in lines:
+        next_order = len(counts) + 1
+        match = _COUNT_LINE.fullmatch(line)
+        if match and int(match[1]) == next_order:
+            counts.append(int(match[2]))
+        elif counts and line.startswith("\\"):
+            return _Header(counts, is_iarpa), (number, line)
+        else:
+            raise InputError(f"{path}:{number}: expected 'ngram {next_order}=COUNT', but got '{line[:50]}'.")
+    raise _truncation_error(path)
+
+
+def _read_sections(
+    lines: Iterator[NumberedLine], first_line: NumberedLine, counts: Sequence[int], path: Path
+) -> tuple[list[str], list[Ngrams]]:
+    """Read up to the end mark. Return the vocabulary, and the n-grams of each order that the header counts."""
+    number, line = first_line
     word_ids: dict[str, int] = {}
     tables = []
     for order, count in enumerate(counts, 1):
@@ -45,36 +90,10 @@ def read_arpa(path: Path) -> NgramModel:
             raise InputError(f"{path}:{number}: expected '\\{order}-grams:', but got '{line[:50]}'.")
         else:  # an order without n-grams needs no section
             table = Ngrams(np.empty((0, order), np.int32), np.empty(0), np.empty(0))
-        if len(table.words) != count:
-            raise InputError(
-                f"{path}:{number}: the header promises {count} {order}-grams, but there are {len(table.words)}. "
-                "Correct the header, or get a whole copy."
-            )
         tables.append(table)
     if line != "\\end\\":
         raise InputError(f"{path}:{number}: expected '\\end\\', but got '{line[:50]}'. Check the header's counts.")
-    for mark in (START, END):
-        if mark not in word_ids:
-            raise InputError(f"{path}: there is no unigram for {mark}. Train the LM with sentence marks.")
-    tables[-1].backoffs[:] = 0  # nothing backs off from the highest order
-    return build_model(list(word_ids), tables, str(path))
-
-
-def _read_header(lines: Iterator[NumberedLine], path: Path) -> tuple[list[int], NumberedLine]:
-    """Return the number of n-grams that the header gives for each order, and the line after the header."""
-    if not any(line == "\\data\\" for _, line in lines):  # this consumes the lines up to the header
-        raise InputError(f"{path}: there is no '\\data\\' line, so this is not an ARPA file.")
-    counts: list[int] = []
-    for number, line in lines:
-        next_order = len(counts) + 1
-        match = _COUNT_LINE.fullmatch(line)
-        if match and int(match[1]) == next_order:
-            counts.append(int(match[2]))
-        elif counts and line.startswith("\\"):
-            return counts, (number, line)
-        else:
-            raise InputError(f"{path}:{number}: expected 'ngram {next_order}=COUNT', but got '{line[:50]}'.")
-    raise _truncation_error(path)
+    return list(word_ids), tables
 
 
 def _read_section(
@@ -114,6 +133,17 @@ def _read_section(
     raise _truncation_error(path)
 
 
+def _warn_of_wrong_counts(counts: Sequence[int], tables: Sequence[Ngrams], path: Path) -> None:
+    """Recipes remove lines with grep and leave the header as it was. The end mark shows that the file is whole."""
+    mismatches = [
+        f"{count} {order}-grams, but there are {len(table.words)}"
+        for order, (count, table) in enumerate(zip(counts, tables, strict=True), 1)
+        if count != len(table.words)
+    ]
+    if mismatches:
+        log.warning("%s: the header promises %s. The n-grams are used as they are listed", path, "; ".join(mismatches))
+
+
 def _natural_logs(log10_values: Sequence[float]) -> np.ndarray:
     return np.array(log10_values) * np.float32(LN_10)
 
@@ -123,15 +153,9 @@ def _truncation_error(path: Path) -> InputError:
 
 
 def write_arpa(path: Path, words: Sequence[str], tables: Sequence[Ngrams]) -> None:
-    """Write the n-grams of each order as an ARPA file, which is gzipped if its name ends in .gz."""
-    with atomic_file(path) as file:
-        lines = (f"{line}\n".encode() for line in _arpa_lines(words, tables))
-        if path.suffix == ".gz":
-            # Without a name or time in the gzip header, equal models give equal bytes.
-            with gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file, mtime=0) as compressed:
-                compressed.writelines(lines)
-        else:
-            file.writelines(lines)
+    """Write the n-grams of each order as an ARPA file, which is compressed if its name ends in .gz, .bz2 or .xz."""
+    with atomic_compressed_file(path) as file:
+        file.writelines(f"{line}\n".encode() for line in _arpa_lines(words, tables))
 
 
 def _arpa_lines(words: Sequence[str], tables: Sequence[Ngrams]) -> Iterator[str]:

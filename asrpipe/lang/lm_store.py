@@ -12,6 +12,7 @@ from asrpipe.lang.ngram import NODE, NgramModel
 from asrpipe.progress import log
 
 STORE_VERSION = 1
+_PARSER_VERSION = 2  # raised when a file gives another model than it did, so that the cache is not used
 MIN_CACHED_BYTES = 1 << 20  # an ARPA file with fewer bytes is parsed each time
 
 
@@ -53,7 +54,7 @@ def load_lm(arpa: Path) -> NgramModel:
     if stat.st_size < MIN_CACHED_BYTES:
         return read_arpa(arpa)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "asrpipe/lm"
-    folder = cache / digest([STORE_VERSION, str(arpa.resolve()), stat.st_size, stat.st_mtime_ns])
+    folder = cache / digest([STORE_VERSION, _PARSER_VERSION, str(arpa.resolve()), stat.st_size, stat.st_mtime_ns])
     try:
         return open_lm(folder)
     except InputError:  # not cached yet, or damaged

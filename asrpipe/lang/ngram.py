@@ -61,13 +61,14 @@ class NgramModel:
         return {word: number for number, word in enumerate(self.words)}
 
 
-def build_model(words: list[str], tables: Sequence[Ngrams], place: str) -> NgramModel:
+def build_model(words: list[str], tables: Sequence[Ngrams], place: str, interpolate: bool = False) -> NgramModel:
     """Build the trie from the n-grams of each order. `tables[0]` lists every word, and `place` names the LM in errors.
 
-    If the history of an n-gram is missing, it is added with its backed-off probability.
+    If the history of an n-gram is missing, it is added with its backed-off probability. With `interpolate`, the tables
+    hold only each n-gram's own share of its probability, and the backed-off probability is added to that.
     """
     tables = list(tables)
-    trie = _TrieBuilder(len(words))
+    trie = _TrieBuilder(len(words), interpolate)
     while trie.order < len(tables):
         table = tables[trie.order]
         histories = table.words[:, :-1]
@@ -101,7 +102,8 @@ class _TrieBuilder:
     A node's key is `parent * vocabulary_size + word`. All nodes are sorted by key, so a binary search finds a child.
     """
 
-    def __init__(self, vocabulary_size: int) -> None:
+    def __init__(self, vocabulary_size: int, interpolate: bool) -> None:
+        self._interpolate = interpolate
         self._vocabulary_size = vocabulary_size
         self._order_sizes: list[int] = []
         self._keys = np.array([-1])  # the root sorts before all other nodes
@@ -140,14 +142,15 @@ class _TrieBuilder:
         nodes["log_prob"] = table.log_probs[by_key]
         nodes["backoff"] = table.backoffs[by_key]
         if self.order > 0:  # a unigram's suffix is the root
-            self._link_suffixes(nodes, parents[by_key])
+            backoff_sums = self._link_suffixes(nodes, parents[by_key])
+            self._complete_probabilities(nodes, backoff_sums)
         self._order_sizes.append(len(nodes))
         self._keys = np.concatenate([self._keys, keys])
         self._nodes = np.concatenate([self._nodes, nodes])
         return None
 
-    def _link_suffixes(self, nodes: np.ndarray, histories: np.ndarray) -> None:
-        """Set the suffix of each new node, and give each placeholder its backed-off probability.
+    def _link_suffixes(self, nodes: np.ndarray, histories: np.ndarray) -> np.ndarray:
+        """Set the suffix of each new node, and return the sum of the back-off weights on the way to it.
 
         A node's history is shortened until the trie continues it with the node's word.
         """
@@ -161,9 +164,16 @@ class _TrieBuilder:
             not_found = suffixes == _NOT_FOUND
             pending = pending[not_found]
             histories = histories[not_found]
-        placeholders = np.isnan(nodes["log_prob"])
-        suffix_log_probs = self._nodes["log_prob"][nodes["suffix"][placeholders]]
-        nodes["log_prob"][placeholders] = backoff_sums[placeholders] + suffix_log_probs
+        return backoff_sums
+
+    def _complete_probabilities(self, nodes: np.ndarray, backoff_sums: np.ndarray) -> None:
+        """Give each placeholder its backed-off probability. When interpolating, add that to the others' too."""
+        log_probs = nodes["log_prob"]
+        backed_off = backoff_sums + self._nodes["log_prob"][nodes["suffix"]]
+        is_placeholder = np.isnan(log_probs)
+        if self._interpolate:
+            np.logaddexp(log_probs, backed_off, out=log_probs, where=~is_placeholder)
+        log_probs[is_placeholder] = backed_off[is_placeholder]
 
     def drop_last_order(self) -> None:
         size = len(self._nodes) - self._order_sizes.pop()
