@@ -69,6 +69,20 @@ def kaldi():
 
 
 @pytest.fixture(scope="session")
+def ffmpeg():
+    """Runs the ffmpeg program with a line of arguments, and returns the bytes that it writes to standard output."""
+    if not shutil.which("ffmpeg"):
+        pytest.skip("ffmpeg is not installed: run tools/install_oracles.sh")
+
+    def run(arguments):
+        done = subprocess.run(f"ffmpeg -nostdin -v error -y {arguments}", shell=True, capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
 def tones(tmp_path_factory):
     """A tiny corpus, a config for it and a cache, which tests share and must not change."""
     root = tmp_path_factory.mktemp("tones")

@@ -2,16 +2,23 @@
 
 import io
 import math
+import re
 import tokenize
 import warnings
 from typing import IO
 
 import numpy as np
 
-from asrpipe.kaldi.entry_bytes import CHUNK_BYTES, BadEntry, read_up_to, refuse_pickle
+from asrpipe.kaldi.entry_bytes import BadEntry, read_up_to, refuse_pickle
 
 MAX_ENTRY_BYTES = 1 << 32
 _RIFF_HEADER_BYTES = 8  # "RIFF", and the size of the rest of the file
+_WAV_HEADER_BYTES = 44
+SMALLEST_PLACEHOLDER = 0x7F000000  # programs that cannot know the size write one of about 2 GB or more
+_SEARCH_BYTES = 1 << 16
+_NEXT_SOUND = re.compile(rb"RIFF....WAVE|fLaC[\0\x80]\0\0\x22", re.DOTALL)
+_MARK_BYTES = 12
+_KEY_CHARACTERS = bytes(range(ord("!"), ord("~") + 1))
 
 
 def read_audio_entry(stream: IO[bytes]) -> bytes:
@@ -21,12 +28,27 @@ def read_audio_entry(stream: IO[bytes]) -> bytes:
     if magic == b"AUDIO":
         return _read_length_prefixed(stream)
     if magic.startswith(b"fLaC"):  # FLAC does not say where it ends
-        return magic + stream.read(CHUNK_BYTES)
+        return _read_to_next_entry(stream, magic)
     if not magic.startswith(b"RIFF"):
         raise BadEntry("there is no audio at this offset")
     header = magic + stream.read(_RIFF_HEADER_BYTES - len(magic))
     size = int.from_bytes(header.removeprefix(b"RIFF"), "little")
-    return header + _read_exactly(stream, size)
+    is_placeholder = not _WAV_HEADER_BYTES < size + _RIFF_HEADER_BYTES < SMALLEST_PLACEHOLDER
+    return _read_to_next_entry(stream, header) if is_placeholder else header + _read_exactly(stream, size)
+
+
+def _read_to_next_entry(stream: IO[bytes], start: bytes) -> bytes:
+    """Read the rest of a sound file that does not state its size: up to the key of the next one, or to the end."""
+    data = bytearray(start)
+    while chunk := stream.read(_SEARCH_BYTES):
+        searched = max(1, len(data) - _MARK_BYTES)
+        data += chunk
+        if match := _NEXT_SOUND.search(data, searched):
+            entry = bytes(data[: match.start()])
+            if start.startswith(b"fLaC"):  # its last bytes may look like a key, and its decoder passes over the key
+                return entry
+            return entry.removesuffix(b" ").rstrip(_KEY_CHARACTERS)
+    return bytes(data)
 
 
 def read_numpy_entry(stream: IO[bytes]) -> np.ndarray:
