@@ -85,5 +85,7 @@ def test_endless_repetition_is_refused(tmp_path, module):
         text_of(tmp_path, module.compress((b"a" * 9999 + b"\n") * 100) * 1000)
 
 
-def test_a_large_text_is_not_refused(tmp_path):
-    assert text_of(tmp_path, gzip.compress((TEXT.replace("\n", " ") + "\n").encode()) * 120).count("\n") == 120
+def test_a_large_text_and_a_short_repetition_are_not_refused(tmp_path, monkeypatch):
+    assert text_of(tmp_path, lzma.compress((b"a" * 999 + b"\n") * 5000)).count("\n") == 5000
+    monkeypatch.setattr(compression, "_UNLIMITED_BYTES", 1000)
+    assert text_of(tmp_path, gzip.compress(TEXT.encode())) == TEXT

@@ -17,8 +17,9 @@ from asrpipe.files.storage import atomic_file, open_input
 
 # Texts and LMs shrink 3 to 10 times, but a few megabytes of one repeated line can unpack to hours of reading.
 MAX_EXPANSION = 500
-_UNLIMITED_BYTES = 1 << 24  # a file may always unpack to this much
-_PACKED_CHUNK_BYTES = 1 << 13
+_UNLIMITED_BYTES = 1 << 26  # a file may always unpack to this much
+_BYTES_READ_PAST_ERROR = 1 << 24
+_PACKED_CHUNK_BYTES = 1 << 12
 _CHUNK_BYTES = 1 << 16
 
 
@@ -68,7 +69,8 @@ def open_decompressed(path: Path) -> Iterator[io.BufferedReader]:
         try:
             yield stream
         except InputError:
-            read_to_end(stream)  # damaged data unpacks to nonsense until a checksum fails, which is the true cause
+            # Damaged data unpacks to nonsense until a checksum fails. That is then the error to report.
+            stream.read(_BYTES_READ_PAST_ERROR)
             raise
 
 
@@ -81,16 +83,20 @@ def read_to_end(stream: IO[bytes]) -> None:
 def _checked_chunks(file: IO[bytes], kind: FileKind, path: Path) -> Iterator[bytes]:
     """Yield the content of a compressed file, and turn what is wrong with it into an InputError."""
     unpacked_bytes = 0
+    held_back: list[bytes] = []  # while the file may yet be refused, so that no reader spends time on it
     try:
         for chunk, packed_bytes in _unpack(file, _DECOMPRESSORS[kind]):
             unpacked_bytes += len(chunk)
-            if unpacked_bytes > max(_UNLIMITED_BYTES, MAX_EXPANSION * packed_bytes):
+            held_back.append(chunk)
+            if unpacked_bytes <= MAX_EXPANSION * packed_bytes:
+                yield from held_back
+                held_back.clear()
+            elif unpacked_bytes > _UNLIMITED_BYTES:
                 raise InputError(
                     f"{path}: the {kind.name} unpacks to over {MAX_EXPANSION} times its size, so it is little but "
                     "blank or repeated lines. If that is meant, decompress the file first."
                 )
-            if chunk:
-                yield chunk
+        yield from held_back
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"{path}: the {kind.name} is damaged ({error}). Copy the file again.") from None
 
@@ -114,10 +120,10 @@ def _unpack(file: IO[bytes], new_decompressor: Callable[[], Any]) -> Iterator[tu
 
 
 class _ChunkStream(io.RawIOBase):
-    """A stream of the bytes that an iterator yields in chunks, none of which is empty."""
+    """A stream of the bytes that an iterator yields in chunks."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
+        self._chunks = filter(None, chunks)  # an empty chunk would read as the end
         self._pending = b""
 
     def readable(self) -> bool:
