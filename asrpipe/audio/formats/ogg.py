@@ -21,23 +21,27 @@ def ogg_part(data: Bytes, start: int) -> AudioPart:
     limit = next_file(data, min(position, len(data)), _FIRST_PAGE)
     last_page = data.rfind(_PAGE, start, limit)
     end = _page_end(data, last_page)
-    if end > limit:
-        return AudioPart(start, limit, Library.EITHER, damage=CUT_OFF)
+    if end > limit or not data[last_page + _FLAGS] & _IS_LAST_PAGE:
+        return AudioPart(start, min(end, limit), Library.EITHER, damage=CUT_OFF)
+    page_numbers = _page_numbers(data, start, end)
+    if page_numbers is None:
+        return AudioPart(start, end, Library.EITHER, damage="the sound of its damaged pages is lost")
+    is_one_whole_stream = page_numbers == list(range(len(page_numbers)))
     first_packet = data[start + _PAGE_HEADER_BYTES + 1 : _page_end(data, start)]
-    has_true_length = first_packet.startswith(_CODECS_WITH_TRUE_LENGTH) and _is_whole(data, start, end)
+    has_true_length = is_one_whole_stream and first_packet.startswith(_CODECS_WITH_TRUE_LENGTH)
     return AudioPart(start, end, Library.LIBSNDFILE if has_true_length else Library.EITHER)
 
 
-def _is_whole(data: Bytes, position: int, end: int) -> bool:
-    """Whether the pages are those of one finished stream, and none is missing or damaged."""
-    number = 0
+def _page_numbers(data: Bytes, position: int, end: int) -> list[int] | None:
+    """The number of each page within its stream, or None if a page is damaged."""
+    numbers = []
     while position < end:
         page = data[position : _page_end(data, position)]
-        if int.from_bytes(page[_PAGE_NUMBER], "little") != number or not _has_right_checksum(page):
-            return False
+        if not _has_right_checksum(page):
+            return None
+        numbers.append(int.from_bytes(page[_PAGE_NUMBER], "little"))
         position += len(page)
-        number += 1
-    return bool(page[_FLAGS] & _IS_LAST_PAGE)
+    return numbers
 
 
 def _has_right_checksum(page: bytes) -> bool:
