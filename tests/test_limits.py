@@ -42,3 +42,30 @@ def test_a_checkpoint_cannot_have_any_module_run(finished, tmp_path, monkeypatch
     torch.save(checkpoint, tmp_path / "x.pt")
     assert "cannot import" in asrpipe("transcribe", tmp_path / "x.pt", "x.wav", status=2).err
     assert module not in sys.modules
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "num_mel_bins=100000000",
+        "num_ceps=100000000",
+        "frame_length=1e9",
+        "frame_shift=1e9",
+        "frame_shift=0.1",
+        "sample_frequency=1000000000",
+        "dither=1e30",
+        "blackman_coeff=1e30",
+        "energy_floor=1e300",
+        "cepstral_lifter=1e-320",
+        "low_freq=1e300",
+        "high_freq=-1e300",
+        "deltas=100",
+        "splice=[100000000,0]",
+        "speeds=[0.0001]",
+        f"speeds={[1 + step / 100 for step in range(50)]}",
+    ],
+    ids=lambda setting: setting[:24],
+)
+def test_feature_settings(setting):
+    with pytest.raises(InputError, match=setting.partition("=")[0]):
+        load_config("demo", [f"features.{setting}"])

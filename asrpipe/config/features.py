@@ -6,9 +6,6 @@ from pydantic import (
     AfterValidator,
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
     model_validator,
 )
 
@@ -17,6 +14,9 @@ from asrpipe.config.section import OneOrMany, Section
 AUDIO = "audio"  # the stream of features that asrpipe computes itself
 # The settings for a pretrained encoder. A shift of 1/16 ms makes each sample a row.
 WAVEFORM = {"type": "waveform", "sample_frequency": 16000, "frame_shift": 1 / 16, "cmvn": "none"}
+MAX_FRAME_SAMPLES = 16384
+MAX_OVERLAP = 100  # the most frames that one sample may lie in
+MAX_MEL_BINS = 1024
 
 
 def _check_stream(name: str) -> str:
@@ -28,6 +28,8 @@ def _check_stream(name: str) -> str:
 
 Stream = Annotated[str, AfterValidator(_check_stream)]
 Speed = Annotated[float, Field(ge=0.5, le=2)]
+Milliseconds = Annotated[float, Field(gt=0, le=1000)]
+ContextFrames = Annotated[int, Field(ge=0, le=100)]
 
 
 class ExtractionConfig(Section):
@@ -35,14 +37,14 @@ class ExtractionConfig(Section):
 
     type: Literal["fbank", "mfcc", "waveform"] = "fbank"
     """Log mel filterbank energies, or cepstra. A pretrained encoder sets `waveform`, and then only `speeds` applies."""
-    sample_frequency: Annotated[int, Field(ge=1000)] = 16000
+    sample_frequency: Annotated[int, Field(ge=1000, le=384_000)] = 16000
     """Audio at another rate is resampled to this one. In an experiment, the default is lowered to the rate of the
     training files if theirs is lower."""
-    frame_length: PositiveFloat = 25.0
-    """The length of a frame, in milliseconds."""
-    frame_shift: PositiveFloat = 10.0
+    frame_length: Milliseconds = 25.0
+    """The length of a frame, in milliseconds. A frame has at most 16,384 samples, and spans at most 100 shifts."""
+    frame_shift: Milliseconds = 10.0
     """The time from the start of one frame to the start of the next, in milliseconds."""
-    dither: NonNegativeFloat = 1.0
+    dither: Annotated[float, Field(ge=0, le=32768)] = 1.0
     """The standard deviation of added noise, in 16-bit steps. It is seeded by the utterance id, so runs repeat."""
     preemphasis_coefficient: Annotated[float, Field(ge=0, le=1)] = 0.97
     """The coefficient of the pre-emphasis filter. 0 turns pre-emphasis off."""
@@ -50,13 +52,13 @@ class ExtractionConfig(Section):
     """Subtract each frame's mean."""
     window_type: Literal["povey", "hamming", "hanning", "sine", "rectangular", "blackman"] = "povey"
     """The window function."""
-    blackman_coeff: float = 0.42
+    blackman_coeff: Annotated[float, Field(ge=0, le=1)] = 0.42
     """The constant coefficient of the Blackman window."""
     round_to_power_of_two: bool = True
     """Pad each frame to a power of two for the FFT."""
     snip_edges: bool = True
     """Keep only frames that fit whole. If false, the audio is mirrored at its ends."""
-    num_mel_bins: Annotated[int, Field(ge=3)] = 23
+    num_mel_bins: Annotated[int, Field(ge=3, le=MAX_MEL_BINS)] = 23
     """The number of triangular filters."""
     low_freq: NonNegativeFloat = 20.0
     """The lower edge of the filters, in Hz."""
@@ -64,7 +66,7 @@ class ExtractionConfig(Section):
     """The upper edge of the filters, in Hz. A value of 0 or less is an offset from the Nyquist frequency."""
     use_energy: bool | None = None
     """Put the log energy in column 0. By default this is on for MFCC and off for fbank."""
-    energy_floor: NonNegativeFloat = 0.0
+    energy_floor: Annotated[float, Field(ge=0, le=1e15)] = 0.0
     """A floor on the energy that `use_energy` adds."""
     raw_energy: bool = True
     """Take the energy before pre-emphasis and the window."""
@@ -74,9 +76,9 @@ class ExtractionConfig(Section):
     """Take the logarithm of fbank features."""
     use_power: bool = True
     """Compute fbank features from the power spectrum, not from the magnitude."""
-    num_ceps: PositiveInt = 13
+    num_ceps: Annotated[int, Field(ge=1, le=MAX_MEL_BINS)] = 13
     """The number of cepstra in MFCC features, C0 included."""
-    cepstral_lifter: NonNegativeFloat = 22.0
+    cepstral_lifter: Annotated[float, Field(ge=0, le=10_000)] = 22.0
     """The liftering coefficient of MFCC features. 0 turns liftering off."""
     compress: bool = False
     """Store each value in one byte, in Kaldi's compressed form."""
@@ -91,6 +93,12 @@ class ExtractionConfig(Section):
             raise ValueError("the type waveform is for pretrained encoders, which set it. Use fbank or mfcc")
         if self.window_size < 2 or self.window_shift < 1:
             raise ValueError("frame_length and frame_shift are too short; they are in milliseconds")
+        if self.window_size > MAX_FRAME_SAMPLES:
+            raise ValueError(f"a frame has at most {MAX_FRAME_SAMPLES} samples; lower frame_length or sample_frequency")
+        if self.type != "waveform" and self.window_size > MAX_OVERLAP * self.window_shift:
+            raise ValueError(f"frame_length is at most {MAX_OVERLAP} times frame_shift; both are in milliseconds")
+        if 0 < self.cepstral_lifter < 1:
+            raise ValueError("cepstral_lifter is 0, which turns liftering off, or at least 1")
         return self
 
     @property
@@ -139,7 +147,7 @@ class StoredFeaturesConfig(ExtractionConfig):
 class FeaturesConfig(StoredFeaturesConfig):
     """The whole `features` section, which adds speed perturbation and the transforms applied on loading."""
 
-    speeds: Annotated[list[Speed], OneOrMany, Field(min_length=1)] = [1.0]
+    speeds: Annotated[list[Speed], OneOrMany, Field(min_length=1, max_length=20)] = [1.0]
     """The factors of speed perturbation. The training set is stored, and seen in each epoch, once at each speed."""
     cmvn: Literal["speaker", "utterance", "global", "none"] = "speaker"
     """Which mean is subtracted as features are loaded. `global` is the mean of the training set."""
@@ -147,7 +155,7 @@ class FeaturesConfig(StoredFeaturesConfig):
     """Also scale to unit variance."""
     deltas: Annotated[int, Field(ge=0, le=3)] = 0
     """The order of the deltas that are appended after CMVN."""
-    splice: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
+    splice: tuple[ContextFrames, ContextFrames] = (0, 0)
     """The number of frames to the left and right that are joined to each frame after the deltas, as by splice-feats."""
 
     @property
