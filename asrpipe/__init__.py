@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from asrpipe.api.experiment import Experiment
     from asrpipe.api.transcriber import Transcriber
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Experiment", "InputError", "RunError", "Transcriber"]
 
 _MODULE_OF = {"Experiment": "asrpipe.api.experiment", "Transcriber": "asrpipe.api.transcriber"}
