@@ -98,6 +98,15 @@ def test_harmful_arpa_variants(tmp_path, old, new, message):
         ("read R EH D\nread R IY D\n", 1),
         (";;; comment\nread  R EH D # past\nread(2)\tR IY D\n", 1),
         ("read 1.0 R EH D\nread 0.5 R IY D\n", 0.5),
+        pytest.param("read 1\tR EH D\nread 1\tR IY D\n", 1, id="lexiconp without decimals"),
+        pytest.param("read 1 R EH D\nread 5e-01 R IY D\n", 0.5, id="exponent"),
+        pytest.param("read 1 0.21 1.30 0.95 R EH D\nread 0.5 0.08 0.70 1.10 R IY D\n", 0.5, id="lexiconp_silprob"),
+        pytest.param("read 1 0.21 1.30 0.95 R EH D\nread 1 0.08 0.70 1.10 R IY D\n", 1, id="silprob, all 1"),
+        pytest.param("read\t1\t0.21\t1\t0.95\tR EH D\nread\t0.5\t0\t1\t1\tR IY D\n", 0.5, id="from a spreadsheet"),
+        pytest.param("read\tR EH D\nread\t0.5\t0.08\t0.7\t1.1\tR IY D\n", 0.5, id="MFA, none and four"),
+        pytest.param("read\t1.0\t0.2\t1.3\t0.9\tR EH D\nread\t0.5\tR IY D\n", 0.5, id="MFA, four and one"),
+        pytest.param("read R EH D\nread 0.5 R IY D\n", 0.5, id="none and one"),
+        pytest.param("read\t1.0\tR EH D #1\nread\t0.5\tR IY D #12\n", 0.5, id="lexiconp_disambig"),
     ],
 )
 def test_lexicon_forms(tmp_path, text, second):
@@ -108,7 +117,39 @@ def test_lexicon_forms(tmp_path, text, second):
     assert units.spell(["read", "other"]) == ["R", "EH", "D", "<unk>"]
 
 
-@pytest.mark.parametrize(("text", "message"), [("a A\nb\n", ":2: 'b' has no phones"), ("a 0.5 A\nb B", ":2: other")])
+@pytest.mark.parametrize(
+    ("text", "first", "second"),
+    [
+        ("a 1 2 3 4 5\nb 2 1\n", "1 2 3 4 5", "2 1"),
+        ("a 1.0 1 2 3 4 5\nb 1 2 1\n", "1 2 3 4 5", "2 1"),
+        ("a 1.0 0.2 1.1 0.9 1 2\nb 1 0.3 1 1 2\n", "1 2", "2"),
+        ("a 1.0 m a 1\nb 1 m a 2\n", "m a 1", "m a 2"),
+        ("a\t1.0\t0.2\t1.1\t0.9\tS 2 n\nb\t2 l\n", "S 2 n", "2 l"),  # as in X-SAMPA
+    ],
+)
+def test_phones_may_be_numerals(tmp_path, text, first, second):
+    (tmp_path / "lexicon").write_text(text)
+    assert read_lexicon(tmp_path / "lexicon") == {"a": {tuple(first.split()): 1}, "b": {tuple(second.split()): 1}}
+
+
+def test_stored_units_keep_the_numbers_that_they_were_trained_with_as_phones():
+    units = Units.phones({"to": {("0.2", "1.1", "0.9", "t", "u"): 0.5}})
+    assert Units.from_dict(units.as_dict()) == units
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a A\nb\n", ":2: 'b' has no phones"),
+        ("a A\nb 0.5 0.2 1.1 0.9\n", ":2: 'b' has no phones"),
+        ("a 0.5 A\nb 3 B", ":2: '3' is not a probability"),
+        ("a 0,5 A", ":1: '0,5' is not a probability"),
+        ("a A\nb -0.7 B", ":2: '-0.7' is not a probability"),
+        ("a A\nb 0.5 0.2 B", ":2: '0.2' cannot be a phone"),
+        ("a A\nb c\t0.5\tB C", ":2: '0.5' cannot be a phone"),
+        ("a A\nb <eps> B", ":2: '<eps>' cannot be a phone"),
+    ],
+)
 def test_lexicon_faults(tmp_path, text, message):
     (tmp_path / "lexicon").write_text(text)
     with pytest.raises(InputError, match=message):
