@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from asrpipe.errors import InputError
 from asrpipe.kaldi.transition_model import HmmState, TransitionModel
 from asrpipe.kaldi.tree import PDF_CLASS, Node, TableNode, Tree, leaves
 from asrpipe.lang.hmms import POSITIONS, Hmms
-from asrpipe.lang.units import WORD_END, Units
+from asrpipe.lang.units import BLANK, WORD_END, Units
 
+MAX_UNITS = 1000  # each has states of its own, and the work of tying them grows with the square of their number
 STATES_PER_PHONE = 3
 SILENCE = 1  # the phone id of the optional silence between words
 LEFT, CENTRE, RIGHT = range(3)  # the places in a triphone, which are the keys that the tree asks about
@@ -17,6 +19,16 @@ LEFT, CENTRE, RIGHT = range(3)  # the places in a triphone, which are the keys t
 _EMITTING_STATES = [HmmState(state, state, targets=(state, state + 1)) for state in range(STATES_PER_PHONE)]
 _FINAL_STATE = HmmState(-1, -1, targets=())
 _HMM = (*_EMITTING_STATES, _FINAL_STATE)
+
+
+def check_num_units(units: Units) -> None:
+    """Refuse more units than a flat start can take as its phones."""
+    num_units = len(set(units.symbols) - {BLANK, WORD_END})
+    if num_units > MAX_UNITS:
+        raise InputError(
+            f"a flat start takes at most {MAX_UNITS:,} phones, but there are {num_units:,} {units.kind} units. Use a "
+            "CTC model, such as the config 'ctc', or a lang.lexicon that spells the words in fewer phones."
+        )
 
 
 class PhoneSet:

@@ -160,6 +160,8 @@ class _TreeBuilder:
         rows = self._contexts_of_node[leaf]
         stats = self._stats[rows]
         total = stats.sum(axis=0)
+        if total[0] < 2 * MIN_LEAF_FRAMES:  # with many phones most leaves are this small, and the questions are many
+            return
         splits = []
         for key, questions in self._questions.items():
             yes = questions[:, self._contexts[rows, key]] @ stats  # [questions, 1 + 2 * dim]

@@ -40,7 +40,8 @@ class FrameClasses:
         """The class of each transition-id."""
         if not self.phone_names:
             return self.hmms.model.pdfs
-        column = {phone: self.symbols.index(name) for phone, name in self.phone_names.items()}
+        numbers = {name: number for number, name in enumerate(self.symbols)}
+        column = {phone: numbers[name] for phone, name in self.phone_names.items()}
         return np.array([column.get(phone, 0) for phone in self.hmms.model.phones.tolist()])
 
     def log_priors(self, config: PriorsConfig) -> np.ndarray:

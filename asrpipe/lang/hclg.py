@@ -6,8 +6,10 @@ from pathlib import Path
 import kaldifst
 import numpy as np
 
+from asrpipe.errors import InputError
 from asrpipe.files import write_text
 from asrpipe.kaldi.fst import Fst, make_arcs, make_fst, write_fst
+from asrpipe.kaldi.graph_dir import read_align_lexicon
 from asrpipe.kaldi.transition_model import TransitionModel
 from asrpipe.lang.arc_list import EPSILON, Arc, fst_from_arcs
 from asrpipe.lang.fst_ops import determinise_and_minimise, from_kaldifst, to_kaldifst
@@ -17,6 +19,7 @@ from asrpipe.lang.overlap import words_for_units
 from asrpipe.lang.word_graph import build_word_graph
 from asrpipe.progress import log
 
+MAX_TRIPHONES = 10_000_000  # across word boundaries; each takes about 500 bytes while the graph is built
 _BETWEEN_PHONES = 0  # the state of H where every HMM begins and ends
 
 
@@ -31,6 +34,8 @@ def build_hclg(hmms: Hmms, lm: NgramModel, lm_name: str, folder: Path) -> None:
     max_phone = max(hmms.model.topology)
     lg, disambig_labels = build_word_graph(words, hmms.pronunciations, max_phone, lm, lm_name, path, hmms.silence)
 
+    if tree.width == 3:
+        _check_num_triphones(folder)
     clg, windows = kaldifst.compose_context(list(disambig_labels), tree.width, tree.centre, lg)
     kaldifst.arcsort(clg, "ilabel")
     hclg = kaldifst.compose(to_kaldifst(_hmm_fst(hmms, windows), "olabel", scratch=path), clg)
@@ -40,6 +45,22 @@ def build_hclg(hmms: Hmms, lm: NgramModel, lm_name: str, folder: Path) -> None:
     write_fst(path, graph)
     write_text(folder / "num_pdfs", f"{hmms.model.num_pdfs}\n")
     log.info("  the graph has %d states", len(graph.states))
+
+
+def _check_num_triphones(folder: Path) -> None:
+    """Refuse the pronunciations in the graph's folder if they meet in too many ways. Any word can follow any other."""
+    words = [tuple(phones) for variants in read_align_lexicon(folder).values() for phones in variants]
+    first_phones = len({phones[0] for phones in words})
+    last_phones = len({phones[-1] for phones in words})
+    first_pairs = len({phones[:2] for phones in words if len(phones) > 1})
+    last_pairs = len({phones[-2:] for phones in words if len(phones) > 1})
+    single_phones = len({phones for phones in words if len(phones) == 1})
+    triphones = last_phones * first_pairs + last_pairs * first_phones + last_phones * single_phones * first_phones
+    if triphones > MAX_TRIPHONES:
+        raise InputError(
+            f"the LM's words meet in {triphones:,} different triphones, and an HCLG can have at most "
+            f"{MAX_TRIPHONES:,}. Use a CTC model, such as the config 'ctc', or a lang.lexicon with fewer phones."
+        )
 
 
 def _hmm_fst(hmms: Hmms, windows: Sequence[Sequence[int]]) -> Fst:

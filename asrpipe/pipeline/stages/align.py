@@ -178,6 +178,19 @@ class KaldiAlignments(Alignments):
 class FlatStart(Alignments):
     """HMMs, a tree and alignments that are estimated from nothing, with small Gaussian mixtures."""
 
+    def check_ahead(self, pending: Collection[Path], context: Context) -> None:
+        if not self.path.exists():  # an output that is there may well prove to be up to date
+            self._check_units(pending)
+
+    def check_inputs(self) -> None:
+        self._check_units(pending=())
+
+    def _check_units(self, pending: Collection[Path]) -> None:
+        from asrpipe.alignment.phone_set import check_num_units
+
+        if units := self.units.foresee(pending):
+            check_num_units(units)
+
     def _own_inputs(self) -> Inputs:
         return {"align": self.config.model_dump(include={*_FLAT_START_KEYS, "max_skipped"}), "index": INDEX_VERSION}
 
