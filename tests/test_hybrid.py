@@ -6,14 +6,19 @@ import shutil
 import numpy as np
 import pytest
 import soundfile
-from builders import PLAIN, Experiment, as_hybrid, asrpipe, finish, tasks_run
+from builders import LEXICON, PLAIN, Experiment, as_hybrid, asrpipe, finish, tasks_run, write_unigram_lm
 from test_encoders import ENCODERS
 
+from asrpipe.alignment.phone_set import PhoneSet
 from asrpipe.config.load import load_config
+from asrpipe.errors import InputError
 from asrpipe.kaldi.ark import MatrixTable
 from asrpipe.kaldi.int_vectors import read_int_vectors
 from asrpipe.kaldi.tables import read_symbols, read_text
 from asrpipe.kaldi.transition_model import read_transition_model
+from asrpipe.lang.arpa import read_arpa
+from asrpipe.lang.hclg import build_hclg
+from asrpipe.lang.units import Units
 
 FRAME_HEADS = ("model.heads.mono={labels: phones, loss: {type: ce, label_smoothing: 0.1}, weight: 0.3}",)
 ALL_HEADS = (*FRAME_HEADS, "model.heads.string={labels: phone_string, weight: 0.1}", "model.heads.ctc={weight: 0.1}")
@@ -266,10 +271,23 @@ def test_chain_alignments_are_used_at_their_rate(hybrid, trained, tmp_path):
     assert '"frame_shift": 0.03' in (hybrid.folder / "logits/test/scores.json").read_text()
 
 
-def test_too_many_words_without_pronunciations_stop_a_flat_start(hybrid, tmp_path):
-    (tmp_path / "lexicon").write_text("ab A B\ncd C D\nbad B A D\n")
+def test_too_many_utterances_without_an_alignment_stop_a_flat_start(hybrid, tmp_path):
+    (tmp_path / "lexicon").write_text("ab A B\ncd C D\nbad B A D\nca" + " C A" * 30)
     outcome = hybrid.run(f"lang.lexicon={tmp_path}/lexicon", status=2)
-    assert "lacks 1 word(s)" in outcome.err and "a word has no pronunciation (s" in outcome.err
+    assert "the audio is too short for the transcript" in outcome.err and "raise align.max_skipped" in outcome.err
+
+
+def test_a_flat_start_over_thousands_of_phones_is_refused_before_any_work(hybrid, tmp_path):
+    (tmp_path / "lexicon").write_text(LEXICON + "".join(f"w{number} p{number}\n" for number in range(3000)))
+    outcome = hybrid.run(f"lang.lexicon={tmp_path}/lexicon", status=2)
+    assert "at most 1,000 phones, but there are 3,004" in outcome.err and not tasks_run(outcome)
+
+
+def test_an_hclg_over_hundreds_of_one_phone_words_is_refused(tmp_path):
+    words = [chr(0x4E00 + number) for number in range(299)]
+    write_unigram_lm(tmp_path / "lm", words)
+    with pytest.raises(InputError, match=r"27,000,000 different triphones.*CTC"):  # with silence, 300 cubed
+        build_hclg(PhoneSet(Units.characters(words)).monophones(), read_arpa(tmp_path / "lm"), "lm", tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from asrpipe.data.labels import NO_LABEL, strings_file, write_strings
 from asrpipe.errors import InputError, some_of
-from asrpipe.files import split_fields
+from asrpipe.files import read_json, split_fields
 from asrpipe.kaldi.index import INDEX_VERSION
-from asrpipe.kaldi.tables import read_rows, read_table
-from asrpipe.lang.lexicon import UNKNOWN_WORDS, case_hint, read_lexicon
+from asrpipe.kaldi.tables import read_table
+from asrpipe.lang.lexicon import UNKNOWN_WORDS, Lexicon, case_hint, read_lexicon, with_unknown_word
 from asrpipe.lang.units import Units
+from asrpipe.layout import ExperimentFolder
 from asrpipe.pipeline.plan import Plan, PlannedClasses
 from asrpipe.pipeline.stages.corpus_files import ConfiguredFile, add_file
 from asrpipe.pipeline.stages.data import Data, add_data
@@ -20,6 +21,7 @@ from asrpipe.workflow.record import Inputs, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Storage, Task
 
 MAX_UNKNOWN_WORDS = 0.3  # as a share of the training text, even where the lexicon has <unk>
+MAX_LEFT_OUT = 0.05  # if a larger share of the training utterances has an unknown word, the lexicon gets an <unk>
 
 
 @dataclass
@@ -28,10 +30,12 @@ class UnitsAndLabels(Task):
 
     stage = "lang"
     storage = Storage.COPIED  # since it holds the latest lexicon
+    version = 2  # version 1 gave no lexicon an <unk>, and took its numbers on silence for phones
 
     data: dict[str, Data]  # the sets train and dev
     lexicon: ConfiguredFile | None  # for phones
     subwords: int | None  # with neither, the units are characters
+    keeps_version_1: bool  # for an experiment that was trained with it, whose units must not change
 
     def reads(self) -> list[Path]:
         texts = [data.text for data in self.data.values()]
@@ -50,10 +54,13 @@ class UnitsAndLabels(Task):
             "lang.subwords": self.subwords,
         }
 
+    def versioned(self, inputs: Inputs) -> Inputs:
+        return inputs if self.keeps_version_1 else super().versioned(inputs)
+
     def build(self, folder: Path, context: Context) -> None:
-        counts = _count_words(line for _, _, line in read_rows(self.data["train"].text))
-        units = self._make_units(counts)
-        self._report_unknown_words(counts, units)
+        transcripts = read_table(self.data["train"].text).values()
+        units = self._make_units(transcripts)
+        self._report_unknown_words(_count_words(transcripts), units)
         units.save(folder)
         for name, data in self.data.items():
             spelled = ((key, units.spell(split_fields(line))) for key, line in read_table(data.text).items())
@@ -65,12 +72,12 @@ class UnitsAndLabels(Task):
         """The units as they are or will be, or None if a download or another task must come first."""
         if self.path not in pending:
             return Units.load(self.path)
-        if self.lexicon:
-            return None if self.lexicon.made_by in pending else self._make_units(Counter())
-        train = self.data["train"]
-        if train.missing_download:
+        if self.lexicon and self.lexicon.made_by in pending:
             return None
-        return self._make_units(_count_words(train.transcripts(pending).values()))
+        train = self.data["train"]
+        if train.path in pending and train.missing_download:
+            return None
+        return self._make_units(train.transcripts(pending).values())
 
     def lexicon_hash(self, pending: Collection[Path]) -> str | None:
         """The hash of the lexicon that the output has or will have, or None if there is none yet."""
@@ -90,9 +97,13 @@ class UnitsAndLabels(Task):
             return {"lang.units": "phone"}
         return {"lang.units": "subword", "lang.subwords": subwords} if subwords else {"lang.units": "char"}
 
-    def _make_units(self, word_counts: Counter[str]) -> Units:
+    def _make_units(self, transcripts: Collection[str]) -> Units:
         if self.lexicon:
-            return Units.phones(read_lexicon(self.lexicon.path))
+            lexicon = read_lexicon(self.lexicon.path)
+            if not self.keeps_version_1 and _needs_unknown_word(lexicon, transcripts):
+                lexicon = with_unknown_word(lexicon)
+            return Units.phones(lexicon)
+        word_counts = _count_words(transcripts)
         return Units.subwords(word_counts, self.subwords) if self.subwords else Units.characters(word_counts)
 
     def _report_unknown_words(self, counts: Counter[str], units: Units) -> None:
@@ -104,12 +115,32 @@ class UnitsAndLabels(Task):
         problem = f"{lexicon} lacks {len(unknown)} word(s), {share:.1%} of the training text: {some_of(unknown)}."
         if share > MAX_UNKNOWN_WORDS:
             raise InputError(problem + (case_hint(unknown, units.lexicon) or " Add them, or use lang.units=char."))
-        has_unk = any(word in units.lexicon for word in UNKNOWN_WORDS)
-        log.warning("%s %s", problem, "They are trained as <unk>." if has_unk else "Their utterances are left out.")
+        if any(word in units.lexicon for word in UNKNOWN_WORDS):
+            log.warning(
+                "%s They are trained as <unk>, with the phone(s) %s.", problem, " ".join(units.spell(unknown[:1]))
+            )
+        else:
+            log.warning("%s Their utterances are left out.", problem)
+
+
+def _needs_unknown_word(lexicon: Lexicon, transcripts: Collection[str]) -> bool:
+    """Whether the lexicon lacks <unk>, and so many transcripts need it that they should not just be left out."""
+    if any(word in lexicon for word in UNKNOWN_WORDS):
+        return False
+    unpronounceable = sum(any(word not in lexicon for word in split_fields(line)) for line in transcripts)
+    return unpronounceable > MAX_LEFT_OUT * len(transcripts)
 
 
 def _count_words(lines: Iterable[str]) -> Counter[str]:
     return Counter(word for line in lines for word in split_fields(line))
+
+
+def _was_trained_with_version_1(folder: ExperimentFolder) -> bool:
+    """Whether the experiment has checkpoints, and the record of their start names no later version of the units."""
+    if not (folder.training_start.exists() and any(folder.checkpoints.glob("*.pt"))):
+        return False
+    settings = read_json(folder.training_start).get("sources", {}).get("settings", {})
+    return not any(key.endswith(UnitsAndLabels.kind()) for key in settings)
 
 
 def add_units(plan: Plan) -> UnitsAndLabels:
@@ -117,7 +148,8 @@ def add_units(plan: Plan) -> UnitsAndLabels:
     data = {name: add_data(plan, origin) for name, origin in plan.training_sets.items()}
     lexicon = add_file(plan, lang.lexicon, "lang.lexicon") if lang.lexicon and lang.unit_kind == "phone" else None
     subwords = lang.subwords if lang.unit_kind == "subword" else None
-    return plan.tasks.add(UnitsAndLabels(plan.folder.units, data, lexicon, subwords))
+    keeps_version_1 = _was_trained_with_version_1(plan.folder)
+    return plan.tasks.add(UnitsAndLabels(plan.folder.units, data, lexicon, subwords, keeps_version_1))
 
 
 def add_tasks(plan: Plan) -> None:
