@@ -8,31 +8,38 @@ from pathlib import Path
 from asrpipe.config.text import TextConfig
 from asrpipe.errors import InputError
 from asrpipe.files import read_lines, split_fields
+from asrpipe.lang.letter_case import has_turkic_i, to_lower, to_upper
+from asrpipe.lang.punctuation import remove_punctuation, without_closing_quotes
+from asrpipe.lang.scripts import NOISE_TAG, tokens_of
+from asrpipe.progress import log
 
-_NOISE_TAG = r"\[[^\[\]]+\]|<[^<>]+>|\{[^{}]+\}|\+\+[^+]+\+\+"  # [noise], <unk>, {laugh} or ++um++
-_TAG_WITH_PUNCTUATION = re.compile(rf"[^\w\s]*?(?P<tag>{_NOISE_TAG})[^\w\s]*")
-_APOSTROPHES = "'\u2019"
+_TAG_WITH_PUNCTUATION = re.compile(rf"[^\w\s]*?(?P<tag>{NOISE_TAG})[^\w\s]*")
+_AROUND_TAGS = re.compile(f"({NOISE_TAG})")
 
 
 class Normaliser:
     """A function from words to normalised words, as the `text` section of the config describes it.
 
-    A word is first cleaned (Unicode form, noise tags, case, punctuation), and then looked up in the map. Either step
-    may remove it or turn it into several words.
+    A word is first cleaned (Unicode form, noise tags, case, punctuation), then looked up in the map, and then cut as
+    `text.split` says. Each step may remove it or turn it into several words.
     """
 
     def __init__(self, config: TextConfig) -> None:
         self.config = config
         self.map = _read_map(config.map, config.map_columns) if config.map else {}
         self._cache: dict[str, list[str]] = {}
+        self._may_hint_at_language = config.case != "keep" and config.language is None
         for replacement in self.map.values():
             for word in replacement:
-                if self._clean(word) != word:
+                tokens = tokens_of(word, config.split)
+                if self._clean(word) != word or self.mapped(tokens) != tokens:
                     raise InputError(
                         f"{config.map}: the other text settings would change '{word}'. Write it as they do."
                     )
 
     def __call__(self, words: Iterable[str]) -> list[str]:
+        if self.config.punctuation == "remove" and "'" not in self.config.keep_characters:
+            words = without_closing_quotes(list(words))
         return [part for word in words for part in self._normalise_word(word)]
 
     def mapped(self, words: Iterable[str]) -> list[str]:
@@ -40,12 +47,24 @@ class Normaliser:
         return [part for word in words for part in self.map.get(word, [word])]
 
     def _normalise_word(self, word: str) -> list[str]:
+        if self.config.split != "words" and len(word) > 1:  # it may be a whole sentence, which is not worth keeping
+            parts = [part for text in _AROUND_TAGS.split(word) for part in self._clean_and_map(text)]
+            return [token for part in parts for token in self._tokens(part)]
         if word not in self._cache:
-            self._cache[word] = self.mapped(split_fields(self._clean(word)))
+            parts = self._clean_and_map(word)
+            self._cache[word] = [token for part in parts for token in tokens_of(part, self.config.split)]
         return self._cache[word]
 
+    def _clean_and_map(self, word: str) -> list[str]:
+        return self.mapped(split_fields(self._clean(word)))
+
+    def _tokens(self, word: str) -> list[str]:
+        """Each token is a word from here on, so it is normalised as one."""
+        tokens = tokens_of(word, self.config.split)
+        return tokens if tokens == [word] else [part for token in tokens for part in self._normalise_word(token)]
+
     def _clean(self, word: str) -> str:
-        """Apply every setting but the map. The result may be empty, or contain spaces."""
+        """Apply every setting but the map and the split. The result may be empty, or contain spaces."""
         config = self.config
         word = self._to_unicode_form(word)
         if match := _TAG_WITH_PUNCTUATION.fullmatch(word):
@@ -53,10 +72,11 @@ class Normaliser:
                 return ""
             return match["tag"] if config.punctuation == "remove" else word
         if config.case != "keep":
-            word = word.lower() if config.case == "lower" else word.upper()
+            self._hint_at_language(word)
+            word = to_lower(word, config.language) if config.case == "lower" else to_upper(word, config.language)
             word = self._to_unicode_form(word)  # a change of case can undo the form
         if config.punctuation == "remove":
-            word = _remove_punctuation(word)
+            word = remove_punctuation(word, config.keep_characters)
         return word
 
     def _to_unicode_form(self, word: str) -> str:
@@ -64,21 +84,14 @@ class Normaliser:
             return word
         return unicodedata.normalize(self.config.unicode, word)
 
-
-def _remove_punctuation(word: str) -> str:
-    """Replace punctuation with spaces, except for an apostrophe inside a word, which becomes the ASCII one."""
-    # Unicode's major categories: L is a letter, M a combining mark, N a number and P punctuation.
-    categories = [unicodedata.category(character)[0] for character in f" {word} "]
-    characters = []
-    for index, character in enumerate(word, 1):
-        inside_word = categories[index - 1] in "LMN" and categories[index + 1] in "LN"
-        if character in _APOSTROPHES and inside_word:
-            characters.append("'")
-        elif categories[index] == "P":
-            characters.append(" ")
-        else:
-            characters.append(character)
-    return "".join(characters)
+    def _hint_at_language(self, word: str) -> None:
+        if self._may_hint_at_language and has_turkic_i(word):
+            self._may_hint_at_language = False
+            log.warning(
+                "'%s' has an i whose letter case depends on the language. For Turkish or Azerbaijani, add "
+                "text.language=tr (in asrpipe score, language=tr)",
+                word,
+            )
 
 
 def _read_map(path: Path, columns: tuple[int, int] | None) -> dict[str, list[str]]:
