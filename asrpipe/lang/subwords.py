@@ -11,10 +11,10 @@ WORD_START = "▁"
 UNKNOWN_PIECE = 0
 
 
-def train_subwords(counts: Counter[str], size: int) -> tuple[bytes, list[str]]:
+def train_subwords(counts: Counter[str], size: int, mark_starts: bool = True) -> tuple[bytes, list[str]]:
     """Train BPE on word counts. Return the serialised model, and its pieces without the unknown one.
 
-    A small text may give fewer pieces than `size`.
+    A small text may give fewer pieces than `size`. Without `mark_starts`, words get no WORD_START.
     """
     import sentencepiece
 
@@ -22,6 +22,7 @@ def train_subwords(counts: Counter[str], size: int) -> tuple[bytes, list[str]]:
     needed = len(characters) + 2  # WORD_START and the unknown piece are units too
     if size < needed:
         raise InputError(f"lang.subwords: the training text's characters alone need {needed} units. Ask for more.")
+    options: dict[str, Any] = {} if mark_starts else {"add_dummy_prefix": False}  # the model records what is given
     buffer = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=(f"{word}\t{count}" for word, count in sorted(counts.items())),
@@ -36,6 +37,7 @@ def train_subwords(counts: Counter[str], size: int) -> tuple[bytes, list[str]]:
         eos_id=-1,
         num_threads=1,
         minloglevel=2,
+        **options,
     )
     model = buffer.getvalue()
     processor = _load_processor(model)

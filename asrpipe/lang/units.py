@@ -12,6 +12,8 @@ from typing import Any, Literal, Self
 from asrpipe.files import read_json, write_json
 from asrpipe.kaldi.tables import write_symbols
 from asrpipe.lang.lexicon import UNKNOWN_WORDS, Lexicon, format_lexicon, parse_lexicon, phones_of
+from asrpipe.lang.pieces import JOINER, continues
+from asrpipe.lang.scripts import Split, stands_alone, tokens_of
 from asrpipe.lang.subwords import UNKNOWN_PIECE, WORD_START, split_word, train_subwords
 
 BLANK = "<blk>"
@@ -22,7 +24,8 @@ WORD_END = "<space>"
 class Units:
     """A set of characters, subwords or phones, together with the way to spell words in them.
 
-    Unit 0 is the CTC blank. Characters end a word with WORD_END, and subwords begin one with WORD_START.
+    Unit 0 is the CTC blank. Characters end a word with WORD_END, and subwords begin one with WORD_START. A character
+    that `split` makes a word by itself needs no WORD_END.
 
     >>> Units.characters(["no", "on"]).spell(["noon"])
     ['n', 'o', 'o', 'n', '<space>']
@@ -32,11 +35,12 @@ class Units:
     symbols: Sequence[str]
     lexicon: Lexicon = field(default_factory=dict, repr=False)
     subword_model: bytes = field(default=b"", repr=False)
+    split: Split = "words"
 
     @classmethod
-    def characters(cls, words: Iterable[str]) -> Self:
-        characters = {character for word in words for character in word}
-        return cls("char", [BLANK, WORD_END, *sorted(characters)])
+    def characters(cls, words: Iterable[str], split: Split = "words") -> Self:
+        characters = {character for word in words for character in _spell_in_characters(word, split)}
+        return cls("char", [BLANK, WORD_END, *sorted(characters - {BLANK, WORD_END})], split=split)
 
     @classmethod
     def subwords(cls, counts: Counter[str], size: int) -> Self:
@@ -54,7 +58,10 @@ class Units:
         return {symbol: number for number, symbol in enumerate(self.symbols)}
 
     def pronunciations(self, word: str) -> dict[tuple[str, ...], float]:
-        """Return each sequence of symbols that spells the word, with its probability. There may be none."""
+        """Return each sequence of symbols that spells the word, with its probability. There may be none.
+
+        For characters, the word may be an LM's piece of a word.
+        """
         if self.kind == "phone":
             return self.lexicon.get(word, {})
         if self.kind == "subword":
@@ -62,9 +69,10 @@ class Units:
             if not pieces or UNKNOWN_PIECE in pieces:
                 return {}
             return {tuple(self.symbols[piece] for piece in pieces): 1.0}
-        if not all(character in self.numbers for character in word):
+        symbols = _spell_in_characters(word, self.split)
+        if not symbols or not all(self.numbers.get(symbol) for symbol in symbols):
             return {}
-        return {(*word, WORD_END): 1.0}
+        return {symbols: 1.0}
 
     def lookup_order(self, word: str) -> tuple[str, ...]:
         """Return the words whose pronunciations to try for `word`: itself, and then a lexicon's unknown word."""
@@ -99,10 +107,16 @@ class Units:
         non_blank = self.symbols[1:]
         if self.kind == "phone":
             texts = [f"{symbol} " for symbol in non_blank]
+        elif self.kind == "subword":
+            texts = [symbol.replace(WORD_START, " ") for symbol in non_blank]
         else:
-            separator = WORD_END if self.kind == "char" else WORD_START
-            texts = [symbol.replace(separator, " ") for symbol in non_blank]
+            texts = [self._text_of_character(symbol) for symbol in non_blank]
         return ["", *texts]
+
+    def _text_of_character(self, symbol: str) -> str:
+        if symbol == WORD_END:
+            return " "
+        return f"{symbol} " if stands_alone(symbol, self.split) else symbol
 
     def to_words(self, numbers: Iterable[int]) -> list[str]:
         """Return the words that a sequence of unit ids spells."""
@@ -120,12 +134,13 @@ class Units:
         return "".join([self.spellings[number] for number in numbers])
 
     def as_dict(self) -> dict[str, Any]:
-        return {
+        stored = {
             "kind": self.kind,
             "symbols": list(self.symbols),
             "lexicon": "\n".join(format_lexicon(self.lexicon)),
             "subword_model": b64encode(self.subword_model).decode(),
         }
+        return stored if self.split == "words" else stored | {"split": self.split}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -133,7 +148,8 @@ class Units:
         if stored["lexicon"]:
             numbered_lines = enumerate(stored["lexicon"].split("\n"), 1)
             lexicon = parse_lexicon(numbered_lines, "lexicon")
-        return cls(stored["kind"], stored["symbols"], lexicon, b64decode(stored["subword_model"]))
+        subword_model = b64decode(stored["subword_model"])
+        return cls(stored["kind"], stored["symbols"], lexicon, subword_model, stored.get("split", "words"))
 
     def save(self, folder: Path) -> None:
         write_json(folder / "units.json", self.as_dict())
@@ -142,3 +158,12 @@ class Units:
     @classmethod
     def load(cls, folder: Path) -> Self:
         return cls.from_dict(read_json(folder / "units.json"))
+
+
+def _spell_in_characters(word: str, split: Split) -> tuple[str, ...]:
+    symbols: list[str] = []
+    for token in tokens_of(word.removesuffix(JOINER), split):
+        symbols += [token] if stands_alone(token, split) else [*token, WORD_END]
+    if continues(word) and symbols[-1:] == [WORD_END]:
+        symbols.pop()
+    return tuple(symbols)

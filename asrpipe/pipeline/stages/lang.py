@@ -11,6 +11,7 @@ from asrpipe.files import read_json, split_fields
 from asrpipe.kaldi.index import INDEX_VERSION
 from asrpipe.kaldi.tables import read_table
 from asrpipe.lang.lexicon import UNKNOWN_WORDS, Lexicon, case_hint, read_lexicon, with_unknown_word
+from asrpipe.lang.scripts import Split
 from asrpipe.lang.units import Units
 from asrpipe.layout import ExperimentFolder
 from asrpipe.pipeline.plan import Plan, PlannedClasses
@@ -37,6 +38,10 @@ class UnitsAndLabels(Task):
     subwords: int | None  # with neither, the units are characters
     keeps_version_1: bool  # for an experiment that was trained with it, whose units must not change
 
+    @property
+    def _split(self) -> Split:
+        return self.data["train"].text_config.split
+
     def reads(self) -> list[Path]:
         texts = [data.text for data in self.data.values()]
         return [*texts, self.lexicon.path] if self.lexicon else texts
@@ -46,7 +51,8 @@ class UnitsAndLabels(Task):
             self.lexicon.check()
 
     def inputs(self) -> Inputs:
-        return {
+        inputs: Inputs = {} if self._split == "words" else {"text.split": self._split}
+        return inputs | {
             "training text": hash_of_files(self.data["train"].text),
             "dev text": hash_of_files(self.data["dev"].text),
             "index": INDEX_VERSION,
@@ -104,7 +110,9 @@ class UnitsAndLabels(Task):
                 lexicon = with_unknown_word(lexicon)
             return Units.phones(lexicon)
         word_counts = _count_words(transcripts)
-        return Units.subwords(word_counts, self.subwords) if self.subwords else Units.characters(word_counts)
+        if self.subwords:
+            return Units.subwords(word_counts, self.subwords)
+        return Units.characters(word_counts, self._split)
 
     def _report_unknown_words(self, counts: Counter[str], units: Units) -> None:
         unknown = [word for word, _ in counts.most_common() if not units.pronunciations(word)]
