@@ -13,6 +13,7 @@ from asrpipe.errors import InputError
 from asrpipe.features.pieces import cut_at_pauses
 from asrpipe.features.spectral import FeatureExtractor
 from asrpipe.features.transforms import as_model_input, cmvn_stats, mean_and_scale
+from asrpipe.lang.scripts import Split, join_tokens
 from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.recognition.system import TrainedSystem
 from asrpipe.spool import Spool
@@ -36,10 +37,12 @@ class Transcript:
 
     words: list[Word]
     seconds: float
+    split: Split = "words"  # the model's `text.split`
 
     @property
     def text(self) -> str:
-        return " ".join(word.word for word in self.words)
+        """The words as their script writes them, which may be without spaces."""
+        return join_tokens((word.word for word in self.words), self.split)
 
 
 class Recogniser:
@@ -73,7 +76,7 @@ class Recogniser:
             words = []
             for start, features in zip(boundaries[:-1], pieces, strict=True):
                 words += self._recognise_piece(features, speaker_stats, start)
-        return Transcript(words, boundaries[-1])
+        return Transcript(words, boundaries[-1], self._system.card.config.text.split)
 
     def _smoothed_cmvn_stats(self, stats: np.ndarray) -> np.ndarray:
         """Add some frames of the training set's statistics, moved to the file's own loudness.

@@ -8,4 +8,7 @@ from asrpipe.recognition.transcription import Transcript
 
 
 def format_lines(key: str, audio: Path, transcript: Transcript) -> list[str]:
-    return [json.dumps({"id": key, "audio": str(audio), "text": transcript.text, **asdict(transcript)})]
+    words = [asdict(word) for word in transcript.words]
+    record = {"id": key, "audio": str(audio), "text": transcript.text, "words": words, "seconds": transcript.seconds}
+    line = json.dumps(record, ensure_ascii=False)
+    return [line.encode(errors="backslashreplace").decode()]  # a file's name need not be UTF-8
