@@ -79,7 +79,7 @@ def main(experiment: Path, kaldi_dir: Path | None = None) -> None:
     aligner = Aligner(system.card.main_classes)
     reference = kaldi_boundaries(kaldi_dir) if kaldi_dir else {}
     data = system.card.config.data
-    measure_set(system, aligner, experiment, Path(data.dev).name, reference)
+    measure_set(system, aligner, experiment, Path(data.dev or "").name, reference)
     if kaldi_dir:
         measure_set(system, aligner, experiment, Path(data.train).name, reference)
 

@@ -21,8 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         action="append",
         default=[],
-        metavar="DIR",
-        help="a Kaldi data directory; may be repeated (default: the experiment's dev and test sets)",
+        metavar="SET",
+        help="a Kaldi data directory or a manifest; may be repeated (default: the experiment's dev and test sets)",
     )
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="default: evaluate_<name of the checkpoint>, in the experiment"

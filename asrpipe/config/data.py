@@ -1,10 +1,10 @@
 """The `corpus` and `data` sections, which name the speech to train and test on."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveFloat
 
+from asrpipe.config.manifest import ManifestConfig
 from asrpipe.config.section import AbsolutePath, OneOrMany, Section, Text
 
 
@@ -19,22 +19,20 @@ class CorpusConfig(Section):
     """A mirror to download from, in place of the publisher's site."""
 
 
-class DataConfig(Section):
+class DataConfig(ManifestConfig):
     """The `data` section: the training, dev and test sets, and how their audio is read."""
 
     train: Text
-    """The training set, as a Kaldi data directory. If `corpus.name` is set, a name without a `/` means a subset of that
-    corpus."""
-    dev: Text
-    """The set for validation, and for choosing the LM weight and word penalty."""
+    """The training set, as a Kaldi data directory or a manifest. If `corpus.name` is set, a name without a `/` means a
+    subset of that corpus."""
+    dev: Text | None = None
+    """The set for validation, and for choosing the LM weight and word penalty. Without it, a tenth of the training set
+    is held out."""
     test: Annotated[list[Text], OneOrMany] = []
     """The sets to report on. A set without `text` is decoded but not scored."""
     channel: NonNegativeInt | None = None
     """The channel of multi-channel audio to use, counted from 0. Without it, such audio is refused."""
     allow_pipes: bool = True
     """Run the commands that scp files name, as Kaldi does. If false, they are refused."""
-
-
-def set_name(source: str) -> str:
-    """Return the name that a set has in an experiment, which is the last part of its path."""
-    return Path(source).name
+    max_seconds: PositiveFloat = 600.0
+    """A longer training or dev utterance is refused: the memory of the loss grows with the square of its length."""

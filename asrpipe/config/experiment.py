@@ -79,7 +79,8 @@ class Config(Section):
             return source if is_subset else str(absolute(source))
 
         test = list(dict.fromkeys(map(locate, data.test)))
-        return data.model_copy(update={"train": locate(data.train), "dev": locate(data.dev), "test": test})
+        dev = data.dev and locate(data.dev)
+        return data.model_copy(update={"train": locate(data.train), "dev": dev, "test": test})
 
     @field_validator("decoders")
     @classmethod

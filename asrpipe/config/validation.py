@@ -55,7 +55,7 @@ def _explain(problem: ErrorDetails, section: type[Section], layers: Sequence[Lay
         case "extra_forbidden":
             message = f"unknown key '{name}'. {_suggest_key(key, section)}"
         case "missing" if isinstance(problem["loc"][-1], str):
-            needed = "data.train and data.dev" if name == "data" else name
+            needed = "data.train" if name == "data" else name
             message = f"{needed} must be set, in the config or as key=value on the command line."
         case "value_error":
             reason = problem["msg"].removeprefix("Value error, ")

@@ -85,6 +85,12 @@ def stored_keys(folder: Path) -> list[str]:
     return keys
 
 
+def stored_seconds(folder: Path) -> tuple[list[str], np.ndarray]:
+    """The utterance ids of a store, and the length of each."""
+    keys, columns = read_index(folder / INDEX_FILE)
+    return keys, columns["frames"] * stored_options(folder).frame_shift / 1000
+
+
 def stored_options(folder: Path) -> StoredFeaturesConfig:
     """The options that a store's features were made with."""
     return StoredFeaturesConfig(**read_json(folder / "options.json"))

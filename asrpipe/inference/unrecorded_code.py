@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
-from asrpipe.config.data import set_name
 from asrpipe.errors import InputError
 from asrpipe.files import read_json
 from asrpipe.kaldi.ark import MatrixTable
@@ -28,7 +28,7 @@ def check_unrecorded_code(system: TrainedSystem, final_system: Callable[[], Trai
     newer = [spec.origin for spec in specs if spec and spec.origin and os.path.getmtime(spec.origin) > started]
     if not newer:
         return
-    dev = set_name(system.config.data.dev)
+    dev = Path(system.config.data.dev or "").name  # release 0.1 needed the key
     if not _has_current_scores(folder, dev):
         message = "%s is newer than the training of %s, which kept no code to compare with. It is taken to be the same"
         log.warning(message, newer[0], system.name)

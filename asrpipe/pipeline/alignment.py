@@ -8,8 +8,9 @@ from asrpipe.config.section import absolute
 from asrpipe.errors import InputError
 from asrpipe.files import merged_folder, write_lines
 from asrpipe.kaldi.tables import read_text
-from asrpipe.pipeline.plan import Plan, SetSource
+from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.scratch import make_in_scratch
+from asrpipe.pipeline.sets import SetSource
 from asrpipe.pipeline.stages.features import add_features
 from asrpipe.progress import log
 from asrpipe.recognition.forced_alignment import write_alignment_times
@@ -21,12 +22,14 @@ def align_data_dir(
     system: TrainedSystem, data: Path, out: Path, threads: int, channel: int | None, allow_pipes: bool
 ) -> tuple[int, int]:
     """Return how many utterances were aligned, and how many were not."""
-    if data.is_dir() and not (data / "text").exists():
-        raise InputError(f"{data} has no text. Aligning needs transcripts; to get words, use 'asrpipe transcribe'.")
     system.require_code()
     reading = system.config.data.model_copy(update={"channel": channel, "allow_pipes": allow_pipes})
     plan = Plan(system.config.model_copy(update={"data": reading}), dev=None, tests=[])
-    features = add_features(plan, SetSource(str(absolute(data)), "DATA_DIR"))
+    features = add_features(plan, SetSource.of(str(absolute(data)), "DATA_DIR"))
+    reader = features.data.reader
+    reader.check("DATA_DIR", features.data.streams)
+    if reader.read(features.data.streams).text is None:
+        raise InputError(f"{data} has no text. Aligning needs transcripts; to get words, use 'asrpipe transcribe'.")
     with (
         merged_folder(out, ["phones.ctm", "failed.txt"], last="words.ctm") as folder,
         tempfile.TemporaryDirectory(dir=out) as scratch,

@@ -1,7 +1,7 @@
 """The feature options that follow from the training data, unless the config sets them."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from asrpipe.audio import read_audio_info
 from asrpipe.config.experiment import Config
@@ -12,26 +12,28 @@ from asrpipe.files import read_lines
 from asrpipe.kaldi.datadir import Recording, frame_shift
 from asrpipe.kaldi.scp import locate_entry
 from asrpipe.kaldi.tables import split_key
+from asrpipe.pipeline.set_reader import SetReader
 from asrpipe.progress import log
 
+T = TypeVar("T")
 FILES_SAMPLED = 20
 LOWEST_RATE = 8000
 
 
-def suited_to_the_data(config: Config) -> Config:
+def suited_to_the_data(config: Config, train_set: SetReader) -> Config:
     """The config with the streams, frame shift and sample rate that its training set calls for."""
     features = config.features
-    train = Path(config.data.train)
-    is_data_dir = train.is_absolute()  # and not the name of a corpus's subset
+    train = Path(train_set.source)
+    is_users_own = train_set.corpus is None
     given = features.model_dump(exclude_unset=True)
     inferred: dict[str, Any] = {}
-    if is_data_dir and (train / "feats.scp").exists() and not (train / "wav.scp").exists():
+    if is_users_own and (train / "feats.scp").exists() and not (train / "wav.scp").exists():
         inferred["streams"] = ["feats.scp"]
     streams = (inferred | given).get("streams", features.streams)
     if AUDIO not in streams:
         inferred["frame_shift"] = 1000 * frame_shift(train)
-    elif is_data_dir and "sample_frequency" not in given and features.high_freq <= 0:
-        rate = _highest_rate(train)
+    elif is_users_own and "sample_frequency" not in given and features.high_freq <= 0:
+        rate = _highest_rate(train_set)
         if LOWEST_RATE <= rate < features.sample_frequency:
             log.info("the training audio is at %d Hz, so features.sample_frequency is too", rate)
             inferred["sample_frequency"] = rate  # higher filters would see only dither
@@ -41,13 +43,26 @@ def suited_to_the_data(config: Config) -> Config:
     return config.model_copy(update={"features": FeaturesConfig(**inferred | given)})
 
 
-def _highest_rate(folder: Path) -> int:
+def _highest_rate(train_set: SetReader) -> int:
     """The highest sample rate among a few files, or 0 if telling would take running a command."""
     try:
-        lines = [line for _, line in read_lines(folder / "wav.scp")]
-        sources = [split_key(line)[1] for line in lines[:: 1 + len(lines) // FILES_SAMPLED]]
-        if not sources or not all(source and "|" not in source for source in sources):
+        recordings = _some_recordings(train_set)
+        if not recordings or not all(recording.source and "|" not in recording.source for recording in recordings):
             return 0
-        return max(read_audio_info(Recording("", str(locate_entry(source, folder)), [])).rate for source in sources)
+        return max(read_audio_info(recording).rate for recording in recordings)
     except InputError:  # stage 0 will report it
         return 0
+
+
+def _some_recordings(train_set: SetReader) -> list[Recording]:
+    """A data directory is not read whole for this, since it may have a million lines."""
+    if train_set.is_manifest:
+        return _spread_sample(train_set.read([AUDIO]).recordings)
+    folder = Path(train_set.source)
+    lines = _spread_sample([line for _, line in read_lines(folder / "wav.scp")])
+    sources = [split_key(line)[1] for line in lines]
+    return [Recording("", source and str(locate_entry(source, folder)), []) for source in sources]
+
+
+def _spread_sample(items: list[T]) -> list[T]:
+    return items[:: 1 + len(items) // FILES_SAMPLED]

@@ -17,9 +17,10 @@ from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
 from asrpipe.layout import ExperimentFolder
 from asrpipe.nested import flatten
-from asrpipe.pipeline.evaluation_decoders import add_evaluation_decoders
+from asrpipe.pipeline.evaluation_decoders import LM_KEYS, add_evaluation_decoders
 from asrpipe.pipeline.execution import run_plan
-from asrpipe.pipeline.plan import Plan, PlannedClasses, PlannedModel, SetSource
+from asrpipe.pipeline.plan import Plan, PlannedClasses, PlannedModel
+from asrpipe.pipeline.sets import SetSource, configured_sets, with_distinct_names
 from asrpipe.pipeline.stages import RESULT_MODULES
 from asrpipe.plugins.loader import TRUST_OPTION
 from asrpipe.recognition.origin import is_marked, mark_as_made_here
@@ -140,7 +141,7 @@ def _evaluation_config(system: TrainedSystem, out: ExperimentFolder, overrides: 
         tree["cache_dir"] = str(out.own_cache)
     # The resources hold shell lines, which only the user's own experiment may bring along.
     tree["executor"] = tree["executor"] | {"type": "local"} if is_own_experiment else {}
-    if "lang.lm" in overridden or "lang.lm_order" in overridden:  # then neither an older LM nor a graph may outrank it
+    if LM_KEYS.intersection(overridden):  # then neither an older LM nor a graph may outrank it
         tree["lang"] |= {"graph": None, "lm": None}
     config = validate(Config, [Layer("the checkpoint", tree), overrides])
     idle = [key for key in overridden if is_under(key, _ONLY_FOR_TRAINING) and key not in _BATCH_SIZE_KEYS]
@@ -157,18 +158,22 @@ def _sets(
 ) -> tuple[SetSource | None, list[SetSource]]:
     """The dev set, if weights are to be chosen anew, and the test sets."""
 
-    def configured(source: str, key: str) -> SetSource:
-        if system.is_trusted or {key, "data.allow_pipes"} & overridden:
-            return SetSource(source, key)
+    def guarded(origin: SetSource) -> SetSource:
+        if system.is_trusted or {origin.key, "data.allow_pipes"} & overridden:
+            return origin
         refusal = (
             f"Only the config stored with {system.name} leads to it, and that model was not trained here. Name your "
             f"own data directory; or, if you trust the model's author, let the commands run with {TRUST_OPTION}."
         )
-        return SetSource(source, key, refusal)
+        return origin._replace(pipes_refusal=refusal)
 
-    dev = configured(config.data.dev, "data.dev")
+    sets = configured_sets(config.data)
     if not data_dirs:
-        return dev, [configured(source, "data.test") for source in config.data.test]
+        return guarded(sets.dev), list(map(guarded, sets.tests))
     warn_unused(sorted({"data.test"} & overridden), "--data names the sets")
     sources = dict.fromkeys(str(absolute(folder)) for folder in data_dirs)
-    return (dev if "data.dev" in overridden else None), [SetSource(source, "data.test") for source in sources]
+    tests = [SetSource.of(source, "data.test") for source in sources]
+    if "data.dev" not in overridden:
+        return None, with_distinct_names(tests)
+    dev, *tests = with_distinct_names([guarded(sets.dev), *tests])
+    return dev, tests

@@ -24,7 +24,8 @@ from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.recognition.system import TrainedSystem
 
 _WEIGHT_KEYS = ("lm_weights", "word_penalties")
-_LANG_SOURCES = {"lang.lm", "lang.lm_order", "lang.graph"}
+LM_KEYS = {"lang.lm", "lang.lm_order", "lang.lm_units", "lang.lm_text"}
+_LANG_SOURCES = {*LM_KEYS, "lang.graph"}
 
 
 def add_evaluation_decoders(plan: Plan, system: TrainedSystem, overridden: set[str]) -> None:
@@ -96,7 +97,7 @@ def _name_of_source(lang: LangConfig, settings: DecoderConfig) -> str:
     if lang.graph and isinstance(settings, GraphDecoderConfig):
         file_name = lang.graph.name.removeprefix("graph_")
     elif lang.lm:
-        file_name = Path(lang.lm.removeprefix(CORPUS_FILE_PREFIX)).name.removesuffix(".gz").removesuffix(".arpa")
+        file_name = re.sub(r"(\.arpa)?(\.gz|\.bz2|\.xz)?$", "", Path(lang.lm.removeprefix(CORPUS_FILE_PREFIX)).name)
     else:
         file_name = f"{lang.lm_order}gram"
     return re.sub(r"[^A-Za-z0-9-]+", "_", file_name).strip("_-") or settings.type

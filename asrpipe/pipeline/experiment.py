@@ -2,15 +2,17 @@
 
 from asrpipe.config.experiment import Config
 from asrpipe.pipeline.defaults import suited_to_the_data
-from asrpipe.pipeline.plan import Plan, SetSource
+from asrpipe.pipeline.plan import Plan
+from asrpipe.pipeline.sets import configured_sets
 from asrpipe.pipeline.stages import RESULT_MODULES, TRAINING_MODULES
 from asrpipe.training.launch import Launcher, train_locally
 
 
 def plan_experiment(config: Config, launcher: Launcher = train_locally) -> Plan:
-    config = suited_to_the_data(config)
-    dev = SetSource(config.data.dev, "data.dev")
-    tests = [SetSource(source, "data.test") for source in config.data.test]
-    plan = Plan(config, dev, tests, launcher)
+    sets = configured_sets(config.data)
+    plan = Plan(config, sets.dev, sets.tests, launcher)
+    plan.config = suited_to_the_data(config, plan.reader(sets.train))
+    if config.data.dev is None:
+        plan.notes.append(f"data.dev is not set, so {sets.dev.name} was held out of the training set.")
     plan.add_stages([*TRAINING_MODULES, *RESULT_MODULES])
     return plan

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 from asrpipe.config.align import PriorsConfig
-from asrpipe.config.data import set_name
 from asrpipe.config.experiment import Config
 from asrpipe.corpora import open_corpus
 from asrpipe.lang.classes import Classes, FrameClasses
@@ -15,22 +15,12 @@ from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
 from asrpipe.layout import ExperimentFolder
 from asrpipe.pipeline import stages
+from asrpipe.pipeline.set_reader import SetReader
+from asrpipe.pipeline.sets import SetSource, configured_sets
 from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.training.launch import Launcher, train_locally
 from asrpipe.workflow.graph import TaskGraph
 from asrpipe.workflow.record import hash_of_files
-
-
-class SetSource(NamedTuple):
-    """A set as the user names it."""
-
-    source: str  # the absolute path of a data directory, or the name of a corpus's subset
-    key: str  # where the user named it, for messages
-    pipes_refusal: str | None = None  # if its commands may not run, the reason
-
-    @property
-    def name(self) -> str:
-        return set_name(self.source)
 
 
 class PlannedClasses(NamedTuple):
@@ -73,18 +63,23 @@ class Plan:
         self.folder = ExperimentFolder(self.config.exp_dir)
         self.corpus = open_corpus(self.config.corpus, self.config.cache_dir)
         self.tasks = TaskGraph(stages.STAGES)
+        self._readers: dict[str, SetReader] = {}
 
-    @property
+    @cached_property
     def training_sets(self) -> dict[str, SetSource]:
-        data = self.config.data
-        return {"train": SetSource(data.train, "data.train"), "dev": SetSource(data.dev, "data.dev")}
+        sets = configured_sets(self.config.data)
+        return {"train": sets.train, "dev": sets.dev}
 
     @property
     def evaluated_sets(self) -> list[SetSource]:
         """The dev set, if there is one, and then the test sets that are not it."""
         if self.dev is None:
             return list(self.tests)
-        return [self.dev, *(test for test in self.tests if test.source != self.dev.source)]
+        return [self.dev, *(test for test in self.tests if not test.is_same_set(self.dev))]
+
+    def reader(self, origin: SetSource) -> SetReader:
+        corpus = None if "/" in origin.source else self.corpus
+        return self._readers.setdefault(origin.source, SetReader(origin.source, corpus, self.config.data))
 
     def add_stages(self, modules: Sequence[str]) -> None:
         for name in modules:

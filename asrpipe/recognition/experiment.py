@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
-from asrpipe.config.data import set_name
 from asrpipe.config.experiment import Config
 from asrpipe.config.layers import file_layers
 from asrpipe.config.validation import validate
@@ -61,7 +61,9 @@ class StoredExperiment:
 
     def _weights_of_dev_decode(self, name: str) -> Weights | None:
         """Release 0.1 kept the weights only in dev's decode folder. They hold if the graph is still the same."""
-        decode = self.folder.decode(name, set_name(self.config.data.dev))
+        if self.config.data.dev is None:
+            return None
+        decode = self.folder.decode(name, Path(self.config.data.dev).name)
         graph_inputs = recorded_inputs(self.folder.decoder(name))
         if (recorded_inputs(decode) or {}).get("graph") != hash_of(graph_inputs):
             return None
@@ -77,5 +79,5 @@ class StoredExperiment:
         """The latest WER on dev of each decoder that gives words. It is empty until stage 7 has run once."""
         path = self.folder.scoring / self.folder.results_json.name  # unlike its copy, it outlasts a later, partial run
         rows = read_json(path) if path.exists() else []
-        dev = set_name(self.config.data.dev)
+        dev = rows[0]["set"] if rows else None  # its rows come first
         return {row["decoder"]: row["wer"] for row in rows if row["set"] == dev and row["unit"] == "word"}

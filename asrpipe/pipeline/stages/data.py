@@ -2,26 +2,31 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
-from asrpipe.audio import check_header
+from asrpipe.audio import check_header, read_audio_info
 from asrpipe.config.data import DataConfig
-from asrpipe.config.features import AUDIO
 from asrpipe.config.text import TextConfig
-from asrpipe.corpora.corpus import Corpus
 from asrpipe.errors import InputError
 from asrpipe.files import copy_if_different, split_fields
 from asrpipe.fingerprints import recording_fingerprint, segment_fingerprint, source_fingerprint
-from asrpipe.kaldi.datadir import DataDir, Recording, read_data_dir, require_streams, write_data_dir
+from asrpipe.kaldi.datadir import DataDir, Recording, write_data_dir
 from asrpipe.kaldi.scp import ScpEntry
-from asrpipe.kaldi.tables import read_table
+from asrpipe.kaldi.tables import read_rows, read_table
 from asrpipe.lang.normalise import Normaliser
+from asrpipe.lang.scripts import looks_unspaced
 from asrpipe.layout import ExperimentFolder
 from asrpipe.memory import gc_paused
-from asrpipe.pipeline.plan import Plan, SetSource
+from asrpipe.pipeline.plan import Plan
+from asrpipe.pipeline.set_reader import SetReader
+from asrpipe.pipeline.sets import SetSource, choose_dev, subset
 from asrpipe.progress import Progress, log
-from asrpipe.workflow.record import Inputs, hash_of, hash_of_files
+from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Storage, Task
+
+_HELD_OUT_BY = "held out by"
+_TRANSCRIPTS_SAMPLED = 200
 
 
 @dataclass
@@ -32,8 +37,7 @@ class Data(Task):
     storage = Storage.LINKED
 
     origin: SetSource
-    corpus: Corpus | None  # if the source names some of its subsets
-    config: DataConfig
+    reader: SetReader
     streams: list[str]
     text_config: TextConfig
 
@@ -42,57 +46,53 @@ class Data(Task):
         """The output's transcripts. A test set need not have any."""
         return self.path / "text"
 
+    @property
+    def _is_for_training(self) -> bool:
+        return self.origin.key in ("data.train", "data.dev")
+
     def reads(self) -> list[Path]:
         return []
 
     def check(self, context: Context) -> None:
-        source, key, _ = self.origin
-        if self.corpus:
-            for subset in self._subsets:
-                self.corpus.check_subset(subset, key)
-            if self.streams != [AUDIO]:
-                raise InputError(f"features.streams: a corpus has only audio. Give {key} as a data directory.")
-            return
-        try:
-            require_streams(Path(source), self.streams)
-        except InputError as error:
-            raise InputError(f"{key}: {error}") from None
+        self.reader.check(self.origin.key, self.streams)
 
     def check_place(self) -> None:
         super().check_place()
-        source, key, _ = self.origin
+        source, key = self.origin.source, self.origin.key
         if Path(source) == self.path:
             raise InputError(f"{key}: {source} is where this run puts its copy. Use another exp_dir or --out.")
 
     @property
-    def _subsets(self) -> list[str]:
-        return list(dict.fromkeys(self.origin.source.split("+")))
-
-    @property
     def missing_download(self) -> str | None:
-        is_there = self.corpus is None or all(self.corpus.folder(name).exists() for name in self._subsets)
+        corpus = self.reader.corpus
+        is_there = corpus is None or all(corpus.folder(name).exists() for name in self.reader.subsets)
         return None if is_there else "the corpus"
 
     def fetch(self, context: Context) -> None:
-        assert self.corpus
-        with context.cache_lock(f"corpus-{self.corpus.config.name}"):
-            for subset in self._subsets:
-                if not self.corpus.folder(subset).exists():
-                    log.info("[0 data] fetching %s, for the set %s", self.corpus.config.name, subset)
-                    self.corpus.fetch(subset)
+        corpus = self.reader.corpus
+        assert corpus
+        with context.cache_lock(f"corpus-{corpus.config.name}"):
+            for name in self.reader.subsets:
+                if not corpus.folder(name).exists():
+                    log.info("[0 data] fetching %s, for the set %s", corpus.config.name, name)
+                    corpus.fetch(name)
 
     @gc_paused()
     def inputs(self) -> Inputs:
         data = self._read()
-        source, key, _ = self.origin
-        if key in ("data.train", "data.dev") and not any((data.text or {}).values()):
-            raise InputError(f"{key}: {source} has no transcripts. This set needs a 'text' file with words.")
-        given_features = {name: hash_of(_matrix_identity(table)) for name, table in data.matrices.items()}
-        return given_features | {
+        if self._is_for_training and not any((data.text or {}).values()):
+            advice = "Name their column with data.text_column."
+            if not self.reader.is_manifest:
+                advice = "This set needs a 'text' file with words."
+            raise InputError(f"{self.origin.key}: {self.origin.source} has no transcripts. {advice}")
+        inputs: Inputs = {name: hash_of(_matrix_identity(table)) for name, table in data.matrices.items()}
+        if self.origin.part == "held out":
+            inputs[_HELD_OUT_BY] = choose_dev(self.reader.read(self.streams)).by
+        return inputs | {
             "audio": hash_of(audio_identity(data.recordings)),
             "speakers": hash_of(data.speakers),
             "text": hash_of(data.text),
-            "data.channel": self.config.channel,
+            "data.channel": self.reader.config.channel,
         }
 
     def transcripts(self, pending: Collection[Path]) -> dict[str, str]:
@@ -102,13 +102,13 @@ class Data(Task):
         return read_table(self.text)
 
     def _read(self) -> DataDir:
-        if self.corpus:
-            data = self.corpus.read(*self._subsets)
-        else:
-            data = read_data_dir(Path(self.origin.source), streams=self.streams, allow_pipes=self.config.allow_pipes)
-        if self.origin.pipes_refusal and (command := _first_command(data)):
-            source, key, refusal = self.origin
-            raise InputError(f"{key}: {source} has commands, such as '{command}'. {refusal}")
+        origin = self.origin
+        data = self.reader.read(self.streams)
+        if origin.pipes_refusal and (command := _first_command(data)):
+            raise InputError(f"{origin.key}: {origin.source} has commands, such as '{command}'. {origin.pipes_refusal}")
+        if origin.part != "whole":
+            held_out = choose_dev(data).utterances
+            data = subset(data, held_out if origin.part == "held out" else data.speakers.keys() - held_out)
         if data.text is None or self.text_config == TextConfig():
             return data
         normalise = Normaliser(self.text_config)
@@ -116,11 +116,15 @@ class Data(Task):
 
     def build(self, folder: Path, context: Context) -> None:
         data = self._read()
+        config = self.reader.config
         files = [recording for recording in data.recordings if not recording.is_pipe]  # pipes run once, in stage 1
         seconds = 0.0
         with Progress("check audio", len(files), "file") as progress:
             for recording in files:
-                seconds += check_header(recording, self.config.channel)
+                seconds_of_file = check_header(recording, config.channel)
+                if self._is_for_training and seconds_of_file > config.max_seconds:
+                    _check_lengths(recording, config)
+                seconds += seconds_of_file
                 progress.advance()
         write_data_dir(folder, data)
         length_is_known = 0 < len(files) == len(data.recordings)
@@ -130,6 +134,34 @@ class Data(Task):
     def publish(self, context: Context) -> None:
         if self.text_config.map:  # so that a copy of the folder scores alike
             copy_if_different(self.text_config.map, ExperimentFolder(context.root).text_map)
+        if self.origin.part == "held out":
+            by = inputs_of(self.path)[_HELD_OUT_BY]
+            log.info("  data.dev is not set, so %s is held out of the training set, by %s", self.origin.name, by)
+        elif self.origin.key != "data.dev" and self.text_config.split == "words" and self.text.exists():
+            self._notice_unspaced_text()
+
+    def _notice_unspaced_text(self) -> None:
+        if looks_unspaced([line for _, _, line in islice(read_rows(self.text), _TRANSCRIPTS_SAMPLED)]):
+            log.warning(
+                "the text of %s has no spaces between its words, so each phrase would count as one word. To count "
+                "characters, set text.split=mixed, or text.split=characters",
+                self.origin.name,
+            )
+
+
+def _check_lengths(recording: Recording, config: DataConfig) -> None:
+    seconds_of_file = read_audio_info(recording).seconds
+    for segment in recording.segments:
+        seconds = (segment.end or seconds_of_file) - segment.start
+        if seconds > config.max_seconds:
+            raise too_long_error(segment.place or recording.source, segment.utterance, seconds, config)
+
+
+def too_long_error(place: str, utterance: str, seconds: float, config: DataConfig) -> InputError:
+    return InputError(
+        f"{place}: utterance {utterance} is {seconds:.0f} s long, and the limit for training and dev sets is "
+        f"{config.max_seconds:g} s. Cut it into segments, or raise data.max_seconds if you have the memory."
+    )
 
 
 def audio_identity(recordings: list[Recording]) -> list[object]:
@@ -160,12 +192,11 @@ def _first_command(data: DataDir) -> str | None:
 
 def add_data(plan: Plan, origin: SetSource) -> Data:
     config = plan.config
-    corpus = None if "/" in origin.source else plan.corpus
-    if corpus and corpus.note and corpus.note not in plan.notes:
-        plan.notes.append(corpus.note)
-    path = plan.folder.data(origin.name)
-    task = plan.tasks.add(Data(path, origin, corpus, config.data, config.features.streams, config.text))
-    if task.origin.source != origin.source:
+    reader = plan.reader(origin)
+    if reader.corpus and reader.corpus.note and reader.corpus.note not in plan.notes:
+        plan.notes.append(reader.corpus.note)
+    task = plan.tasks.add(Data(plan.folder.data(origin.name), origin, reader, config.features.streams, config.text))
+    if not task.origin.is_same_set(origin):
         raise InputError(
             f"{task.origin.source} and {origin.source} would both be known as '{origin.name}'. "
             "Link to one by a new name."

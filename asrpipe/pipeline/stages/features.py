@@ -25,7 +25,8 @@ from asrpipe.kaldi.ark import MatrixTable, scan_ark, write_ark
 from asrpipe.kaldi.datadir import DataDir, Recording, read_data_dir
 from asrpipe.kaldi.index import INDEX_VERSION
 from asrpipe.kaldi.tables import read_table
-from asrpipe.pipeline.plan import Plan, SetSource
+from asrpipe.pipeline.plan import Plan
+from asrpipe.pipeline.sets import SetSource
 from asrpipe.pipeline.stages.data import Data, add_data, audio_identity
 from asrpipe.workflow.cache import ENTRIES_USED
 from asrpipe.workflow.executor import Job
@@ -151,7 +152,9 @@ class Features(Task):
 
     @cached_property
     def _source_tables(self) -> tuple[str, str]:
-        scp_file = "" if self.data.corpus else f"{self._source}/wav.scp"
+        if self.data.reader.is_manifest:
+            return self._source, self._source
+        scp_file = "" if self.data.reader.corpus else f"{self._source}/wav.scp"
         return f"{self._source}/segments", scp_file
 
 

@@ -11,13 +11,14 @@ from asrpipe.config.model import FRAME_LABELS
 from asrpipe.data.labels import alignments_file, strings_file
 from asrpipe.decoding.decode_folder import WEIGHTS
 from asrpipe.errors import InputError, SettingsChanged, nearest
-from asrpipe.features.store import global_stats, stored_options
+from asrpipe.features.store import global_stats, stored_options, stored_seconds
 from asrpipe.features.transforms import mean_and_scale
 from asrpipe.files import read_json
 from asrpipe.layout import FINAL_CHECKPOINT, checkpoint_of
 from asrpipe.pipeline.earlier_run import EarlierRun, final_is_whole, record_final_digest, write_start_record
 from asrpipe.pipeline.plan import Plan, PlannedModel
 from asrpipe.pipeline.stages.align import add_alignments, label_folders
+from asrpipe.pipeline.stages.data import too_long_error
 from asrpipe.pipeline.stages.features import add_training_features
 from asrpipe.pipeline.stages.lang import add_units
 from asrpipe.pipeline.training_settings import changed_settings, training_settings
@@ -172,6 +173,15 @@ class Train(Task):
         if config.executor.type == "local":  # a login node need not have the cluster's devices
             check_device(config.device, config.train.processes)
 
+    def _check_lengths(self) -> None:
+        """Stage 0 cannot know the length of a command's audio or of given features, and may have run long before."""
+        config = self.job.config
+        for name, speed in (("train", min(config.features.speeds)), ("dev", 1.0)):
+            keys, seconds = stored_seconds(self.job.features[name])
+            longest = seconds.argmax()
+            if seconds[longest] * speed > config.data.max_seconds:
+                raise too_long_error(f"data.{name}", keys[longest], seconds[longest] * speed, config.data)
+
     def check_ahead(self, pending: Collection[Path], context: Context) -> None:
         """Refuse a changed setting or source before the earlier stages replace what these checkpoints rely on."""
         earlier = self._earlier_run
@@ -238,6 +248,8 @@ class Train(Task):
     # Running.
 
     def make(self, inputs: Inputs, context: Context) -> None:
+        if context.force or self._earlier_run is None:
+            self._check_lengths()
         if context.force:
             self._move_aside()
         (self.path / RECORD).unlink(missing_ok=True)
