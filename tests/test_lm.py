@@ -97,9 +97,9 @@ def test_texts_and_lms_may_be_compressed(tmp_path, suffix, module):
     assert asrpipe("lm", "ppl", packed, text).out == asrpipe("lm", "ppl", plain, text).out
 
 
-def distributions(sentences, order):
+def distributions(sentences, order, **options):
     """Yield the probability of every word after each beginning of a sentence, and of the sentence reversed."""
-    model = build_model(*train_kneser_ney(sentences, order), "lm")
+    model = build_model(*train_kneser_ney(sentences, order, **options), "lm")
     for sentence in (sentences[0], sentences[-1], sentences[0][::-1]):
         for length in range(len(sentence) + 1):
             yield [10 ** log10_prob(model, ["<s>", *sentence[:length]], word) for word in model.words[1:]]
@@ -112,6 +112,16 @@ def test_high_orders_on_tiny_and_repeated_texts_are_distributions(seed):
     prompts = [chance.choices(alphabet, k=chance.randint(0, 12)) for _ in range(chance.choice([1, 3, 40]))]
     sentences = prompts * chance.randint(1, 4) + prompts[:1]
     for probabilities in distributions(sentences, order=chance.randint(5, 9)):
+        assert min(probabilities) > 0 and sum(probabilities) == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("max_ngrams", [0, 10, 100, 10_000])
+def test_a_pruned_lm_with_more_words_is_a_distribution(max_ngrams):
+    chance = random.Random(0)
+    sentences = [chance.choices("abcde", [9, 5, 3, 1, 1], k=8) for _ in range(40)]
+    words, tables = train_kneser_ney(sentences, 4, more_words="axy", max_ngrams=max_ngrams)
+    assert {"x", "y"} < set(words) and sum(len(table.log_probs) for table in tables[1:]) <= max_ngrams
+    for probabilities in distributions(sentences, 4, more_words="axy", max_ngrams=max_ngrams):
         assert min(probabilities) > 0 and sum(probabilities) == pytest.approx(1, abs=1e-4)
 
 

@@ -31,15 +31,23 @@ class _NgramCounts(NamedTuple):
     suffixes: np.ndarray  # [ngrams] the row, one order down, without the first word
 
 
-def train_kneser_ney(sentences: Iterable[Sequence[str]], order: int) -> tuple[list[str], list[Ngrams]]:
-    """Estimate an LM. Return its vocabulary, which always has an unknown word, and the n-grams of each order."""
-    words, tokens = _encode_text(sentences)
+def train_kneser_ney(
+    sentences: Iterable[Sequence[str]], order: int, more_words: Iterable[str] = (), max_ngrams: int | None = None
+) -> tuple[list[str], list[Ngrams]]:
+    """Estimate an LM. Return its vocabulary, which has `more_words` and an unknown word, and each order's n-grams.
+
+    Above the unigrams, the rarest n-grams are left out until at most `max_ngrams` remain.
+    """
+    words, tokens = _encode_text(sentences, more_words)
     by_order = _count_ngrams(tokens, len(words), order)
+    cutoff = _count_cutoff(by_order[1:], max_ngrams)
     tables: list[Ngrams] = []
     lower_probs = np.array([1 / (len(words) - 1)])  # below the unigrams, all words but <s> are equally likely
     for ngrams, higher_order in zip(by_order, [*by_order[1:], None], strict=True):
         counts = _adjusted_counts(ngrams, higher_order)
         discounts = _estimate_discounts(counts)[np.minimum(counts, 3)]
+        if tables:  # an n-gram that is left out gives all its count to the back-off
+            discounts = np.where(ngrams.counts > cutoff, discounts, counts)
 
         num_histories = len(lower_probs)
         totals = np.bincount(ngrams.histories, weights=counts, minlength=num_histories)
@@ -53,16 +61,28 @@ def train_kneser_ney(sentences: Iterable[Sequence[str]], order: int) -> tuple[li
         tables.append(Ngrams(ngrams.words, log_probs=np.log(probs), backoffs=np.zeros(len(probs))))
         lower_probs = probs
     tables[0].log_probs[_START_ID] = -np.inf
+    for index, ngrams in enumerate(by_order[1:], 1):
+        tables[index] = Ngrams(*(column[ngrams.counts > cutoff] for column in tables[index]))
     return words, tables
 
 
-def _encode_text(sentences: Iterable[Sequence[str]]) -> tuple[list[str], np.ndarray]:
+def _count_cutoff(by_order: list[_NgramCounts], max_ngrams: int | None) -> int:
+    """The lowest count that at most `max_ngrams` exceed. What is above it has its history and suffix above it too."""
+    if max_ngrams is None or sum(len(ngrams.counts) for ngrams in by_order) <= max_ngrams:
+        return 0
+    counts = np.concatenate([ngrams.counts for ngrams in by_order])
+    return int(np.partition(counts, -max_ngrams - 1)[-max_ngrams - 1])
+
+
+def _encode_text(sentences: Iterable[Sequence[str]], more_words: Iterable[str]) -> tuple[list[str], np.ndarray]:
     """Return the vocabulary, and the whole text as word ids with <s> and </s> around each sentence."""
     word_ids = {START: _START_ID, END: _END_ID}
     tokens = array("i")
     for sentence in sentences:
         ids = [word_ids.setdefault(word, len(word_ids)) for word in sentence if word not in (START, END)]
         tokens.extend([_START_ID, *ids, _END_ID])
+    for word in more_words:
+        word_ids.setdefault(word, len(word_ids))
     if not any(word in word_ids for word in UNKNOWN_WORDS):
         word_ids[UNKNOWN_WORDS[0]] = len(word_ids)
     return list(word_ids), np.array(tokens)
