@@ -21,11 +21,12 @@ from asrpipe.decoding.lattice_file import lattice_entry
 from asrpipe.decoding.relabelling import relabel
 from asrpipe.decoding.rescoring import Rescorer
 from asrpipe.decoding.scores import check_scores
-from asrpipe.decoding.word_times import Span, TimedWord, UnitSpans, WordAligner, ctc_spans
+from asrpipe.decoding.word_times import Span, TimedWord, UnitSpans, WordAligner, ctc_spans, join_timed_pieces
 from asrpipe.errors import InputError
 from asrpipe.kaldi.transition_model import TransitionModel
 from asrpipe.lang.classes import Classes, FrameClasses
 from asrpipe.lang.lm_store import open_lm
+from asrpipe.lang.pieces import continues, join_pieces
 
 BLANK_LABEL = 1
 
@@ -106,7 +107,7 @@ class GraphDecoder(Decoder[SearchedLattice]):
         return SearchedLattice(lattice, np.append(frames, len(scores)), options.lattice_beam > 0)
 
     def best(self, result: SearchedLattice, weights: Weights) -> list[str]:
-        return words_of(best_path(result.lattice, weights), self.graph)
+        return join_pieces(words_of(best_path(result.lattice, weights), self.graph))
 
     def timed(self, result: SearchedLattice, weights: Weights) -> list[TimedWord]:
         lattice = result.lattice
@@ -121,7 +122,7 @@ class GraphDecoder(Decoder[SearchedLattice]):
         confidences = None
         if result.has_alternatives:
             confidences = self._confidences(lattice, weights, words, label_frames, spans)
-        return [
+        timed_words = [
             TimedWord(
                 self.graph.words[word],
                 int(result.frames[start]),
@@ -130,6 +131,12 @@ class GraphDecoder(Decoder[SearchedLattice]):
             )
             for number, (word, (start, end)) in enumerate(zip(words, spans, strict=True))
         ]
+        return join_timed_pieces(timed_words)
+
+    @cached_property
+    def _has_pieces(self) -> bool:
+        """Whether the LM is over pieces of words. The lattices then hold those, and not words."""
+        return any(map(continues, self.graph.words.values()))
 
     @cached_property
     def _aligner(self) -> WordAligner:
@@ -162,12 +169,14 @@ class GraphDecoder(Decoder[SearchedLattice]):
 
     def n_best(self, result: SearchedLattice, weights: Weights, count: int) -> list[NbestEntry]:
         sentences = lattice_search.n_best(result.lattice, weights, count)
-        return [NbestEntry([self.graph.words[word] for word in words], *costs) for words, *costs in sentences]
+        return [
+            NbestEntry(join_pieces([self.graph.words[word] for word in words]), *costs) for words, *costs in sentences
+        ]
 
     def oracle_errors(
         self, result: SearchedLattice, reference: Sequence[str], normalise: Normalise = list
     ) -> int | None:
-        if not result.has_alternatives:
+        if not result.has_alternatives or self._has_pieces:
             return None
         # The lattice's words are normalised as any hypothesis is. All that the reference lacks can share one id.
         ids = {word: number for number, word in enumerate(dict.fromkeys(reference), 1)}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from asrpipe.kaldi.graph_dir import read_align_lexicon
+from asrpipe.lang.pieces import group_pieces
 from asrpipe.lang.units import Units
 
 Span = tuple[int, int]  # the first frame, and the frame after the last
@@ -23,6 +24,16 @@ class TimedWord(NamedTuple):
     start: int
     end: int
     confidence: float | None
+
+
+def join_timed_pieces(pieces: Sequence[TimedWord]) -> list[TimedWord]:
+    """Join an LM's pieces into words. A word is as sure as the least sure of its pieces."""
+    words = []
+    for word, indices in group_pieces([piece.word for piece in pieces]):
+        parts = pieces[indices]
+        confidences = [part.confidence for part in parts if part.confidence is not None]
+        words.append(TimedWord(word, parts[0].start, parts[-1].end, min(confidences, default=None)))
+    return words
 
 
 def ctm_line(key: str, start: float, end: float, word: str, confidence: float | None = None) -> str:

@@ -14,11 +14,14 @@ from asrpipe.files import read_json, write_json
 from asrpipe.kaldi.tokens import TokenReader
 from asrpipe.kaldi.transition_model import TransitionModel, parse_transition_model
 from asrpipe.kaldi.tree import Tree, parse_tree
+from asrpipe.lang.pieces import continues
 from asrpipe.lang.units import WORD_END, Units
 
 HMMS_VERSION = 1
 EDGE_PHONE = 0  # the neighbour of the first and the last phone of an utterance
 POSITIONS = ("_B", "_E", "_I", "_S")  # Kaldi's marks of a phone's position in its word: begin, end, internal, singleton
+# By whether a phone is the first of its word, and whether it is the last.
+_MARK_OF_PLACE = {(True, False): "_B", (False, True): "_E", (False, False): "_I", (True, True): "_S"}
 _POSITION_MARK = re.compile(r"(?<=.)_[BEIS]$")
 
 
@@ -62,27 +65,26 @@ class Hmms:
         """The id of each phone that has an HMM."""
         return {name: phone for phone, name in self.phones.items() if phone in self.model.topology}
 
-    def pronunciations(self, word: str) -> dict[tuple[int, ...], float]:
+    def pronunciations(self, word: str, is_continuation: bool = False) -> dict[tuple[int, ...], float]:
         """Return the word's pronunciations as phone ids, with their probabilities.
 
-        Those with a phone that has no HMM are left out.
+        Those with a phone that has no HMM are left out. The word may be an LM's piece of one, and `is_continuation`
+        says that it is not the first.
         """
         pronunciations = {}
         for symbols, probability in self.spelling.pronunciations(word).items():
-            phones = self._to_phone_ids([symbol for symbol in symbols if symbol != WORD_END])
+            letters = [symbol for symbol in symbols if symbol != WORD_END]
+            phones = self._to_phone_ids(letters, begins_word=not is_continuation, ends_word=not continues(word))
             if phones and 0 not in phones:
                 pronunciations[phones] = probability
         return pronunciations
 
-    def _to_phone_ids(self, symbols: Sequence[str]) -> tuple[int, ...]:
+    def _to_phone_ids(self, symbols: Sequence[str], begins_word: bool, ends_word: bool) -> tuple[int, ...]:
         """Look up each phone of a word with its position mark, and then without. One that has no HMM gets 0."""
-        if len(symbols) == 1:
-            marks = ["_S"]
-        else:
-            internal = ["_I"] * (len(symbols) - 2)
-            marks = ["_B", *internal, "_E"]
+        last = len(symbols) - 1
+        marks = [_MARK_OF_PLACE[begins_word and index == 0, ends_word and index == last] for index in range(last + 1)]
         ids = self._phone_ids
-        return tuple(ids.get(symbol + mark) or ids.get(symbol, 0) for symbol, mark in zip(symbols, marks, strict=False))
+        return tuple(ids.get(symbol + mark) or ids.get(symbol, 0) for symbol, mark in zip(symbols, marks, strict=True))
 
     def require_tree(self) -> Tree:
         """Return the tree, or raise an InputError if there is none or its context is wider than a triphone's."""

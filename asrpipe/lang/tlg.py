@@ -19,7 +19,7 @@ from asrpipe.progress import log
 def build_tlg(units: Units, lm: NgramModel, lm_name: str, folder: Path) -> None:
     """Write TLG.fst, words.txt, tokens.txt, and the pronunciations that give word times."""
 
-    def pronounce(word: str) -> dict[tuple[int, ...], float]:
+    def pronounce(word: str, is_continuation: bool) -> dict[tuple[int, ...], float]:
         return {
             tuple(units.numbers[symbol] + 1 for symbol in symbols): probability
             for symbols, probability in units.pronunciations(word).items()

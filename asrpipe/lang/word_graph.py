@@ -22,11 +22,15 @@ from asrpipe.kaldi.tables import write_symbols
 from asrpipe.lang.arc_list import EPSILON, Arc, fst_from_arcs
 from asrpipe.lang.fst_ops import determinise_and_minimise, to_kaldifst
 from asrpipe.lang.ngram import END, FIRST_UNIGRAM, ROOT, START, NgramModel
+from asrpipe.lang.pieces import continues
 
 SILENCE_COST = math.log(2)  # optional silence has a probability of one half, so skipping it costs the same
 
-Pronouncer = Callable[[str], Mapping[tuple[int, ...], float]]
-"""A function from a word to its pronunciations, as input labels of L, each with its probability."""
+Pronouncer = Callable[[str, bool], Mapping[tuple[int, ...], float]]
+"""A function from a word to its pronunciations, as input labels of L, each with its probability.
+
+For an LM over pieces of words, the second argument tells whether the piece comes after another of the same word.
+"""
 
 
 class _LexiconEntry(NamedTuple):
@@ -35,6 +39,8 @@ class _LexiconEntry(NamedTuple):
     word: int  # the output label; EPSILON for optional silence
     phones: tuple[int, ...]  # the input labels
     cost: float
+    is_continuation: bool = False  # a piece that comes after another of the same word
+    continues: bool = False  # a piece that another must follow
 
 
 def build_word_graph(
@@ -51,10 +57,12 @@ def build_word_graph(
     `words[n]` gets the output label n + 1, and the phone `silence` may come before and after each word. `graph_path`
     is used as a scratch file. Beside it are written words.txt, and the pronunciations that give word times.
     """
+    places_in_word = (False, True) if any(map(continues, words)) else (False,)
     entries = [
-        _LexiconEntry(label, phones, cost=-math.log(probability))
+        _LexiconEntry(label, phones, -math.log(probability), is_continuation, continues(word))
         for label, word in enumerate(words, 1)
-        for phones, probability in pronounce(word).items()
+        for is_continuation in places_in_word
+        for phones, probability in pronounce(word, is_continuation).items()
     ]
     if silence:
         entries.append(_LexiconEntry(EPSILON, (silence,), SILENCE_COST))
@@ -70,7 +78,7 @@ def build_word_graph(
 
     folder = graph_path.parent
     write_symbols(folder / "words.txt", ["<eps>", *words])
-    write_lines(folder / ALIGN_LEXICON, map(_align_lexicon_line, entries))
+    write_lines(folder / ALIGN_LEXICON, dict.fromkeys(map(_align_lexicon_line, entries)))
     return lg, disambig_labels
 
 
@@ -128,7 +136,7 @@ def _lexicon_fst(entries: list[_LexiconEntry], max_phone: int, backoff_word: int
     """Return L, and the input labels of its disambiguation symbols #0, #1, ...
 
     Every word leaves from one state, and returns to it. With optional silence, a word ends in a second state instead,
-    from which the first is reached through silence or directly.
+    from which the first is reached through silence or directly. The pieces of a word meet in a third state.
     """
     backoff_phone = max_phone + 1  # #0 as a phone
     word_start = word_end = 0
@@ -137,22 +145,38 @@ def _lexicon_fst(entries: list[_LexiconEntry], max_phone: int, backoff_word: int
         word_end = 1
         arcs.append((word_end, EPSILON, EPSILON, SILENCE_COST, word_start))
     num_states = word_end + 1
+    within_word = num_states
+    if any(entry.continues for entry in entries):
+        num_states += 1
+        arcs.append((within_word, backoff_phone, backoff_word, 0.0, within_word))
 
-    occurrences = Counter(entry.phones for entry in entries)
-    prefixes = {phones[:length] for phones in occurrences for length in range(1, len(phones))}
-    disambig_used: Counter[tuple[int, ...]] = Counter()  # how many symbols each pronunciation has taken
-    for word, phones, cost in entries:
-        labels = phones
-        if occurrences[phones] > 1 or phones in prefixes:
-            disambig_used[phones] += 1
-            labels = (*phones, backoff_phone + disambig_used[phones])
+    disambig_numbers = _disambig_numbers(entries)
+    for entry, disambig_number in zip(entries, disambig_numbers, strict=True):
+        labels = (*entry.phones, backoff_phone + disambig_number) if disambig_number else entry.phones
         inner_states = range(num_states, num_states + len(labels) - 1)
         num_states += len(inner_states)
-        is_silence = word == EPSILON
-        path = [word_end, *inner_states, word_start] if is_silence else [word_start, *inner_states, word_end]
-        arcs.append((path[0], labels[0], word, cost, path[1]))
+        if entry.word == EPSILON:  # optional silence
+            path = [word_end, *inner_states, word_start]
+        else:
+            source = within_word if entry.is_continuation else word_start
+            path = [source, *inner_states, within_word if entry.continues else word_end]
+        arcs.append((path[0], labels[0], entry.word, entry.cost, path[1]))
         arcs.extend((path[i], labels[i], EPSILON, 0.0, path[i + 1]) for i in range(1, len(labels)))
 
     fst = fst_from_arcs(arcs, num_states, start=word_end, final_states=[word_start])
-    last_disambig_label = backoff_phone + max(disambig_used.values(), default=0)
+    last_disambig_label = backoff_phone + max(disambig_numbers, default=0)
     return fst, range(backoff_phone, last_disambig_label + 1)
+
+
+def _disambig_numbers(entries: list[_LexiconEntry]) -> list[int]:
+    """For each entry, the n of the symbol #n that ends it, or 0 if no other from the same state begins like it."""
+    paths = [(entry.is_continuation, *entry.phones) for entry in entries]
+    occurrences = Counter(paths)
+    prefixes = {path[:length] for path in occurrences for length in range(2, len(path))}
+    symbols_taken: Counter[tuple[int, ...]] = Counter()
+    numbers = []
+    for path in paths:
+        if occurrences[path] > 1 or path in prefixes:
+            symbols_taken[path] += 1
+        numbers.append(symbols_taken[path])
+    return numbers

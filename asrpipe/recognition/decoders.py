@@ -2,6 +2,7 @@
 
 import filecmp
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,15 +16,19 @@ from asrpipe.config.decoders import (
     GraphDecoderConfig,
     LmDecoderConfig,
     PluginDecoderConfig,
+    PrefixDecoderConfig,
     ScoreKind,
     TunedDecoderConfig,
 )
-from asrpipe.decoding.decoder import Decoder
+from asrpipe.decoding.decoder import ALLOWED_WORDS, LM, Decoder
 from asrpipe.decoding.grid import Grid, Weights
 from asrpipe.errors import InputError, check_version
-from asrpipe.files import copy_if_different, read_json, write_json
+from asrpipe.files import copy_if_different, read_json, read_lines, write_json
 from asrpipe.kaldi.graph_dir import graph_file
+from asrpipe.kaldi.tables import read_symbols
 from asrpipe.lang.classes import Classes, score_kind
+from asrpipe.lang.lm_store import open_lm
+from asrpipe.lang.pieces import continues
 from asrpipe.plugins.loader import ClassLoader, check_arguments
 from asrpipe.plugins.source import PluginCode
 from asrpipe.workflow.record import RECORD
@@ -86,6 +91,19 @@ class SystemDecoder:
             return found.from_config(self.config, self.folder, classes)
         except InputError as error:
             raise InputError(f"the decoder {self.name} cannot serve {model_name}: {error}") from None
+
+    def vocabulary(self, classes: Classes) -> Collection[str] | None:
+        """The words that it can write, or None if it can spell any word or does not tell."""
+        config, folder = self.config, self.folder
+        if folder and isinstance(config, GraphDecoderConfig):
+            words = set(read_symbols(folder / "words.txt").values())
+            return None if any(map(continues, words)) else words
+        if folder and isinstance(config, PrefixDecoderConfig):
+            if (folder / ALLOWED_WORDS).exists():
+                return {word for _, word in read_lines(folder / ALLOWED_WORDS)}
+            if config.unknown_penalty is None and (folder / LM).exists():
+                return set(open_lm(folder / LM).words)
+        return None
 
     def has_graph(self, folder: Path) -> bool:
         """Whether it searches the same graph as the one in this folder, by content."""
