@@ -92,8 +92,8 @@ class ExperimentFolder:
     def corpus_file(self, name: str) -> Path:
         return self.root / f"lang/corpus_{name}"
 
-    def trained_lm(self, order: int) -> Path:
-        return self.root / f"lang/lm_{order}gram"
+    def trained_lm(self, order: int, over_subwords: bool = False) -> Path:
+        return self.root / (f"lang/lm_{order}gram_subword" if over_subwords else f"lang/lm_{order}gram")
 
     @property
     def alignments(self) -> Path:

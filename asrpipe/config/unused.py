@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from asrpipe.config.decoders import BUILT_IN_KEYS, GraphDecoderConfig, LmDecoderConfig
+from asrpipe.config.decoders import BUILT_IN_KEYS, DecoderConfig, GraphDecoderConfig, LmDecoderConfig
 from asrpipe.config.experiment import Config
+from asrpipe.config.lang import LangConfig
 from asrpipe.config.layers import Layer, merge_layers
 from asrpipe.errors import some_of
 from asrpipe.nested import flatten
@@ -82,6 +83,10 @@ def _idle_lang_keys(config: Config) -> Iterator[Unused]:
         yield ["lang.lexicon"], f"with lang.units={lang.units}, words are spelled"
     if lang.unit_kind != "subword":
         yield ["lang.subwords"], "lang.units is not subword"
+    if not lang.lm_is_over_subwords:
+        yield ["lang.lm_units"], "only characters can spell a piece of a word, so the LM is over words"
+    if not any(_trains_an_lm(decoder, lang) for decoder in config.decoders.values()):
+        yield ["lang.lm_units", "lang.lm_text", "lang.lm_skips_dev"], "no decoder trains an LM"
     followers = [d for d in config.decoders.values() if isinstance(d, LmDecoderConfig) and d.follows_lang]
     graph_followers = [decoder for decoder in followers if isinstance(decoder, GraphDecoderConfig)]
     if not graph_followers and not config.align.kaldi_dir:
@@ -98,6 +103,15 @@ def _idle_lang_keys(config: Config) -> Iterator[Unused]:
             yield [f"{section}.lm", f"{section}.lm_order"], f"{section}.graph has its own LM"
         elif isinstance(decoder, LmDecoderConfig) and decoder.lm:
             yield [f"{section}.lm_order"], f"{section}.lm is set, so no LM is trained"
+
+
+def _trains_an_lm(decoder: DecoderConfig, lang: LangConfig) -> bool:
+    if not isinstance(decoder, LmDecoderConfig):
+        return False
+    is_graph = isinstance(decoder, GraphDecoderConfig)
+    if decoder.follows_lang:
+        return not (lang.lm or (is_graph and lang.graph))
+    return bool(decoder.lm_order) and not decoder.lm
 
 
 def _idle_alignment_keys(config: Config) -> Iterator[Unused]:

@@ -43,6 +43,7 @@ class _FromFiles(Task):
     """The base of the decoder folders that are built from LMs and word lists."""
 
     storage = Storage.COPIED
+    version = 2  # version 1 took an iARPA file for an ARPA file
 
     classes: PlannedClasses
     files: dict[str, ConfiguredFile]  # by their names in the folder
@@ -225,13 +226,19 @@ def _plugin_task(config: PluginDecoderConfig, plan: Plan, decoder: SystemDecoder
 def _add_lm(plan: Plan, config: LmDecoderConfig, decoder_key: str) -> ConfiguredFile:
     """The decoder's own LM, or else the `lang` section's. In each, a file goes before an order to train."""
     lang = plan.config.lang
+    over_subwords = _is_over_subwords(config, lang)
     if config.lm:
         return add_file(plan, config.lm, f"{decoder_key}.lm")
     if config.lm_order:
-        return add_trained_lm(plan, config.lm_order, f"{decoder_key}.lm_order")
+        return add_trained_lm(plan, config.lm_order, f"{decoder_key}.lm_order", over_subwords)
     if lang.lm:
         return add_file(plan, lang.lm, "lang.lm")
-    return add_trained_lm(plan, lang.lm_order, "lang.lm_order")
+    return add_trained_lm(plan, lang.lm_order, "lang.lm_order", over_subwords)
+
+
+def _is_over_subwords(config: LmDecoderConfig, lang: LangConfig) -> bool:
+    """The prefix search spells unknown words by itself, and a rescoring LM is over words."""
+    return lang.lm_is_over_subwords and isinstance(config, GraphDecoderConfig) and not config.rescore_lm
 
 
 def add_decoder(plan: Plan, name: str, config: DecoderConfig) -> SystemDecoder:
@@ -255,7 +262,10 @@ def describe_lm(config: LmDecoderConfig, lang: LangConfig) -> str:
     file, order = (lang.lm, lang.lm_order) if config.follows_lang else (config.lm, config.lm_order)
     if file:
         return f"the LM {Path(file).name}"
-    return f"a {order}-gram of the training text" if order else "no LM"
+    if not order:
+        return "no LM"
+    units = " over subwords" if _is_over_subwords(config, lang) else ""
+    return f"a {order}-gram{units} of the training text{' and lang.lm_text' if lang.lm_text else ''}"
 
 
 def _has_outlived_its_name(name: str, config: LmDecoderConfig, lang: LangConfig) -> bool:
