@@ -118,3 +118,12 @@ def test_speaker_tables_survive_without_utt2spk(tmp_path):
     assert read_data_dir(tmp_path).speakers == {"a": "s", "b": "s"}
     asrpipe("validate", tmp_path, "--fix")
     assert all((tmp_path / name).read_text() == text for name, text in (speakers | {"utt2spk": "a s\nb s\n"}).items())
+
+
+@pytest.mark.parametrize(("first", "second", "is_noted"), [("s13_a", "s1_a", True), ("s1-a", "s13-a", False)])
+def test_a_note_where_kaldis_speaker_order_fails(tmp_path, first, second, is_noted):
+    utt2spk = f"{second} {second[:-2]}\n{first} {first[:-2]}\n"
+    write(tmp_path, wav_scp=f"{second} a.wav\n{first} a.wav\n", utt2spk=utt2spk)
+    after_fix = asrpipe("validate", tmp_path, "--fix").out.partition("Now:")[2]
+    assert (f"{first} sorts before {second}, but its speaker sorts after" in after_fix) == is_noted
+    assert len(read_table(tmp_path / "utt2spk")) == 2

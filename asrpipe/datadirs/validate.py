@@ -78,6 +78,13 @@ class ValidationReport:
             yield Problem(self.folder / "utt2spk", None, "there is none, so each utterance is its own speaker.")
         elif utt2spk and not (spk2utt and _speaker_tables_agree(utt2spk, spk2utt)):
             yield Problem(self.folder / "spk2utt", None, "it is missing, or differs from utt2spk.", harmless=True)
+        if utt2spk and (pair := _out_of_speaker_order(utt2spk)):
+            yield Problem(
+                utt2spk.path,
+                None,
+                f"{pair[0]} sorts before {pair[1]}, but its speaker sorts after the other's. asrpipe accepts that; for "
+                "Kaldi's scripts, begin each utterance's id with its speaker's and '-'. --fix does not rename them.",
+            )
 
     def _content_remarks(self) -> Iterator[Problem]:
         if text := self.tables.get("text"):
@@ -136,6 +143,14 @@ def _speaker_tables_agree(utt2spk: Table, spk2utt: Table) -> bool:
                 return False
             num_listed += 1
     return num_listed == len(utt2spk.rows)
+
+
+def _out_of_speaker_order(utt2spk: Table) -> tuple[str, str] | None:
+    """Two utterances for which Kaldi's rule fails that utt2spk sorts alike by utterance and by speaker."""
+    for (utterance, speaker), (next_utterance, next_speaker) in pairwise(sorted(utt2spk.rows.items())):
+        if speaker > next_speaker:
+            return utterance, next_utterance
+    return None
 
 
 def _describe_lengths(lengths: Sequence[float], decimals: int) -> str:
