@@ -103,6 +103,17 @@ def test_split_and_combine_undo_each_other(tones, tmp_path):
     assert "other lines for" in asrpipe("data", "combine", tmp_path / "clash", both, a, status=2).err
 
 
+@pytest.mark.parametrize(("files", "grouping"), [(("a", "b c"), "recording"), (("a",), "utterance")])
+def test_one_speaker_is_split_by_recording_or_else_by_utterance(folder, files, grouping):
+    rows = [f"{name}.wav,s,{start},{start + 0.5},x\n" for name in files for start in (0, 0.5, 1, 1.5)]
+    imported(folder, "path,speaker,start,end,text\n" + "".join(rows))
+    said = asrpipe("data", "split", folder / "data", folder / "rest", folder / "dev", "--share", "0.5").out
+    assert f"Split by {grouping}" in said
+    rest, dev = read_data_dir(folder / "rest"), read_data_dir(folder / "dev")
+    assert len(rest.speakers) == len(dev.speakers) == len(rows) / 2
+    assert len(rest.recordings) == len(dev.recordings) == 1
+
+
 def test_a_subset_takes_every_table_along(shared, tones, tmp_path):
     source, out = shared / "formats/kaldi_dirs/mini_librispeech2", tmp_path / "out"
     (tmp_path / "list").write_text("lbi-6241-61943-0000 and more\nnobody\n")
