@@ -67,6 +67,8 @@ BINARY_KINDS = (
     FileKind("audio", _KEY + rb"(?:RIFF|RF64).{4}WAVE|fLaC[\0\x80]|OggS\0|NIST_1A\n|FORM.{4}AIF[FC]|#!AMR(?:-WB)?\n"),
     FileKind("audio", rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf1-\xf3\xf9-\xfb]"),  # MP3 and AAC
     FileKind("audio or video", rb"\0\0..ftyp|\x1aE\xdf\xa3|0&\xb2u"),  # MP4, Matroska and Windows Media
+    FileKind("a binary Praat file", rb"ooBinaryFile", "In Praat, choose 'Save as text file'."),
+    FileKind("a Parquet table", rb"PAR1\x15", "Export its sound files, and save the other columns as CSV."),
     FileKind("a PDF document", rb"%PDF-\d"),
     FileKind(
         "a spreadsheet or another office document",
