@@ -9,7 +9,7 @@ class ManifestConfig(Section):
     """What a manifest cannot say for itself. A key has no effect on a set whose format has no use for it."""
 
     audio_column: Text | None = None
-    """The heading of a manifest's column of sound files, if neither the heading nor the content tells."""
+    """The heading of a manifest's column of sound files, if it cannot be told by its heading or its content."""
     text_column: Text | None = None
     """The heading of a manifest's column of transcripts, if it is not a usual one."""
     speaker_column: Text | None = None
@@ -21,10 +21,30 @@ class ManifestConfig(Section):
     end_column: Text | None = None
     """The heading of a manifest's column of end times, if it is not a usual one."""
     time_unit: Literal["seconds", "milliseconds", "samples"] | None = None
-    """The unit of the start and end times in a manifest's columns, if the manifest does not tell."""
+    """The unit of the times in a manifest's columns, unless their headings name one."""
     tiers: Annotated[list[Text], OneOrMany] = []
     """The tiers of TextGrid and ELAN files that hold the transcripts, if there are several. A `*` matches any text."""
     audio_dir: AbsolutePath | None = None
-    """The folder in which a manifest's sound files are. Without it, they are looked for beside the manifest."""
+    """The folder in which a manifest's sound files are, if they are not beside it."""
     skip_missing: bool = False
     """Leave out a manifest's utterances whose sound file is not there, with a warning."""
+
+    @property
+    def serves_several_sets(self) -> bool:
+        """Whether a heading that a key names may be meant for another manifest than the one at hand."""
+        return True
+
+    def spell(self, key: str, value: str = "") -> str:
+        """How the user sets one of these keys, for a message. A switch has no value."""
+        return f"data.{key}={value or 'true'}"
+
+
+class ManifestFlags(ManifestConfig):
+    """The same keys as the flags of `asrpipe data import`."""
+
+    @property
+    def serves_several_sets(self) -> bool:
+        return False
+
+    def spell(self, key: str, value: str = "") -> str:
+        return f"--{key.replace('_', '-')} {value}".rstrip()

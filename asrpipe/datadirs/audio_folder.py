@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from asrpipe.datadirs.manifest import ManifestRow
+from asrpipe.datadirs.table_reader import ManifestRow
 from asrpipe.errors import some_of
 from asrpipe.files import read_lines
 from asrpipe.progress import log

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from asrpipe.config.manifest import ManifestConfig
 from asrpipe.datadirs.audio_folder import read_audio_folder
-from asrpipe.datadirs.manifest import HEADINGS, ManifestRow, read_manifest
+from asrpipe.datadirs.table_reader import HEADINGS, ManifestRow, read_manifest
 from asrpipe.datadirs.tables import RowsByTable
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import split_fields
