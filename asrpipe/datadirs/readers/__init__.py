@@ -1,0 +1,1 @@
+"""The readers of manifests, with a module for each format."""
