@@ -2,6 +2,7 @@
 
 examples:
   asrpipe data import cv/train.tsv data/all
+  asrpipe data import interviews/ data/interviews --tiers 'tx@*'
   asrpipe data split data/all data/train data/dev --share 0.05
   asrpipe data subset data/train data/small --count 500
   asrpipe data combine data/both data/train data/more
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from asrpipe.cli.arguments import number_between, positive_int
 
-_COLUMN_ROLES = ("audio", "text", "speaker", "id")  # each has an option such as --audio-column
+_COLUMN_ROLES = ("audio", "text", "speaker", "id", "start", "end")  # each has an option such as --audio-column
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     def add_action(name: str, purpose: str) -> ArgumentParser:
         return actions.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
 
-    _add_import_arguments(add_action("import", "from a CSV, TSV or JSON Lines manifest, or audio with .txt files"))
+    _add_import_arguments(add_action("import", "from a manifest, annotations, or a folder of recordings"))
     _add_subset_arguments(add_action("subset", "keep the utterances that all the options choose"))
     _add_split_arguments(add_action("split", "part it in two, with no speaker in both if there are several"))
     _add_combine_arguments(add_action("combine", "join directories; as in Kaldi, the new one comes first"))
@@ -30,13 +31,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _add_import_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("source", type=Path, metavar="SOURCE")
-    add("out", type=Path, metavar="OUT")
-    add(
-        "--audio-dir", type=Path, metavar="DIR", help="default: the manifest's folder, clips/ in it, or the current one"
-    )
+    add("out", type=Path, metavar="OUT", help="if SOURCE has several splits, each gets a directory below OUT")
+    add("--audio-dir", type=Path, metavar="DIR", help="where the sound files are, if not beside the manifest")
     add("--skip-missing", action="store_true", help="leave out the rows whose audio is not there")
     for role in _COLUMN_ROLES:
         add(f"--{role}-column", metavar="NAME", help="its heading, if it is not a usual one")
+    add("--time-unit", choices=("seconds", "milliseconds", "samples"), help="of the times in a table's columns")
+    add(
+        "--tiers",
+        action="extend",
+        type=lambda names: [name.strip() for name in names.split(",") if name.strip()],
+        metavar="NAME,...",
+        help="the TextGrid or ELAN tiers that hold the transcripts; * matches any text",
+    )
 
 
 def _add_subset_arguments(parser: ArgumentParser) -> None:
@@ -69,13 +76,13 @@ def execute(arguments: Namespace) -> None:
 
 
 def _import(arguments: Namespace) -> None:
-    from asrpipe.config.manifest import ManifestConfig
-    from asrpipe.datadirs import edit
-    from asrpipe.datadirs.importing import imported
+    from asrpipe.config.manifest import ManifestFlags
+    from asrpipe.datadirs import edit, sources
 
     edit.require_new_folders(arguments.out)
-    given = {key: value for key in ManifestConfig.model_fields if (value := getattr(arguments, key, None))}
-    print(edit.write_set(arguments.out, imported(arguments.source, ManifestConfig(**given))))
+    flags = ManifestFlags(**{key: value for key in ManifestFlags.model_fields if (value := getattr(arguments, key))})
+    for name, data in sources.read_sets(arguments.source, flags).items():
+        print(edit.write_set(arguments.out / name, data))
 
 
 def _subset(arguments: Namespace) -> None:
