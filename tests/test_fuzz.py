@@ -10,14 +10,16 @@ import kaldiio
 import numpy as np
 import pytest
 import soundfile
+from manifest_samples import FORMATS
 from test_graph_search import WORDS, random_case
 from test_kaldi_decoding import CHAIN
 from test_lang import ARPA
 
 from asrpipe.audio import read_segments
 from asrpipe.config.load import load_config
+from asrpipe.config.manifest import ManifestConfig
 from asrpipe.config.text import TextConfig
-from asrpipe.datadirs.importing import imported
+from asrpipe.datadirs.sources import read_set
 from asrpipe.datadirs.validate import ValidationReport
 from asrpipe.decoding.graph import make_graph
 from asrpipe.decoding.graph_decoder import GraphDecoder
@@ -129,12 +131,13 @@ def test_kaldiios_entries(tmp_path, kind):
     fuzz((tmp_path / "x").read_bytes(), tmp_path / "x", reader)
 
 
+def read_manifest(path):
+    return read_set(path, ManifestConfig())
+
+
 TEXT_READERS = {
-    "csv": ('Title\npath,text,offset,end\na.wav,"x, y",0.5,0:01\n', lambda path: imported(path, {}, None, False)),
-    "jsonl": (
-        '{"audio": "a.wav", "text": "\\u00e9", "offset": 1, "duration": 2}\n',
-        lambda path: imported(path, {}, None, False),
-    ),
+    "csv": ('Title\npath,text,offset,end\na.wav,"x, y",0.5,0:01\n', read_manifest),
+    "jsonl": ('{"audio": "a.wav", "text": "\\u00e9", "offset": 1, "duration": 2}\n', read_manifest),
     "segments": (
         "a r 0 0.5\nb r 0.5 -1\n",
         lambda path: (ValidationReport(path.parent).summary(), read_data_dir(path.parent)),
@@ -160,3 +163,13 @@ def test_text_files(tmp_path, name):
     write_ark(tmp_path / "x.ark", [("r", np.eye(3))])
     (tmp_path / "wav.scp").write_text("r a.wav")
     fuzz(TEXT_READERS[name][0].encode(), tmp_path / name, TEXT_READERS[name][1])
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["ljspeech.csv", "speechbrain.json", "cuts.jsonl", "talk.TextGrid", "session.eaf", "set.stm", "talk.pt-BR.vtt"],
+)
+def test_manifests(tmp_path, name):
+    for stem in ("talk", "b1"):
+        soundfile.write(tmp_path / f"{stem}.wav", np.zeros(8000), 8000)
+    fuzz(FORMATS[name][0].encode(), tmp_path / name, read_manifest)
