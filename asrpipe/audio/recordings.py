@@ -93,7 +93,8 @@ def sample_range(segment: Segment, info: AudioInfo) -> tuple[int, int]:
     num_samples, rate, _ = info
     fault = segment_problem(segment, info)
     if fault:
-        raise InputError(f"{segment.place}: {fault} Correct the line, or drop it with 'asrpipe validate --fix'.")
+        advice = "Correct the line. In a data directory, 'asrpipe validate --fix' drops it."
+        raise InputError(f"{segment.place}: {fault} {advice}")
     start = int(segment.start * rate + 0.5)
     if segment.end is None:
         return start, num_samples

@@ -28,6 +28,15 @@ class SetReader:
     def is_manifest(self) -> bool:
         return self.corpus is None and not is_data_dir(Path(self.source))
 
+    @property
+    def advice_on_transcripts(self) -> str:
+        """What to do about a set that needs transcripts, and has none."""
+        if not self.is_manifest:
+            return "This set needs a 'text' file with words."
+        if Path(self.source).is_dir():
+            return "Name the table that has them, or put each in a .txt file beside its sound file."
+        return "Name their column with data.text_column."
+
     def check(self, key: str, streams: list[str]) -> None:
         """Refuse a source that is not there, or lacks a stream. `key` is where the user named it."""
         if self.corpus:

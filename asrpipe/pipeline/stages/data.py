@@ -81,9 +81,7 @@ class Data(Task):
     def inputs(self) -> Inputs:
         data = self._read()
         if self._is_for_training and not any((data.text or {}).values()):
-            advice = "Name their column with data.text_column."
-            if not self.reader.is_manifest:
-                advice = "This set needs a 'text' file with words."
+            advice = self.reader.advice_on_transcripts
             raise InputError(f"{self.origin.key}: {self.origin.source} has no transcripts. {advice}")
         inputs: Inputs = {name: hash_of(_matrix_identity(table)) for name, table in data.matrices.items()}
         if self.origin.part == "held out":
