@@ -9,7 +9,7 @@ from asrpipe.errors import InputError
 from asrpipe.files import read_lines
 from asrpipe.progress import log
 
-_NUMBERED_NAME = re.compile(r"[^\s,;]*\d[^\s,;]*")
+_NUMBERED_NAME = re.compile(r"[^\s,;\d]*\d[^\s,;]*")
 
 
 def recognises(manifest: Manifest) -> bool:
