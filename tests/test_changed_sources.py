@@ -143,7 +143,7 @@ def test_a_pipe_follows_its_variables_and_the_files_that_they_lead_to(own, tmp_p
 
 
 def test_a_mended_graph_builder_does_not_take_old_graphs_from_the_cache(finished, tmp_path, monkeypatch):
-    monkeypatch.setattr(BuiltGraph, "version", 2)
+    monkeypatch.setattr(BuiltGraph, "version", BuiltGraph.version + 1)
     outcome = finished.copy_to(tmp_path / "exp").run("train.epochs=8")
     assert tasks_run(outcome) == {"graph_graph", "decode_graph_dev", "decode_graph_test", "scoring"}
 
