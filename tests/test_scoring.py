@@ -44,6 +44,13 @@ def test_no_kind_of_space_is_a_character(tmp_path):
     assert "[ 0 / 4," in score(tmp_path, "a 你好\u3000世\u00a0界", "a 你 好世界", "--cer").out
 
 
+@pytest.mark.parametrize(("split", "counts"), [("words", "2 / 2"), ("mixed", "2 / 8"), ("characters", "2 / 11")])
+def test_split_says_what_is_counted(tmp_path, split, counts):
+    outcome = score(tmp_path, "a 我今天没有使用 wifi", "a 我明天没有使用 wife", f"split={split}")
+    assert f"[ {counts}," in outcome.out
+    assert ("Add --cer, or split=mixed" in outcome.err) == (split == "words")
+
+
 def test_the_results_have_the_cer_that_the_command_gives(finished):
     for (name, decoder), row in finished.results().items():
         files = finished.folder / f"data/{name}/text", finished.folder / f"decode_{decoder}_{name}/hyp.txt"

@@ -1,11 +1,16 @@
 """Reading references and hypotheses, with the options for it that `score` and `compare` share."""
 
 from argparse import ArgumentParser, Namespace
+from itertools import islice
 from pathlib import Path
 
 from asrpipe.cli.arguments import add_overrides
+from asrpipe.lang.scripts import looks_unspaced
+from asrpipe.progress import log
 from asrpipe.scoring.transcripts import as_characters, check_scorable, read_transcripts
 from asrpipe.scoring.wer import CER, WER, Measure, Transcripts
+
+_REFERENCES_SAMPLED = 200
 
 
 def add_transcript_options(parser: ArgumentParser) -> None:
@@ -32,6 +37,11 @@ def read_for_scoring(arguments: Namespace, reference_path: Path, *hypothesis_pat
         check_scorable(references, hypotheses, path)
     if arguments.cer:
         return [as_characters(text) for text in texts]
+    if looks_unspaced([" ".join(words) for words in islice(references.values(), _REFERENCES_SAMPLED)]):
+        log.warning(
+            "%s has no spaces between its words, so each phrase counts as one word. Add --cer, or split=mixed",
+            reference_path,
+        )
     return texts
 
 
