@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from asrpipe.config.load import load_config
 from asrpipe.devices.ranks import Ranks
 from asrpipe.pipeline.experiment import plan_experiment
 from asrpipe.pipeline.stages.train import Train
+from asrpipe.scoring.scored_set import ScoredSet
 from asrpipe.training.assembly import open_trainer
 
 PITCH = {"a": 400, "b": 900, "c": 1800, "d": 3200}
@@ -159,6 +161,9 @@ class Experiment:
         lines = path.read_text().split("\n")[:-1] if path.exists() else []
         return [record for record in map(json.loads, lines) if record["split"] == split]
 
+    def report(self):
+        return json.loads((self.folder / "scoring/report.json").read_text())
+
     def results(self):
         return {(row["set"], row["decoder"]): row for row in json.loads((self.folder / "results.json").read_text())}
 
@@ -190,6 +195,14 @@ def write_unigram_lm(path, words):
     unigrams = "".join(f"-0.7 {word}\n" for word in ("<s>", "</s>", *words))
     path.write_text(f"\\data\\\nngram 1={len(words) + 2}\n\\1-grams:\n{unigrams}\\end\\\n")
     return path
+
+
+def scored(pairs, known_words, decoder="graph", speakers=("s0", "s1"), weights=None, sweep=()):
+    """The set `test`, from pairs of a reference and a hypothesis. Its speakers take turns."""
+    keys = [f"u{number}" for number in range(len(pairs))]
+    said, heard = ({key: pair[side].split() for key, pair in zip(keys, pairs, strict=True)} for side in (0, 1))
+    speaker_of = dict(zip(keys, cycle(speakers)))
+    return ScoredSet("test", decoder, said, heard, speaker_of, known_words, weights or {}, list(sweep))
 
 
 def tasks_run(outcome):
