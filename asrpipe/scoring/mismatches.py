@@ -18,6 +18,11 @@ class Mismatch(NamedTuple):
     fold: Callable[[str], str]  # gives both forms of a word the same spelling
     tolerance: float  # the share of the unmatched words that it may explain and still go unmentioned
 
+    @property
+    def is_widespread(self) -> bool:
+        """Whether finding it means that it touches many words. One with no tolerance may touch a single word."""
+        return self.tolerance > 0
+
 
 def _without_outer_punctuation(word: str) -> str:
     """An apostrophe stays, since it often belongs to the word."""
