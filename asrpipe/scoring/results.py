@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from asrpipe.markdown import table
+from asrpipe.markdown import escape, table
 
 _COUNTS = ("errors", "words", "sub", "ins", "del")
 _HEADER = ("set", "decoder", "unit", "%WER", "95% interval", "%CER", *_COUNTS, "LM weight", "penalty")
@@ -14,7 +14,7 @@ def results_markdown(results: Sequence[Mapping[str, Any]], notes: Sequence[str])
     paragraphs = []
     if results:
         paragraphs.append(table(_HEADER, [_cells(result) for result in results]))
-    paragraphs += [f"{note}\n" for note in notes if note]
+    paragraphs += [f"{escape(note)}\n" for note in notes if note]
     return "\n".join(paragraphs)
 
 
