@@ -150,6 +150,10 @@ class ExperimentFolder:
         return list(self.root.glob(f"decode_*/{file_name}"))
 
     @property
+    def training_fit(self) -> Path:
+        return self.root / "training_fit"
+
+    @property
     def scoring(self) -> Path:
         return self.root / "scoring"
 

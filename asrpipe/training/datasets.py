@@ -1,5 +1,8 @@
 """The training and dev sets as a model's heads see them."""
 
+from collections.abc import Mapping
+from pathlib import Path
+
 import numpy as np
 
 from asrpipe.data.dataset import Dataset
@@ -15,10 +18,17 @@ from asrpipe.training.job import TrainJob
 def open_dataset(job: TrainJob, card: ModelCard, model: Model, set_name: str) -> Dataset:
     """A set's features, with the labels that each head opens for itself."""
     store = FeatureStore(job.features[set_name], card.config.features, card.feature_stats)
+    return with_labels(store, job.labels, card, model, set_name)
+
+
+def with_labels(
+    store: FeatureStore, folders: Mapping[str, Path], card: ModelCard, model: Model, set_name: str
+) -> Dataset:
+    """The same for a store that is open. `folders` has the folder of each kind of labels."""
     labels = {}
     for name, head in model.named_heads.items():
         kind = head.config.label_kind
-        labels[name] = head.open_labels(LabelSource(store, job.labels[kind], set_name, card.classes[kind]))
+        labels[name] = head.open_labels(LabelSource(store, folders[kind], set_name, card.classes[kind]))
     return Dataset(store, labels)
 
 

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from asrpipe.config.experiment import Config
 from asrpipe.data.batching import BatchMaker
 from asrpipe.data.dataset import Dataset
 from asrpipe.errors import InputError
@@ -94,10 +95,15 @@ def main_scores(folder: Path) -> MatrixTable:
     return MatrixTable(folder / main_scp)
 
 
+def evaluation_batch_frames(config: Config) -> int:
+    """The frames that one device held at a time in training."""
+    ranks = config.train.processes * config.executor.training_nodes
+    return config.train.batch_frames // (config.train.micro_batches * ranks)
+
+
 def add_tasks(plan: Plan) -> None:
     config = plan.config
-    ranks = config.train.processes * config.executor.training_nodes
-    batch_frames = config.train.batch_frames // (config.train.micro_batches * ranks)  # what one device held in training
+    batch_frames = evaluation_batch_frames(config)
     for origin in plan.evaluated_sets:
         features = add_features(plan, origin).path
         plan.tasks.add(Evaluate(plan.folder.logits(origin.name), plan.model, features, config.device, batch_frames))
