@@ -118,6 +118,13 @@ def test_an_old_experiment_gives_its_words_is_up_to_date_and_trains_on(experimen
     assert experiment.checkpoint()["epoch"] == 5
 
 
+def test_an_old_experiment_gives_a_report_as_it_is(experiment, tmp_path):
+    asrpipe("report", experiment.folder, "--out", tmp_path / "report.html")
+    [report] = json.loads(re.search('id="data">(.*?)</script>', (tmp_path / "report.html").read_text())[1])
+    assert [decode["result"] for decode in report["decodes"]] == list(experiment.results().values())
+    assert report["first_mmi_epoch"] == {"ctc": None, "hybrid": 3}[experiment.folder.name]
+
+
 def test_an_old_experiment_refuses_a_changed_transcript_too(experiment, old):
     original = (old / "train/text").read_text()
     edit(old / "train/text", " ca", " cd")

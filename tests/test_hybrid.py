@@ -75,6 +75,14 @@ def test_from_nothing_to_a_wer_with_an_ark_for_each_head(trained):
     np.testing.assert_allclose(np.exp(first["pdf"]) @ (priors / priors.sum()), 1, atol=1e-3)
 
 
+def test_the_worst_training_utterances_are_heard_through_the_graph(trained):
+    training = trained.report()["training"]
+    losses = [row["loss"] for row in training["listed"]]
+    assert training["decoder"] == "graph" and losses == sorted(losses, reverse=True) and 0 < losses[-1] < 1
+    edits = [edit for row in training["listed"] for edit in row["alignment"]]
+    assert np.mean([isinstance(edit, str) for edit in edits]) > 0.8, "a correct word is stored as a string"
+
+
 def test_kaldi_decodes_our_ark_with_our_graph_to_the_same_words(trained, kaldi, tmp_path):
     folder, graph = trained.folder, trained.folder / "graph_graph"
     [scp], row = folder.glob("logits/test/*_pdf.scp"), trained.results()["test", "graph"]
@@ -179,7 +187,7 @@ def test_sequence_training_takes_the_last_epochs_gives_the_model_and_resumes_exa
     settings = ("train.epochs=4", "train.average=3", "train.mmi={epochs: 2}", "train.best_mode=max")
     hybrid.run(*settings)
     [*before, first, second] = [epoch.get("mmi_loss") for epoch in hybrid.logged("train_epoch")]
-    assert before == [None, None] and first > second > 0
+    assert before == [None, None] and first > second > 0 and hybrid.report()["first_mmi_epoch"] == 3
     assert hybrid.checkpoint()["averaged_epochs"] == [3, 4], "though the metric is reversed, and so favours the first"
     broken = hybrid.sibling("broken")
     with broken.trainer(*settings) as trainer, pytest.raises(Exception, match="stopped by a signal"):

@@ -21,11 +21,11 @@ from playwright.sync_api import sync_playwright
 
 from asrpipe.files import write_lines
 from asrpipe.kaldi.tables import read_text
-from asrpipe.report.gather import utterance_rows
+from asrpipe.report.gather import decode_section
 from asrpipe.report.page import report_page
-from asrpipe.scoring.details import align_all
+from asrpipe.scoring.causes import KnownWords
+from asrpipe.scoring.scored_set import ScoredSet
 from asrpipe.scoring.transcripts import speakers_of
-from asrpipe.scoring.wer import ErrorCounts, score_utterances
 
 UTTERANCES = 1_000_000
 UTTERANCES_PER_SPEAKER = 100
@@ -107,17 +107,12 @@ def write_report(reference: Path, hypothesis: Path, page_path: Path) -> int:
     for key in list(references)[:missing]:
         references[f"{key}b"] = references[key]
         hypotheses[f"{key}b"] = hypotheses[key]
-    errors = score_utterances(references, hypotheses, reference)
     speakers = speakers_of(list(references), page_path.with_name("none"))
-    total = sum(errors.values(), ErrorCounts())
-    decode = {
-        "result": total.as_dict() | {"set": "test", "ci_low": 0, "ci_high": 0},
-        "sweep": [],
-        "utterances": utterance_rows(align_all(references, hypotheses), errors, speakers),
-    }
-    experiment = {"notes": [], "decodes": [decode] * REPORT_DECODES, "config": {}, "curves": {}, "audio": {}}
+    scored = ScoredSet("test", "graph", references, hypotheses, speakers, KnownWords(None, None), {}, [])
+    decodes = [decode_section(scored, seconds={})] * REPORT_DECODES
+    experiment = {"notes": [], "advice": [], "decodes": decodes, "config": {}, "curves": {}, "audio": {}}
     page_path.write_text(report_page({"bench": experiment}), "utf-8")
-    return len(errors)
+    return len(references)
 
 
 def measure_report(reference: Path, hypothesis: Path, scratch: Path) -> None:

@@ -3,46 +3,50 @@
 Stage 7 stores the result, so that a report can be made later without the experiment's other files.
 """
 
-import base64
-import io
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import soundfile
-
-from asrpipe.audio import read_segments, resample
-from asrpipe.errors import InputError
-from asrpipe.kaldi.datadir import read_data_dir
-from asrpipe.progress import log
-from asrpipe.scoring.details import WordAlignments
+from asrpipe.scoring.causes import Cause
 from asrpipe.scoring.edits import Edit
+from asrpipe.scoring.scored_set import ScoredSet
 from asrpipe.scoring.wer import ErrorCounts
 
-REPORT_VERSION = 1
+REPORT_VERSION = 2
 CLIPS_PER_DECODE = 8
-MAX_CLIP_SECONDS = 30
-CLIP_SAMPLE_RATE = 16000
-_CLIP_GAIN = 0.9  # leaves headroom for the MP3 encoder
 _WER_FILE = re.compile(r"wer_(?P<lm_weight>[^_]+)_(?P<word_penalty>[^_]+)")
 _PLOTTED_METRICS = ("loss", "ter", "wer")
 
 
-def utterance_rows(
-    alignments: WordAlignments, counts: Mapping[str, ErrorCounts], speakers: Mapping[str, str]
-) -> list[list[Any]]:
-    """A row of [id, speaker, errors, words, alignment] for each utterance.
-
-    In the alignment, a correct word is a string. An error is a pair of reference and hypothesis, with None for a gap.
-    """
+def decode_section(scored: ScoredSet, seconds: Mapping[str, float]) -> dict[str, Any]:
+    """One row of the results, with a row of [id, speaker, errors, words, alignment, seconds] for each utterance."""
     rows = []
-    for utterance, edits in alignments.items():
-        alignment: list[str | Edit | None] = [edit.reference if edit.kind == "C" else edit for edit in edits]
-        rows.append([utterance, speakers[utterance], counts[utterance].errors, counts[utterance].words, alignment])
-    return rows
+    for utterance, edits in scored.alignments.items():
+        counts = scored.by_utterance[utterance]
+        causes = scored.known_words.causes(edits) if scored.known_words else None
+        alignment = compact_alignment(edits, causes)
+        speaker = scored.speakers[utterance]
+        rows.append([utterance, speaker, counts.errors, counts.words, alignment, seconds.get(utterance)])
+    return {
+        "result": scored.result,
+        "sweep": scored.sweep,
+        "causes": {cause: counts._asdict() for cause, counts in scored.by_cause.items()},
+        "utterances": rows,
+    }
+
+
+def compact_alignment(edits: Sequence[Edit], causes: Sequence[Cause] | None = None) -> list[object]:
+    """A correct word is a string. An error is [reference, hypothesis], with None for a gap, and then any cause."""
+    alignment: list[object] = []
+    for position, edit in enumerate(edits):
+        if edit.kind == "C":
+            alignment.append(edit.reference)
+        else:
+            alignment.append([*edit, causes[position]] if causes else edit)
+    return alignment
 
 
 def worst(counts: Mapping[str, ErrorCounts]) -> list[str]:
@@ -67,16 +71,8 @@ def sweep_points(folder: Path) -> list[list[float]]:
 
 def curves(metrics_file: Path) -> dict[str, list[list[float]]]:
     """The learning curves in metrics.jsonl, as [epoch, value] points under names such as "valid/loss"."""
-    if not metrics_file.exists():
-        return {}
     points: dict[str, list[list[float]]] = {}
-    for line in metrics_file.read_text("utf-8").splitlines():
-        try:
-            record = json.loads(line)
-        except ValueError:
-            continue  # a run that was killed may have left half a line
-        if record["split"] == "train":
-            continue  # these are the records within an epoch; the "train_epoch" ones are plotted
+    for record in _epoch_records(metrics_file):
         split = record["split"].removesuffix("_epoch")
         for metric in _PLOTTED_METRICS:
             if record.get(metric) is not None:
@@ -84,26 +80,15 @@ def curves(metrics_file: Path) -> dict[str, list[list[float]]]:
     return points
 
 
-def clips(data_dir: Path, utterances: Collection[str], channel: int | None) -> dict[str, str]:
-    """The audio of these utterances, as MP3 in base 64. Audio that cannot be read is left out, with a warning."""
-    if not utterances or not (data_dir / "wav.scp").exists():
-        return {}
-    encoded = {}
-    for recording in read_data_dir(data_dir, ()).recordings:
-        segments = [segment for segment in recording.segments if segment.utterance in utterances]
-        if not segments:
-            continue
-        try:
-            for utterance, samples, rate in read_segments(recording._replace(segments=segments), channel):
-                clip = resample(samples[: MAX_CLIP_SECONDS * rate], rate, CLIP_SAMPLE_RATE)
-                encoded[utterance] = _as_base64_mp3(clip)
-        except InputError as error:
-            log.warning("the report has no sound for %s: %s", recording.id, error)
-    return encoded
+def first_mmi_epoch(metrics_file: Path) -> int | None:
+    return next((record["epoch"] for record in _epoch_records(metrics_file) if "mmi_loss" in record), None)
 
 
-def _as_base64_mp3(samples: np.ndarray) -> str:
-    peak = np.abs(samples).max(initial=1)  # at least 1, so that silence does not divide by zero
-    mp3 = io.BytesIO()
-    soundfile.write(mp3, _CLIP_GAIN * samples / peak, CLIP_SAMPLE_RATE, format="MP3")
-    return base64.b64encode(mp3.getvalue()).decode()
+def _epoch_records(metrics_file: Path) -> Iterator[dict[str, Any]]:
+    """The records of metrics.jsonl that sum up an epoch or a validation. An evaluation has no such file."""
+    lines = metrics_file.read_text("utf-8").splitlines() if metrics_file.exists() else []
+    for line in lines:
+        with suppress(ValueError):  # a run that was killed may have left half a line
+            record = json.loads(line)
+            if record["split"] != "train":
+                yield record

@@ -13,7 +13,7 @@ from asrpipe.files import read_json
 from asrpipe.layout import ExperimentFolder
 from asrpipe.report.gather import REPORT_VERSION
 
-_SCRIPTS = ("elements.js", "charts.js", "page.js")  # joined into one script, in this order
+_SCRIPTS = ("elements.js", "charts.js", "page.js")
 
 
 def read_experiments(folders: Sequence[Path]) -> dict[str, Any]:
@@ -30,8 +30,22 @@ def read_experiments(folders: Sequence[Path]) -> dict[str, Any]:
             )
         report = read_json(report_file)
         check_version(report["version"], REPORT_VERSION, report_file)
+        if report["version"] == 1:
+            report = _from_version_1(report)
         experiments[str(path.relative_to(common_folder))] = report
     return experiments
+
+
+def _from_version_1(report: dict[str, Any]) -> dict[str, Any]:
+    """It has no advice, causes, durations or training utterances. Where MMI began follows from its settings."""
+    config = report["config"]
+    mmi_epochs = config.get("train.mmi.epochs")
+    return report | {
+        "advice": [],
+        "training": None,
+        "first_mmi_epoch": mmi_epochs and max(1, config["train.epochs"] - mmi_epochs + 1),
+        "decodes": [decode | {"causes": {}} for decode in report["decodes"]],
+    }
 
 
 def report_page(experiments: Mapping[str, Any]) -> str:

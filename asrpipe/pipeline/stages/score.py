@@ -1,46 +1,73 @@
-"""Stage 7: results.json, RESULTS.md, Kaldi's wer_details, the report, and the table in TensorBoard."""
+"""Stage 7: results.json, RESULTS.md, Kaldi's wer_details, the report, and the results in TensorBoard."""
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from asrpipe.config.text import TextConfig
+from asrpipe.config.experiment import Config
 from asrpipe.decoding.decode_folder import HYPOTHESES, WEIGHTS
-from asrpipe.files import copy_if_different, read_json, write_json, write_text
+from asrpipe.features.store import stored_options
+from asrpipe.files import copy_if_different, read_json, read_lines, split_fields, write_json, write_text
 from asrpipe.kaldi.tables import read_table, read_text, write_text_table
+from asrpipe.lang.classes import Classes, load_classes, with_lexicon_of
 from asrpipe.lang.normalise import Normaliser
 from asrpipe.lang.units import Units
 from asrpipe.layout import RESULT_FILES, ExperimentFolder
 from asrpipe.nested import flatten
-from asrpipe.pipeline.plan import Plan
+from asrpipe.pipeline.plan import Plan, PlannedClasses
 from asrpipe.pipeline.stages.data import text_settings
+from asrpipe.pipeline.stages.decode import Decode
 from asrpipe.pipeline.stages.evaluate import SCORES_INFO
+from asrpipe.pipeline.stages.fit import Fit
+from asrpipe.pipeline.worst_fits import choose_listener, decode_listed, training_section
 from asrpipe.progress import log
+from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.report import gather
+from asrpipe.report.clips import clips
 from asrpipe.report.page import report_page
-from asrpipe.scoring.bootstrap import interval
-from asrpipe.scoring.cer import character_error_rate
-from asrpipe.scoring.details import align_all, write_details
+from asrpipe.scoring.advice import advise, mismatch_advice, vocabulary_cure
+from asrpipe.scoring.causes import KnownWords
+from asrpipe.scoring.details import write_details
 from asrpipe.scoring.phones import as_phones
 from asrpipe.scoring.results import results_markdown
-from asrpipe.scoring.wer import ErrorCounts, Transcripts, score_utterances
+from asrpipe.scoring.scored_set import ScoredSet
+from asrpipe.scoring.wer import Transcripts
+from asrpipe.workflow.executor import Job
 from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Task
 
 _NOT_IN_THE_REPORT = {"exp_dir", "cache_dir", "nj", "executor"}
+_WHAT_A_WORD_IS = {
+    "characters": "With text.split=characters, each character counts as a word.",
+    "mixed": "With text.split=mixed, each character of a script without spaces counts as a word.",
+}
 
 
 class DecodedSet(NamedTuple):
     """One row of the results: a set as one decoder decoded it."""
 
     set_name: str
-    decoder: str
+    decoder: SystemDecoder
     folder: Path
     data: Path
+    features: Path
     scores: Path
     phone_units: Path | None  # if the hypotheses are phones, the folder with the lexicon for the references
+
+    @property
+    def has_references(self) -> bool:
+        text = self.data / "text"
+        return text.exists() and any(read_text(text).values())
+
+    def seconds(self) -> dict[str, float]:
+        """The length of each utterance."""
+        frame_shift = stored_options(self.features).frame_shift / 1000
+        frames = read_table(self.features / "utt2num_frames")
+        return {utterance: round(int(count) * frame_shift, 2) for utterance, count in frames.items()}
 
 
 @dataclass
@@ -48,20 +75,28 @@ class Score(Task):
     """The error rates of every decoded set, and the pages that show them."""
 
     stage = "score"
-    version = 2
+    version = 3
 
     decodes: list[DecodedSet]
     notes: list[str]
-    text_config: TextConfig
-    channel: int | None  # for the report's audio
-    settings: dict[str, Any]  # for the report's table of them
+    config: Config
+    classes: PlannedClasses
+    training_data: Path | None  # None if the model's training set is not at hand
+    training_fit: Path | None  # None unless the model is trained here
 
     def reads(self) -> list[Path]:
-        paths = [path for decode in self.decodes for path in (decode.folder, decode.data, decode.phone_units)]
+        paths = [self.classes.folder, self.training_data, self.training_fit]
+        for decode in self.decodes:
+            paths += [decode.folder, decode.data, decode.features, decode.phone_units]
         return list(filter(None, paths))
 
     def inputs(self) -> Inputs:
-        inputs = {"notes": hash_of(self.notes), "report": gather.REPORT_VERSION} | text_settings(self.text_config)
+        inputs = text_settings(self.config.text) | {
+            "notes": hash_of(self.notes),
+            "report": gather.REPORT_VERSION,
+            "training text": self.training_data and hash_of_files(self.training_data / "text"),
+            "training fit": self.training_fit and hash_of(inputs_of(self.training_fit)),
+        }
         for decode in self.decodes:
             hypotheses = hash_of_files(decode.folder / HYPOTHESES)
             inputs[decode.folder.name] = hash_of([inputs_of(decode.folder), hypotheses, inputs_of(decode.data)["text"]])
@@ -73,36 +108,138 @@ class Score(Task):
 
     def build(self, folder: Path, context: Context) -> None:
         experiment = ExperimentFolder(context.root)
-        notes = list(self.notes)
-        sections = []
-        worst_utterances: dict[Path, set[str]] = defaultdict(set)
-        for decode in self.decodes:
-            text = decode.data / "text"
-            if text.exists() and any(read_text(text).values()):
-                section, worst = self._score(decode, folder)
-                sections.append(section)
-                worst_utterances[decode.data].update(worst)
-            else:
-                hypotheses = f"{decode.folder.name}/{HYPOTHESES}"
-                notes.append(f"{decode.set_name} has no transcripts to score. Its words are in {hypotheses}.")
-        results = [section["result"] for section in sections]
-        if any(row["unit"] == "phone" for row in results):
-            notes.append("Rows with the unit 'phone' count errors in phones, as both their %WER and their %CER.")
-        table = results_markdown(results, notes)
+        decodes = [decode for decode in self.decodes if decode.has_references]
+        rows = [self._score(decode) for decode in decodes]
+        for row in rows:
+            _write_details(folder, row)
+        for sentence in mismatch_advice(rows):
+            log.warning("%s", sentence)
+
+        results = [row.result for row in rows]
+        fit = Fit.load(self.training_fit) if self.training_fit else None
+        notes = self._notes(decodes)
+        advice = self._advice(rows) + (fit.advice() if fit else [])
+        table = results_markdown(results, notes + advice)
         write_json(folder / experiment.results_json.name, results)
         write_text(folder / experiment.results_markdown.name, f"# Results\n\n{table}")
-        report = {
-            "notes": notes,
-            "decodes": sections,
-            "version": gather.REPORT_VERSION,
-            "config": self.settings,
-            "curves": gather.curves(experiment.metrics),
-            "audio": {data.name: gather.clips(data, keys, self.channel) for data, keys in worst_utterances.items()},
-        }
+
+        report = {"notes": notes, "advice": advice} | self._report(decodes, rows, fit, context)
         write_text(folder / experiment.report_data.name, json.dumps(report, ensure_ascii=False))
         write_text(folder / experiment.report.name, report_page({context.root.name: report}))
         if experiment.tensorboard.is_dir():
             self._add_to_tensorboard(experiment.tensorboard, results, table)
+
+    def publish(self, context: Context) -> None:
+        for name in RESULT_FILES:
+            copy_if_different(self.path / name, context.root / name)
+
+    # Scoring.
+
+    @cached_property
+    def _normalise(self) -> Normaliser:
+        return Normaliser(self.config.text)
+
+    @cached_property
+    def _classes(self) -> Classes:
+        return with_lexicon_of(self.classes.load(), load_classes(self.decodes[0].scores))
+
+    @property
+    def _decoders(self) -> dict[str, SystemDecoder]:
+        return {decode.decoder.name: decode.decoder for decode in self.decodes}
+
+    def _score(self, decode: DecodedSet) -> ScoredSet:
+        references: Transcripts = read_text(decode.data / "text")
+        hypotheses: Transcripts = read_text(decode.folder / HYPOTHESES)
+        known_words = None
+        if decode.phone_units:
+            units = Units.load(decode.phone_units)
+            references = as_phones(references, units, self._normalise, may_be_phones=False)
+            hypotheses = as_phones(hypotheses, units, self._normalise, may_be_phones=True)
+        else:
+            hypotheses = {key: self._normalise(words) for key, words in hypotheses.items()}
+            known_words = KnownWords(self._vocabularies[decode.decoder.name], self._training_words)
+        return ScoredSet(
+            decode.set_name,
+            decode.decoder.name,
+            references,
+            hypotheses,
+            read_table(decode.data / "utt2spk"),
+            known_words,
+            read_json(decode.folder / WEIGHTS) if (decode.folder / WEIGHTS).exists() else {},
+            gather.sweep_points(decode.folder),
+        )
+
+    @cached_property
+    def _vocabularies(self) -> dict[str, set[str] | None]:
+        """The words that each decoder can write, as they are scored."""
+        vocabularies = {name: decoder.vocabulary(self._classes) for name, decoder in self._decoders.items()}
+        return {name: None if words is None else self._normalised(words) for name, words in vocabularies.items()}
+
+    @cached_property
+    def _training_words(self) -> set[str] | None:
+        if self.training_data is None:
+            return None
+        words = {word for _, line in read_lines(self.training_data / "text") for word in split_fields(line)[1:]}
+        return words | self._normalised(words)  # an evaluation may have text settings of its own
+
+    def _normalised(self, words: Iterable[str]) -> set[str]:
+        return {part for word in words for part in self._normalise([word])}
+
+    # The pages.
+
+    def _notes(self, scored: list[DecodedSet]) -> list[str]:
+        notes = list(self.notes)
+        for decode in self.decodes:
+            if decode not in scored:
+                hypotheses = f"{decode.folder.name}/{HYPOTHESES}"
+                notes.append(f"{decode.set_name} has no transcripts to score. Its words are in {hypotheses}.")
+        if any(decode.phone_units for decode in scored):
+            notes.append("Rows with the unit 'phone' count errors in phones, as both their %WER and their %CER.")
+        if scored and self.config.text.split in _WHAT_A_WORD_IS:
+            notes.append(_WHAT_A_WORD_IS[self.config.text.split])
+        return notes
+
+    def _advice(self, rows: list[ScoredSet]) -> list[str]:
+        classes = self.classes.load()
+        units = classes if isinstance(classes, Units) else classes.hmms.spelling
+        cures = {
+            name: vocabulary_cure(name, decoder.config, self.config, units.kind)
+            for name, decoder in self._decoders.items()
+        }
+        return advise(rows, cures)
+
+    def _report(
+        self, decodes: list[DecodedSet], rows: list[ScoredSet], fit: Fit | None, context: Context
+    ) -> dict[str, Any]:
+        experiment = ExperimentFolder(context.root)
+        sections = []
+        played: dict[Path, set[str]] = defaultdict(set)  # the utterances of each set that can be heard
+        for decode, row in zip(decodes, rows, strict=True):
+            sections.append(gather.decode_section(row, decode.seconds()))
+            played[decode.data].update(gather.worst(row.by_utterance))
+        training = None
+        if fit and self.training_data:
+            listener = choose_listener(self._classes, self._decoders, rows)
+            heard = self._hear_worst_fits(listener, context)
+            training = training_section(fit, self.training_data, heard, listener.name)
+            played[self.training_data].update(fit.listed)
+        return {
+            "version": gather.REPORT_VERSION,
+            "config": flatten(self.config.model_dump(mode="json", exclude=_NOT_IN_THE_REPORT)),
+            "curves": gather.curves(experiment.metrics),
+            "first_mmi_epoch": gather.first_mmi_epoch(experiment.metrics),
+            "decodes": sections,
+            "training": training,
+            "audio": {data.name: clips(data, keys, self.config.data.channel) for data, keys in played.items()},
+        }
+
+    def _hear_worst_fits(self, listener: SystemDecoder, context: Context) -> Transcripts:
+        """Like every search, this one is a job, which keeps it off a cluster's login node."""
+        assert self.training_fit
+        search = partial(decode_listed, listener, self._classes, self.training_fit)
+        job = Job(self.work_folder(context) / "worst_fits", self.versioned(self.inputs()), search)
+        context.executor.run(Decode.stage, self.name(context), [job])
+        return {key: self._normalise(words) for key, words in read_text(job.folder / HYPOTHESES).items()}
 
     def _add_to_tensorboard(self, folder: Path, results: list[dict[str, Any]], table: str) -> None:
         from asrpipe.board import EventWriter
@@ -113,44 +250,24 @@ class Score(Task):
             board.text("results", table, step)
             board.scalars(rates, step)
 
-    def _score(self, decode: DecodedSet, folder: Path) -> tuple[dict[str, Any], list[str]]:
-        """Write one row's details. Return what the report shows of it, and the utterances to play there."""
-        normalise = Normaliser(self.text_config)
-        references: Transcripts = read_text(decode.data / "text")
-        hypotheses: Transcripts = read_text(decode.folder / HYPOTHESES)
-        if decode.phone_units:
-            units = Units.load(decode.phone_units)
-            references = as_phones(references, units, normalise, may_be_phones=False)
-            hypotheses = as_phones(hypotheses, units, normalise, may_be_phones=True)
-            write_text_table(folder / f"ref_phones_{decode.set_name}.txt", references)
-        else:
-            hypotheses = {key: normalise(words) for key, words in hypotheses.items()}
-        by_utterance = score_utterances(references, hypotheses, decode.data / "text")
-        counts = sum(by_utterance.values(), ErrorCounts())
-        alignments = align_all(references, hypotheses)
-        speakers = read_table(decode.data / "utt2spk")
-        write_text(folder / f"wer_{decode.decoder}_{decode.set_name}", counts.report())
-        write_details(folder / f"{decode.decoder}_{decode.set_name}/wer_details", alignments, speakers)
-        cer = counts.percent if decode.phone_units else character_error_rate(references, hypotheses)
-        remark = " (in phones)" if decode.phone_units else f", %CER {cer:.2f}"
-        log.info("  %s %s, %s%s", counts.wer_line(), decode.set_name, decode.decoder, remark)
 
-        low, high = interval(list(by_utterance.values()))
-        weights = read_json(decode.folder / WEIGHTS) if (decode.folder / WEIGHTS).exists() else {}
-        row = {"set": decode.set_name, "decoder": decode.decoder, "unit": "phone" if decode.phone_units else "word"}
-        section = {
-            "result": row
-            | counts.as_dict()
-            | weights
-            | {"ci_low": round(low, 4), "ci_high": round(high, 4), "cer": cer},
-            "sweep": gather.sweep_points(decode.folder),
-            "utterances": gather.utterance_rows(alignments, by_utterance, speakers),
-        }
-        return section, gather.worst(by_utterance)
+def _write_details(folder: Path, row: ScoredSet) -> None:
+    """Write Kaldi's files about one row, and log its error rates."""
+    if row.is_in_phones:
+        write_text_table(folder / f"ref_phones_{row.set_name}.txt", row.references)
+    write_text(folder / f"wer_{row.decoder}_{row.set_name}", row.total.report())
+    write_details(folder / f"{row.decoder}_{row.set_name}/wer_details", row.alignments, row.speakers)
+    remark = " (in phones)" if row.is_in_phones else f", %CER {row.result['cer']:.2f}"
+    log.info("  %s %s, %s%s", row.total.wer_line(), row.set_name, row.decoder, remark)
 
-    def publish(self, context: Context) -> None:
-        for name in RESULT_FILES:
-            copy_if_different(self.path / name, context.root / name)
+
+def _training_data(plan: Plan) -> Path | None:
+    """The training set as stage 0 stores it: in this run, or in the experiment of the model that is evaluated."""
+    name = plan.training_sets["train"].name
+    if plan.folder.checkpoints in plan.tasks:
+        return plan.folder.data(name)
+    home = ExperimentFolder.of_checkpoint(plan.model.checkpoint)
+    return home.data(name) if home and (home.data(name) / "text").is_file() else None
 
 
 def add_tasks(plan: Plan) -> None:
@@ -158,14 +275,15 @@ def add_tasks(plan: Plan) -> None:
     decodes = [
         DecodedSet(
             origin.name,
-            name,
+            decoder,
             folder.decode(name, origin.name),
             folder.data(origin.name),
+            folder.features(origin.name),
             folder.logits(origin.name),
             plan.classes.folder if decoder.config.gives_phones(config.score_kind) else None,
         )
         for origin in plan.evaluated_sets
         for name, decoder in plan.decoders.items()
     ]
-    settings = flatten(config.model_dump(mode="json", exclude=_NOT_IN_THE_REPORT))
-    plan.tasks.add(Score(folder.scoring, decodes, plan.notes, config.text, config.data.channel, settings))
+    fit = folder.training_fit if folder.training_fit in plan.tasks else None
+    plan.tasks.add(Score(folder.scoring, decodes, plan.notes, config, plan.classes, _training_data(plan), fit))
