@@ -2,8 +2,8 @@
 
 const COLOURS = ["#2f6fd0", "#d9730d", "#1f9668", "#b0469f", "#c23b3b", "#7d7a1c", "#5b57c9", "#14909e"];
 const GRID_COLOUR = "var(--line)";
-const BAR_WIDTH = 90;
-const INTERVAL_WIDTH = 170;
+const BAR_WIDTH = 60;
+const INTERVAL_WIDTH = 140;
 const CHART = { width: 350, height: 166 };
 const PLOT = { left: 36, right: 340, top: 8, bottom: 128 }; // the part of a line chart inside its axis labels
 const TICK_INTERVALS = 5; // roughly how many an axis has
@@ -45,7 +45,8 @@ function axisTicks(values, minStep = 0) {
 }
 
 // A line chart with a legend. Each series is {name, points: [[x, y], ...], colour, dashed}.
-function lineChart(title, xLabel, allSeries) {
+// Each mark is {name, x, colour} for a vertical line, and with a `y` too for a ring.
+function lineChart(title, xLabel, allSeries, marks) {
   const points = allSeries.flatMap((series) => series.points);
   const minXStep = xLabel === "epoch" ? 1 : 0;
   const xTicks = axisTicks(points.map(([x]) => x), minXStep);
@@ -59,11 +60,13 @@ function lineChart(title, xLabel, allSeries) {
   const xTickLabels = xTicks.map((tick) => label(tick, toX(tick), PLOT.bottom + 17, "middle"));
   const xAxisLabel = label(xLabel, (PLOT.left + PLOT.right) / 2, PLOT.bottom + 34, "middle");
   const lines = allSeries.map((series) => seriesLine(series, toX, toY));
+  const markShapes = marks.map((mark) => markShape(mark, toX, toY));
 
   const attributes = { viewBox: `0 0 ${CHART.width} ${CHART.height}`, role: "img", "aria-label": title };
-  const drawing = svg("svg", attributes, gridLines, yTickLabels, xTickLabels, xAxisLabel, lines);
-  const legend = html("div", { class: "legend" }, allSeries.map(legendEntry));
-  return figure(title, drawing, legend);
+  const drawing = svg("svg", attributes, gridLines, yTickLabels, xTickLabels, xAxisLabel, lines, markShapes);
+  const seriesLegend = allSeries.map((series) => legendEntry(series, series.dashed ? "┅" : "━"));
+  const marksLegend = marks.map((mark) => legendEntry(mark, "y" in mark ? "◯" : "│"));
+  return figure(title, drawing, html("div", { class: "legend" }, seriesLegend, marksLegend));
 }
 
 function label(text, x, y, anchor) {
@@ -86,7 +89,13 @@ function seriesLine({ name, points, colour, dashed }, toX, toY) {
   return svg("g", { fill: colour }, line, dots);
 }
 
-function legendEntry({ name, colour, dashed }) {
-  const sample = html("b", { style: `color: ${colour}` }, dashed ? "┅ " : "━ ");
-  return html("span", {}, sample, name);
+function markShape({ name, x, y, colour }, toX, toY) {
+  const style = { class: "mark", fill: "none", stroke: colour };
+  const tooltip = svg("title", {}, name);
+  if (y === undefined) return svg("line", { ...style, x1: toX(x), x2: toX(x), y1: PLOT.top, y2: PLOT.bottom }, tooltip);
+  return svg("circle", { ...style, cx: toX(x), cy: toY(y), r: 6, "stroke-width": 2 }, tooltip);
+}
+
+function legendEntry({ name, colour }, symbol) {
+  return html("span", {}, html("b", { style: `color: ${colour}` }, symbol), " ", name);
 }

@@ -13,7 +13,7 @@ from asrpipe.files import read_json
 from asrpipe.layout import ExperimentFolder
 from asrpipe.report.gather import REPORT_VERSION
 
-_SCRIPTS = ("elements.js", "charts.js", "page.js")
+_SCRIPTS = ("elements.js", "charts.js", "data.js", "results.js", "settings.js", "curves.js", "page.js")
 
 
 def read_experiments(folders: Sequence[Path]) -> dict[str, Any]:
