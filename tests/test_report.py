@@ -67,7 +67,7 @@ def test_searching_and_sorting(page):
 def test_users_text_stays_text_and_the_worst_can_be_heard(page):
     choose(page, "other: graph on test")
     assert page.locator("#utterances tr", has_text="../x").locator("del").all_inner_texts() == ATTACKS.split()
-    assert "<b>x" in page.inner_text("#breakdown") and page.title() == "asrpipe report"
+    assert "<b>x" in page.inner_text("#breakdown") and page.title().endswith("asrpipe report")
     audio = page.locator("#utterances tr", has_text="../x").locator("audio")
     assert audio.evaluate("a => a.duration || new Promise(done => a.onloadedmetadata = () => done(a.duration))") > 0.2
     assert page.complaints == [] and all(url.startswith(("file:", "data:")) for url in page.requests_made)

@@ -13,7 +13,18 @@ from asrpipe.files import read_json
 from asrpipe.layout import ExperimentFolder
 from asrpipe.report.gather import REPORT_VERSION
 
-_SCRIPTS = ("elements.js", "charts.js", "data.js", "results.js", "settings.js", "curves.js", "page.js")
+_SCRIPTS = (
+    "elements.js",
+    "charts.js",
+    "data.js",
+    "results.js",
+    "settings.js",
+    "curves.js",
+    "search.js",
+    "utterances.js",
+    "breakdown.js",
+    "page.js",
+)
 
 
 def read_experiments(folders: Sequence[Path]) -> dict[str, Any]:
