@@ -31,4 +31,5 @@ showNotesAndAdvice();
 showSettings();
 showCurves();
 showErrors();
+showTraining();
 document.body.dataset.readyMs = Math.round(performance.now()); // records how long the page took to open

@@ -13,17 +13,9 @@ from asrpipe.files import read_json
 from asrpipe.layout import ExperimentFolder
 from asrpipe.report.gather import REPORT_VERSION
 
-_SCRIPTS = (
-    "elements.js",
-    "charts.js",
-    "data.js",
-    "results.js",
-    "settings.js",
-    "curves.js",
-    "search.js",
-    "utterances.js",
-    "breakdown.js",
-    "page.js",
+_SCRIPTS = (  # joined into one script, in this order
+    *("elements.js", "charts.js", "data.js", "results.js", "settings.js", "curves.js"),
+    *("search.js", "utterances.js", "breakdown.js", "training.js", "page.js"),
 )
 
 
