@@ -93,5 +93,17 @@ def all_sentences(fst, scores, lm_weight=1.0, word_penalty=0.0):
     return sentences
 
 
+def ctc_log_probability(log_posteriors, labels):
+    """Graves's forward recursion, cell by cell. The blank is 0."""
+    states = [0] + [state for label in labels for state in (label, 0)]
+    alpha = [1.0] + [0.0] * (len(states) - 1)
+    for frame in log_posteriors.tolist():
+        before, alpha = alpha, []
+        for place, state in enumerate(states):
+            may_skip = place >= 2 and state != states[place - 2]
+            alpha.append(sum(before[max(0, place - 1 - may_skip) : place + 1]) * math.exp(frame[state]))
+    return math.log(sum(alpha[-2:]))
+
+
 def collapse(path):
     return tuple(label for before, label in pairwise([0, *path]) if label and label != before)
