@@ -75,3 +75,13 @@ def test_a_lexicon_keeps_the_lm_over_words(experiment, tmp_path):
     (tmp_path / "lexicon").write_text("ab A B\ncd C D\nbad B A D\nca C A\n")
     outcome = experiment.run("--stop-stage=2", "lang.lm_units=subword", f"lang.lexicon={tmp_path}/lexicon")
     assert "lang.lm_units is not used" in outcome.err and (experiment.folder / "lang/lm_3gram").exists()
+
+
+def test_weights_are_chosen_by_the_characters_of_dev(finished, tmp_path):
+    copy = finished.copy_to(tmp_path / "exp")
+    copy.run("train.epochs=8", "decoders.graph={tune_on: cer, lm_weights: [0.2, 300], word_penalties: [50]}")
+    folder, row = copy.folder / "decode_graph_dev", copy.results()["dev", "graph"]
+    rates = {path.name: float(path.read_text().split()[1]) for path in folder.glob("[cw]er_*")}
+    assert rates.keys() == {"cer_0.2_50.0", "cer_300_50.0", "wer_0.2_50.0"} and row["lm_weight"] == 0.2
+    assert rates["cer_0.2_50.0"] == pytest.approx(row["cer"], abs=0.01) and rates["cer_300_50.0"] > row["cer"]
+    assert rates["wer_0.2_50.0"] == pytest.approx(row["wer"], abs=0.01)

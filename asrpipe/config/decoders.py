@@ -90,11 +90,19 @@ class TunedDecoderConfig(DecoderConfig):
     """The LM weights to try on dev. With three or more, the grid widens while its edge is best."""
     word_penalties: WordPenalties = [-2.0, -1.0, 0.0, 1.0, 2.0]
     """The costs per word to try on dev. As in Kaldi, the LM weight scales them too."""
+    tune_on: Literal["wer", "cer"] = "wer"
+    """The error rate on dev that the weights are chosen by. Where most words are wrong, only `cer` tells them apart."""
     caution: NonNegativeFloat = 0.0
     """The dev errors that each step from the grid's middle must save. It keeps a small dev set, or one that the LM has
     seen, from choosing extreme weights, and hardly matters on a large one."""
     nbest: NonNegativeInt = 0
     """Also write this many distinct hypotheses for each utterance."""
+
+    def search_settings(self) -> dict[str, Any]:
+        settings = super().search_settings()
+        if self.tune_on == "wer":  # as in the records from before this key, whose decodes stay valid
+            del settings["tune_on"]
+        return settings
 
 
 class LmDecoderConfig(TunedDecoderConfig):

@@ -7,11 +7,12 @@ from typing import BinaryIO, NamedTuple
 
 from asrpipe.decoding.decoder import Normalise
 from asrpipe.decoding.grid import Weights
+from asrpipe.decoding.sweep import SweepResult
 from asrpipe.errors import some_of
 from asrpipe.files import published_path, write_text
 from asrpipe.kaldi.tables import write_text_table
 from asrpipe.progress import log
-from asrpipe.scoring.wer import ErrorCounts, Transcripts, score
+from asrpipe.scoring.wer import WER, ErrorCounts, Transcripts, score
 
 HYPOTHESES = "hyp.txt"
 LATTICES = "lat.1.gz"
@@ -43,7 +44,7 @@ def write_decode_folder(
     weights: Weights,
     references: Transcripts,
     normalise: Normalise = list,
-    swept: Mapping[Weights, ErrorCounts] | None = None,
+    swept: SweepResult | None = None,
 ) -> DecodeSummary:
     """Write the utterances, which were decoded at `weights`. `swept` has the errors at every point of a sweep."""
     hypotheses = {}
@@ -70,23 +71,27 @@ def write_decode_folder(
     counts = None
     if references:
         counts = score(references, {key: normalise(words) for key, words in hypotheses.items()}, "the references")
-        _write_error_rates(folder, weights, counts, swept or {weights: counts}, len(references.keys() - hypotheses))
+        missing = len(references.keys() - hypotheses)
+        if swept:
+            _write_error_rates(folder, swept, missing)
+        if not swept or swept.measure != WER:
+            _write_error_rates(folder, SweepResult(weights, {weights: counts}), missing)
         if oracle_errors:
             _write_oracle_rate(folder, oracle_errors, references)
     return DecodeSummary(weights, len(hypotheses), len(partial), counts)
 
 
-def _write_error_rates(
-    folder: Path, best: Weights, best_counts: ErrorCounts, points: Mapping[Weights, ErrorCounts], missing: int
-) -> None:
-    """Write the files that Kaldi's score_kaldi.sh leaves. `missing` utterances had no hypothesis."""
+def _write_error_rates(folder: Path, swept: SweepResult, missing: int) -> None:
+    """Write the files that Kaldi's score_kaldi_wer.sh or _cer.sh leaves. `missing` utterances had no hypothesis."""
+    rate = swept.measure.rate.removeprefix("%").lower()
 
-    def wer_file(point: Weights) -> Path:
-        return folder / f"wer_{point.lm_weight:g}_{float(point.word_penalty)}"
+    def file_of(point: Weights) -> Path:
+        return folder / f"{rate}_{point.lm_weight:g}_{float(point.word_penalty)}"
 
-    for point, counts in points.items():
-        wer_file(point).write_text(counts.report(missing))
-    write_text(folder / "scoring_kaldi/best_wer", f"{best_counts.wer_line()} {published_path(wer_file(best))}\n")
+    for point, counts in swept.counts.items():
+        file_of(point).write_text(counts.report(missing, swept.measure))
+    best_line = swept.counts[swept.best].wer_line(swept.measure)
+    write_text(folder / f"scoring_kaldi/best_{rate}", f"{best_line} {published_path(file_of(swept.best))}\n")
 
 
 def _write_oracle_rate(folder: Path, errors_by_key: Mapping[str, int], references: Transcripts) -> None:

@@ -79,8 +79,9 @@ def decode_table(request: DecodeRequest) -> DecodeSummary:
         grid = KALDI_GRID if model else _grid_around(weights.lm_weight)
         keys: list[str] = []
         with Spool(_noting_keys(set_decoder.search(matrices, weights), keys), folder) as searches:
-            best, swept = sweep(grid, partial(set_decoder.count_errors, searches), references, keys)
-            return write_decode_folder(folder, set_decoder.describe(searches, best), best, references, swept=swept)
+            swept = sweep(grid, partial(set_decoder.count_errors, searches), references, keys)
+            utterances = set_decoder.describe(searches, swept.best)
+            return write_decode_folder(folder, utterances, swept.best, references, swept=swept)
 
 
 def _decoder(request: DecodeRequest, graph: Graph, model: TransitionModel | None) -> GraphDecoder:

@@ -2,8 +2,8 @@
 
 import gzip
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.word_times import ctm_line
 from asrpipe.errors import InputError
 from asrpipe.progress import Progress
+from asrpipe.scoring.transcripts import as_characters, characters_of
 from asrpipe.scoring.wer import ErrorCounts, Transcripts, count_errors
 from asrpipe.workers import map_in_threads
 
@@ -59,6 +60,14 @@ class SetDecoder:
         for counts in self._map("sweep", at_every_point, with_reference):
             totals = [total + count for total, count in zip(totals, counts, strict=True)]
         return totals
+
+    def counting_characters(self) -> Self:
+        """This decoder, with `count_errors` counting characters in place of words."""
+        return replace(
+            self,
+            references=as_characters(self.references),
+            normalise=lambda words: characters_of(self.normalise(words)),
+        )
 
     def _map(self, title: str, function: Any, items: Iterable[Any]) -> Iterator[Any]:
         with Progress(title, self.size, "utt") as progress:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from asrpipe.decoding.grid import Grid, Weights
 from asrpipe.progress import log
-from asrpipe.scoring.wer import ErrorCounts, Transcripts, count_errors
+from asrpipe.scoring.wer import WER, ErrorCounts, Measure, Transcripts, count_errors
 
 MAX_WIDENINGS = 6
 
@@ -15,6 +15,7 @@ class SweepResult(NamedTuple):
 
     best: Weights
     counts: dict[Weights, ErrorCounts]
+    measure: Measure = WER
 
 
 def sweep(

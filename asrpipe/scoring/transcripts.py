@@ -1,6 +1,7 @@
 """Reading references and hypotheses from Kaldi text or sclite trn files, and checking that they can be compared."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from asrpipe.errors import InputError
@@ -77,11 +78,12 @@ def vocabulary_of(transcripts: Transcripts) -> set[str]:
 
 
 def as_characters(transcripts: Transcripts) -> dict[str, list[str]]:
-    """Split the words into characters. No whitespace is counted, not even a no-break or an ideographic space."""
-    return {
-        utterance: [character for word in words for character in word if not character.isspace()]
-        for utterance, words in transcripts.items()
-    }
+    return {utterance: characters_of(words) for utterance, words in transcripts.items()}
+
+
+def characters_of(words: Iterable[str]) -> list[str]:
+    """No whitespace is among them, not even a no-break or an ideographic space."""
+    return [character for word in words for character in word if not character.isspace()]
 
 
 def check_scorable(references: Transcripts, hypotheses: Transcripts, place: object) -> None:

@@ -30,7 +30,8 @@ from asrpipe.pipeline.stages.evaluate import SCORES_INFO, main_scores
 from asrpipe.progress import log
 from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.recognition.experiment import CODE_INPUT, code_inputs
-from asrpipe.scoring.wer import ErrorCounts, Transcripts
+from asrpipe.scoring.transcripts import as_characters
+from asrpipe.scoring.wer import CER, ErrorCounts, Transcripts
 from asrpipe.spool import read_spool, write_spool
 from asrpipe.workflow.executor import Executor, Part
 from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
@@ -108,7 +109,7 @@ class Decode(Task):
     def _write(self, folder: Path, shards: list[Path], weights: Weights, swept: SweepResult | None = None) -> None:
         utterances = chain.from_iterable(map(read_spool, shards))
         normalise = Normaliser(self.text_config)
-        write_decode_folder(folder, utterances, weights, self._references(), normalise, swept and swept.counts)
+        write_decode_folder(folder, utterances, weights, self._references(), normalise, swept)
         if self.decoder.is_tunable:
             write_json(folder / WEIGHTS, weights._asdict())
         vars(self).pop("_opened_decoder", None)  # a large graph must not stay in memory for the rest of the run
@@ -155,6 +156,11 @@ class TuneOnDev(Decode):
     def _weight_inputs(self) -> Inputs:
         return {"tune": True}
 
+    @property
+    def _config(self) -> TunedDecoderConfig:
+        assert isinstance(self.decoder.config, TunedDecoderConfig)
+        return self.decoder.config
+
     def build(self, folder: Path, context: Context) -> None:
         references = self._references()
         keys = list(main_scores(self.scores))
@@ -162,15 +168,17 @@ class TuneOnDev(Decode):
             raise InputError(f"the scores are stale: {some_of(unknown)} no longer have text. Run from --stage 1.")
         count = context.executor.count_shards(self.stage, len(keys))
         searches = self._run_shards(context, {"step": "search"}, count, self._search)
-        assert isinstance(self.decoder.config, TunedDecoderConfig)
-        if self.decoder.config.reweights_cheaply:
+        if self._config.reweights_cheaply:
             context = replace(context, executor=Executor(context.executor.threads))
 
         def errors_at(points: Sequence[Weights]) -> list[ErrorCounts]:
             shards = self._run_shards(context, {"points": points}, count, partial(self._count_errors, searches, points))
             return [sum(counts, ErrorCounts()) for counts in zip(*map(read_spool, shards), strict=True)]
 
-        swept = sweep(self.decoder.grid, errors_at, references, keys)
+        if self._config.tune_on == "cer":
+            swept = sweep(self.decoder.grid, errors_at, as_characters(references), keys)._replace(measure=CER)
+        else:
+            swept = sweep(self.decoder.grid, errors_at, references, keys)
         log.info("  LM weight %g and word penalty %g are best here", *swept.best)
         shards = self._run_shards(context, {"best": swept.best}, count, partial(self._describe, searches, swept.best))
         self._write(folder, shards, swept.best, swept)
@@ -187,7 +195,10 @@ class TuneOnDev(Decode):
     def _count_errors(
         self, searches: list[Path], points: Sequence[Weights], part: Part, folder: Path, threads: int
     ) -> None:
-        counts = self._set_decoder(part, threads).count_errors(read_spool(searches[part.number]), points)
+        set_decoder = self._set_decoder(part, threads)
+        if self._config.tune_on == "cer":
+            set_decoder = set_decoder.counting_characters()
+        counts = set_decoder.count_errors(read_spool(searches[part.number]), points)
         write_spool(folder / RESULTS, counts)
 
     def _describe(self, searches: list[Path], weights: Weights, part: Part, folder: Path, threads: int) -> None:
