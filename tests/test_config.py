@@ -61,7 +61,7 @@ def test_a_file_may_share_the_name_of_its_shipped_base():
         ("", "epochs=3", "Did you mean 'train.epochs'?"),
         ("", "decoders.graph.bean=3", "Did you mean 'decoders.graph.beam'?"),
         ("", "model.encoder.layer=3", "Did you mean 'model.encoder.layers'?"),
-        ("", "train.epochs=many", "train.epochs: input should be a valid integer"),
+        ("", "train.epochs=many", "train.epochs: expected a whole number greater than 0, or auto"),
         ("", "train.epochs=true", "train.epochs: expected a number"),
         ("", "train.log_every=soon", "a time such as 30s"),
         ("", "train=3", "train is a section"),
@@ -80,7 +80,7 @@ def test_mistakes_are_named(text, override, message):
 
 
 def test_missing_data_a_missing_config_and_a_circle_of_bases():
-    with pytest.raises(InputError, match=r"data\.train and data\.dev must be set"):
+    with pytest.raises(InputError, match=r"data\.train must be set"):
         load_config("ctc")
     with pytest.raises(InputError, match="Did you mean 'an4/ctc'"):
         load_config("an4/cct")

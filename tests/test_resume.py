@@ -1,14 +1,17 @@
 import errno
 import os
 import random
+import shutil
 import signal
 import time
 
 import pytest
+import soundfile
 import torch
-from builders import FAULTY, Experiment, asrpipe, living_members, wait_until
+from builders import FAULTY, Experiment, asrpipe, living_members, tasks_run, wait_until
 
 from asrpipe.files import PARTIAL_SUFFIX
+from asrpipe.pipeline import auto_epochs
 from asrpipe.training.validation import Validator
 
 RUN = (FAULTY, "train.epochs=3", "train.optimizers.adamw.schedule.type=plateau", "train.average=2")
@@ -153,3 +156,18 @@ def test_another_setup_goes_on_and_says_what_it_costs(experiment, monkeypatch):
 def test_a_checkpoint_from_a_later_version_is_refused_by_name(unbroken, tmp_path):
     torch.save(unbroken.checkpoint() | {"format_version": 99}, tmp_path / "new.pt")
     assert "format version is 99" in asrpipe("evaluate", tmp_path / "new.pt", status=2).err
+
+
+def test_automatic_epochs_follow_the_audio_and_resume(own, monkeypatch):
+    monkeypatch.setattr(auto_epochs, "MIN_EPOCHS", 1)
+    seconds = sum(soundfile.info(path).duration for path in own.folder.with_name("train").glob("*.wav"))
+    monkeypatch.setattr(auto_epochs, "EPOCHS_FOR_ONE_HOUR", 4 * (seconds / 3600) ** 0.5)
+    own.train("train.epochs=1")
+    assert "continuing from 1 to 4 epochs" in own.train("train.epochs=auto").err
+    assert own.checkpoint()["config"]["train"]["epochs"] == len(own.logged("valid")) == 4
+    assert not tasks_run(own.train("train.epochs=auto")) and not tasks_run(own.train("train.epochs=4"))
+    shutil.rmtree(own.folder.with_name("cache"))
+    assert "checkpoints" not in tasks_run(own.train("train.epochs=auto"))
+    more_audio = own.sibling("more")
+    more_audio.train("train.epochs=auto", "features.speeds=[0.9, 1.0, 1.05, 1.1]")
+    assert len(more_audio.logged("valid")) == 2

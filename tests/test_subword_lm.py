@@ -10,6 +10,7 @@ import soundfile
 from builders import asrpipe, own_experiment, speak, tasks_run
 
 from asrpipe import Transcriber
+from asrpipe.kaldi.tables import read_text
 from asrpipe.lang.arpa import read_arpa
 from asrpipe.lang.pieces import cut_into_pieces, join_pieces
 
@@ -79,9 +80,10 @@ def test_a_lexicon_keeps_the_lm_over_words(experiment, tmp_path):
 
 def test_weights_are_chosen_by_the_characters_of_dev(finished, tmp_path):
     copy = finished.copy_to(tmp_path / "exp")
-    copy.run("train.epochs=8", "decoders.graph={tune_on: cer, lm_weights: [0.2, 300], word_penalties: [50]}")
+    copy.run("train.epochs=8", "decoders.graph={tune_on: cer, lm_weights: [0.2, 300], word_penalties: [1]}")
     folder, row = copy.folder / "decode_graph_dev", copy.results()["dev", "graph"]
-    rates = {path.name: float(path.read_text().split()[1]) for path in folder.glob("[cw]er_*")}
-    assert rates.keys() == {"cer_0.2_50.0", "cer_300_50.0", "wer_0.2_50.0"} and row["lm_weight"] == 0.2
-    assert rates["cer_0.2_50.0"] == pytest.approx(row["cer"], abs=0.01) and rates["cer_300_50.0"] > row["cer"]
-    assert rates["wer_0.2_50.0"] == pytest.approx(row["wer"], abs=0.01)
+    lines = {path.name: path.read_text() for path in folder.glob("[cw]er_*")}
+    assert lines.keys() == {"cer_0.2_1.0", "cer_300_1.0", "wer_0.2_1.0"} and row["lm_weight"] == 0.2
+    characters = sum(len("".join(words)) for words in read_text(copy.folder / "data/dev/text").values())
+    assert lines["cer_0.2_1.0"].startswith(f"%CER {row['cer']:.2f} ") and f"/ {characters}," in lines["cer_300_1.0"]
+    assert lines["wer_0.2_1.0"].startswith(f"%WER {row['wer']:.2f} [ {row['errors']} / {row['words']},")

@@ -10,6 +10,9 @@ from pydantic import (
     PlainValidator,
     PositiveFloat,
     PositiveInt,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
@@ -38,6 +41,13 @@ def _steps_or_time(value: Any) -> int | str:
 
 
 StepsOrTime = Annotated[int | str, PlainValidator(_steps_or_time)]
+
+
+def _epochs(value: Any, validate: ValidatorFunctionWrapHandler) -> int | str:
+    try:
+        return validate(value)
+    except ValidationError:  # it has one complaint for each of the two forms
+        raise ValueError(f"expected a whole number greater than 0, or auto, but got {value!r}") from None
 
 
 class SpecAugmentConfig(Section):
@@ -79,8 +89,9 @@ class MmiConfig(Section):
 class TrainConfig(Section):
     """The `train` section: batching, optimization, checkpoints and logging."""
 
-    epochs: PositiveInt = 30
-    """The number of epochs. Raise it to continue a run, and the learning-rate schedule is stretched to match."""
+    epochs: Annotated[PositiveInt | Literal["auto"], WrapValidator(_epochs)] = 30
+    """The number of epochs, or `auto` to scale it to the amount of audio. Raise it to continue a run, and the
+    learning-rate schedule is stretched to match."""
     batch_frames: PositiveInt = 6000
     """The number of padded input frames per update, over all processes and micro-batches together."""
     batching: Literal["utterances", "chunks", "frames"] = "utterances"
@@ -154,6 +165,12 @@ class TrainConfig(Section):
         if isinstance(keys, dict) and keys.get("consistency") == 0:
             return {key: value for key, value in keys.items() if key != "consistency"}
         return keys
+
+    @property
+    def num_epochs(self) -> int:
+        """The value of `epochs` in a training job, for which `auto` has been resolved."""
+        assert self.epochs != "auto"
+        return self.epochs
 
 
 # These say how training runs or is watched, not what it computes, so they may change between runs.

@@ -72,7 +72,7 @@ def plan_phases(config: TrainConfig, model: Model, classes: Classes, updates: Up
     phases = [Phase(model, first_epoch=1)]
     if config.mmi:
         assert isinstance(classes, FrameClasses)
-        first_epoch = max(1, config.epochs - config.mmi.epochs + 1)
+        first_epoch = max(1, config.num_epochs - config.mmi.epochs + 1)
         phases.append(MmiPhase(model, first_epoch, config.mmi, classes, updates))
     return phases
 

@@ -43,7 +43,7 @@ class Trainer:
 
     def run(self) -> None:
         state, patience = self.state, self.config.patience
-        while state.epochs_done < self.config.epochs:
+        while state.epochs_done < self.config.num_epochs:
             if patience and state.epochs_without_gain >= patience:
                 log.info("  stopping early: no better %s in %d epoch(s)", self.ranking.metric, patience)
                 break
@@ -64,11 +64,11 @@ class Trainer:
         updates = self.updates.load(plan, state.epoch, state.position)
         remake = partial(self.updates.maker.make, epoch=state.epoch)
         if state.step == 0:
-            self._warn_if_all_warm_up(len(plan) * self.config.epochs)
+            self._warn_if_all_warm_up(len(plan) * self.config.num_epochs)
         self.step.criterion = phase_of(state.epoch, self.phases).criterion()
         self.model.train()
         self.stopwatch.lap(training=False)
-        title = f"epoch {state.epoch}/{self.config.epochs}"
+        title = f"epoch {state.epoch}/{self.config.num_epochs}"
         with Progress(title, len(plan), "step", state.position, shown=device.ranks.is_first) as progress:
             while state.position < len(plan):
                 with self.probe.phase("data"):
@@ -100,7 +100,7 @@ class Trainer:
 
     def _set_rates(self, epoch_length: int) -> None:
         state = self.state
-        progress = (state.epochs_done + state.position / epoch_length) / self.config.epochs
+        progress = (state.epochs_done + state.position / epoch_length) / self.config.num_epochs
         self.step.optimizers.set_rates(state.step + 1, progress, state.scores)
 
     def _log(self, progress: Progress) -> None:
@@ -136,7 +136,7 @@ class Trainer:
         log.info(
             "  epoch %d/%d: %s | valid %s",
             state.epoch,
-            self.config.epochs,
+            self.config.num_epochs,
             summary(train_values),
             summary(result.values),
         )

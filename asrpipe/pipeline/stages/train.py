@@ -15,6 +15,7 @@ from asrpipe.features.store import global_stats, stored_options, stored_seconds
 from asrpipe.features.transforms import mean_and_scale
 from asrpipe.files import read_json
 from asrpipe.layout import FINAL_CHECKPOINT, checkpoint_of
+from asrpipe.pipeline.auto_epochs import epochs_for
 from asrpipe.pipeline.earlier_run import EarlierRun, final_is_whole, record_final_digest, write_start_record
 from asrpipe.pipeline.plan import Plan, PlannedModel
 from asrpipe.pipeline.stages.align import add_alignments, label_folders
@@ -109,7 +110,8 @@ class Train(Task):
             "features": config.features.model_copy(update=stored.model_dump()),
             "data": config.data.model_copy(update={"channel": inputs_of(train_features)["data.channel"]}),
         }
-        return replace(self.job, config=config.model_copy(update=as_stored))
+        job = replace(self.job, config=config.model_copy(update=as_stored))
+        return _with_epochs(job, epochs_for(train_features)) if config.train.epochs == "auto" else job
 
     # The run that is in the folder.
 
@@ -187,12 +189,16 @@ class Train(Task):
         earlier = self._earlier_run
         if context.force or earlier is None:
             return
-        features_are_final = not any(path in pending for path in self.job.features.values())
-        settings = self._settings(self._with_stored_features() if features_are_final else self.job)
+        job = self.job
+        if not any(path in pending for path in job.features.values()):
+            job = self._with_stored_features()
+        elif job.config.train.epochs == "auto":  # the number cannot be known yet, so it is no change
+            job = _with_epochs(job, earlier.epochs)
+        settings = self._settings(job)
         sources = self.sources.describe(pending, earlier.sources)
         self._refuse(self._changes_by_user(earlier, settings, sources))
         earlier.check_unrecorded_code(self.job.code)
-        if self.job.config.train.epochs > earlier.epochs:
+        if settings["train"]["epochs"] > earlier.epochs:
             earlier.require_resumable()
             self.check_inputs()
         if not context.dry_run:
@@ -201,7 +207,7 @@ class Train(Task):
     def _changes_by_user(self, earlier: EarlierRun, settings: Inputs, sources: Sources) -> list[str]:
         """What differs from the earlier run. More epochs do not count, since training can go on."""
         changed = changed_settings(earlier.inputs, settings)
-        if self.job.config.train.epochs > earlier.epochs:
+        if settings["train"]["epochs"] > earlier.epochs:
             del changed["train.epochs"]
         if any(key.startswith(("features.", "data.channel")) for key in changed):  # then other features only follow
             sources = sources | {name: sources[name] | dict.fromkeys(FEATURE_KEYS) for name in SETS}
@@ -233,7 +239,7 @@ class Train(Task):
         earlier.check_unrecorded_code(self.job.code)
         if derived := [key for key in changed_settings(earlier.inputs, inputs) if key != "train.epochs"]:
             self._refuse([f"the labels or features that the earlier stages now make ({', '.join(derived)})"])
-        epochs = self.job.config.train.epochs
+        epochs = settings["train"]["epochs"]
         if epochs > earlier.epochs:
             reason = f"continuing from {earlier.epochs} to {epochs} epochs, on the stretched schedule"
         elif read_record(self.path) is None:
@@ -286,6 +292,11 @@ class Train(Task):
         for path in (*folder.in_each_decoder(TUNING), *folder.in_each_decode(WEIGHTS)):
             path.unlink()  # those weights were chosen for the network that is gone
         log.info("  the old checkpoints are now in checkpoints.old%d", number)
+
+
+def _with_epochs(job: TrainJob, epochs: int) -> TrainJob:
+    train = job.config.train.model_copy(update={"epochs": epochs})
+    return replace(job, config=job.config.model_copy(update={"train": train}))
 
 
 def add_tasks(plan: Plan) -> None:

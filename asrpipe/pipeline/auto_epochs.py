@@ -1,0 +1,16 @@
+"""How long to train, for `train.epochs=auto`."""
+
+from pathlib import Path
+
+from asrpipe.features.store import stored_seconds
+
+EPOCHS_FOR_ONE_HOUR = 90
+MIN_EPOCHS = 10
+MAX_EPOCHS = 100
+
+
+def epochs_for(train_features: Path) -> int:
+    """Four times the audio gets half the epochs, and so twice the updates. Speed-perturbed copies count as audio."""
+    _, seconds = stored_seconds(train_features)
+    hours = max(seconds.sum(), 1) / 3600
+    return min(max(round(EPOCHS_FOR_ONE_HOUR / hours**0.5), MIN_EPOCHS), MAX_EPOCHS)
