@@ -144,7 +144,7 @@ def test_words_are_classed_by_the_graph_and_the_training_text(flawed):
 def test_speaking_rates_come_from_the_true_lengths(finished, tones):
     utterances = finished.report()["decodes"][0]["utterances"]
     true_seconds = [soundfile.info(tones / f"dev/{key}.wav").duration for key, *_ in utterances]
-    np.testing.assert_allclose([seconds for *_, seconds in utterances], true_seconds, atol=0.03)
+    np.testing.assert_allclose([utterance[5] for utterance in utterances], true_seconds, atol=0.03)
 
 
 def test_evaluate_hints_at_letter_case_and_the_hint_works(finished, tones, tmp_path):
@@ -204,7 +204,7 @@ def test_the_worst_can_be_heard_one_at_a_time(page):
     ("row", "expected"),
     [
         ("Commonest confusions|MN2", {"u0", "u2"}),
-        ("By speaker|0.0", {"u1", "u3"}),
+        ("By speaker|40.0", {"u1", "u3"}),
         ("By length|3\N{EN DASH}4", {"u4"}),
         ("By speaking rate|120", {"u0"}),
         ("By cause|outside", {"u4"}),
@@ -215,6 +215,14 @@ def test_a_click_on_a_row_shows_exactly_its_utterances(made_up, row, expected):
     caption, text = row.split("|")
     made_up.locator("figure", has_text=caption).locator("tbody tr", has_text=text).last.click()
     assert set(listed(made_up)) == expected
+
+
+def test_each_speaker_has_a_wer_and_a_cer(made_up):
+    choose(made_up, "letters: graph")
+    assert [row[1:] for row in rows(made_up, "#breakdown figure:first-child")] == [
+        ["7", f"{300 / 7:.1f}", "", f"{500 / 9:.1f}"],
+        ["4", "0.0", "", "0.0"],
+    ]
 
 
 def test_the_search_takes_whole_words(made_up):
@@ -235,7 +243,7 @@ def test_the_search_takes_whole_words(made_up):
 def test_unspaced_text_is_shown_and_found_as_it_is_written(made_up):
     choose(made_up, "chinese")
     made_up.fill("#search", "你好")
-    assert [row[5].split() for row in rows(made_up, "#utterances")] == [["你好wifi", "ok", "世是", "界"]]
+    assert [row[6].split() for row in rows(made_up, "#utterances")] == [["你好wifi", "ok", "世是", "界"]]
     made_up.fill("#search", "")
 
 

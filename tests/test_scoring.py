@@ -7,7 +7,7 @@ from builders import asrpipe
 
 from asrpipe.markdown import table
 from asrpipe.scoring import bootstrap, edits, wer
-from asrpipe.scoring.cer import character_error_rate
+from asrpipe.scoring.cer import character_errors
 from asrpipe.scoring.wer import ErrorCounts
 
 
@@ -55,7 +55,7 @@ def test_the_results_have_the_cer_that_the_command_gives(finished):
     for (name, decoder), row in finished.results().items():
         files = finished.folder / f"data/{name}/text", finished.folder / f"decode_{decoder}_{name}/hyp.txt"
         assert row["cer"] == json.loads(asrpipe("score", *files, "--cer", "--json").out)["wer"]
-    assert character_error_rate({"a": ["ab", "c"], "b": ["de"]}, {"a": ["a", "bx"]}) == 60
+    assert character_errors({"a": ["ab", "c"], "b": ["de"]}, {"a": ["a", "bx"]}) == {"a": (1, 3), "b": (2, 2)}
 
 
 def test_counts_and_their_split_equal_compute_wer(kaldi, tmp_path):

@@ -51,6 +51,8 @@ function totalsBy(title, keyOf, nameOf) {
     name: nameOf(key),
     errors: sum(members.map(({ errors }) => errors)),
     words: sum(members.map(({ words }) => words)),
+    characterErrors: sum(members.map(({ characterErrors }) => characterErrors)),
+    characters: sum(members.map(({ characters }) => characters)),
     filter: { name: [`${title}: `, html("bdi", {}, nameOf(key))], test: (utterance) => keyOf(utterance) === key },
   }));
 }
@@ -63,6 +65,7 @@ function errorRateTable(caption, title, groups) {
     numberColumn("words", ({ words }) => words),
     numberColumn("%WER", ({ errors, words }) => formatPercent(errors, words)),
     { title: "", cell: (group) => bar(rateOf(group) / scaleEnd, view.decode.colour), kind: "plot" },
+    CER_COLUMN,
   ];
   return figure(caption, scrollBox(filterTable(columns, groups)));
 }

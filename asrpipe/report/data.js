@@ -14,9 +14,9 @@ const decodes = experiments.flatMap((experiment, index) =>
     utterances: decode.utterances.map(asUtterance),
   })));
 
-// `seconds` is missing in the reports of earlier releases.
-function asUtterance([id, speaker, errors, words, alignment, seconds]) {
-  return { id, speaker, errors, words, alignment, seconds };
+// The reports of earlier releases have only the first five fields.
+function asUtterance([id, speaker, errors, words, alignment, seconds, characterErrors = 0, characters = 0]) {
+  return { id, speaker, errors, words, alignment, seconds, characterErrors, characters };
 }
 
 // In an alignment, a correct word is a string, and an error is [reference, hypothesis, cause] with null for a gap.
@@ -76,6 +76,10 @@ function groupBy(items, keyOf) {
 function errorRate({ errors, words }) {
   if (words) return (100 * errors) / words;
   return errors ? Infinity : 0;
+}
+
+function characterErrorRate({ characterErrors, characters }) {
+  return errorRate({ errors: characterErrors, words: characters });
 }
 
 function formatPercent(part, whole) {

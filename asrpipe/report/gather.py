@@ -22,14 +22,18 @@ _PLOTTED_METRICS = ("loss", "ter", "wer")
 
 
 def decode_section(scored: ScoredSet, seconds: Mapping[str, float]) -> dict[str, Any]:
-    """One row of the results, with a row of [id, speaker, errors, words, alignment, seconds] for each utterance."""
+    """One row of the results, with a list for each utterance.
+
+    That list is [id, speaker, errors, words, alignment, seconds, character errors, characters].
+    """
     rows = []
     for utterance, edits in scored.alignments.items():
         counts = scored.by_utterance[utterance]
         causes = scored.known_words.causes(edits) if scored.known_words else None
         alignment = compact_alignment(edits, causes)
         speaker = scored.speakers[utterance]
-        rows.append([utterance, speaker, counts.errors, counts.words, alignment, seconds.get(utterance)])
+        characters = scored.characters_by_utterance[utterance]
+        rows.append([utterance, speaker, counts.errors, counts.words, alignment, seconds.get(utterance), *characters])
     return {
         "result": scored.result,
         "sweep": scored.sweep,

@@ -7,12 +7,14 @@ const MORE_ROWS = 400; // for each click on "Show more"
 const view = { decode: null, filter: null, sortBy: null, descending: true, maxRows: FIRST_ROWS };
 
 const ERRORS_COLUMN = sortable(numberColumn("errors", ({ errors }) => errors), ({ errors }) => errors);
+const CER_COLUMN = numberColumn("%CER", (item) => formatPercent(item.characterErrors, item.characters));
 const UTTERANCE_COLUMNS = [
   sortable(nameColumn("utterance", "id"), ({ id }) => id),
   sortable(nameColumn("speaker", "speaker"), ({ speaker }) => speaker),
   ERRORS_COLUMN,
   sortable(numberColumn("words", ({ words }) => words), ({ words }) => words),
   sortable(numberColumn("%WER", ({ errors, words }) => formatPercent(errors, words)), errorRate),
+  sortable({ ...CER_COLUMN }, characterErrorRate),
   { title: "alignment", cell: ({ alignment }) => alignedText(alignment), kind: "speech" },
   { title: "", cell: ({ id }) => audioPlayer(view.decode.experiment, view.decode.result.set, id), kind: "sound" },
 ];

@@ -7,7 +7,7 @@ from typing import Any
 
 from asrpipe.scoring.bootstrap import interval
 from asrpipe.scoring.causes import Cause, CauseCounts, KnownWords
-from asrpipe.scoring.cer import character_error_rate
+from asrpipe.scoring.cer import CharacterErrors, character_error_rate, character_errors
 from asrpipe.scoring.details import WordAlignments, align_all
 from asrpipe.scoring.mismatches import Mismatch, find_mismatches
 from asrpipe.scoring.wer import ErrorCounts, Transcripts, score_utterances
@@ -33,6 +33,13 @@ class ScoredSet:
     @cached_property
     def by_utterance(self) -> dict[str, ErrorCounts]:
         return score_utterances(self.references, self.hypotheses, self.set_name)
+
+    @cached_property
+    def characters_by_utterance(self) -> dict[str, CharacterErrors]:
+        """A phone counts as one character, however it is spelled."""
+        if self.is_in_phones:
+            return {key: CharacterErrors(counts.errors, counts.words) for key, counts in self.by_utterance.items()}
+        return character_errors(self.references, self.hypotheses)
 
     @cached_property
     def total(self) -> ErrorCounts:
@@ -62,5 +69,5 @@ class ScoredSet:
             **self.weights,
             "ci_low": round(low, 4),
             "ci_high": round(high, 4),
-            "cer": self.total.percent if self.is_in_phones else character_error_rate(self.references, self.hypotheses),
+            "cer": character_error_rate(self.characters_by_utterance.values()),
         }

@@ -75,7 +75,7 @@ class Score(Task):
     """The error rates of every decoded set, and the pages that show them."""
 
     stage = "score"
-    version = 3
+    version = 4
 
     decodes: list[DecodedSet]
     notes: list[str]
