@@ -73,10 +73,10 @@ def test_a_weight_at_the_edge_of_its_grid(rates, chosen, advice):
         ("seed=0", "phone", "lang.lexicon"),
         ("decoders.graph.lm=a.arpa", "char", "an LM that has them, or use a decoder of type prefix"),
         ("lang.graph=graph", "char", "Build its graph"),
-        ("text.split=mixed", "char", "transcribed speech"),
+        ("text.split=characters", "char", "transcribed speech"),
         ("decoders.graph={type: prefix, unknown_penalty: null}", "char", "decoders.graph.unknown_penalty"),
     ],
 )
 def test_the_cure_for_unknown_words_suits_the_decoder(setting, units, cure):
     config = load_config("ctc", ["data.train=train", "data.dev=dev", setting])
-    assert cure in vocabulary_cure("graph", config.decoders["graph"], config, units)
+    assert cure in vocabulary_cure("graph", config.decoders["graph"], config, units, "split" in setting)

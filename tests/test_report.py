@@ -154,7 +154,7 @@ def test_evaluate_hints_at_letter_case_and_the_hint_works(finished, tones, tmp_p
     outcome = asrpipe(*command)
     assert "letter case" in outcome.err and "vocabulary" not in outcome.out
     [cure] = re.findall(r"text\.case=\w+", outcome.out)
-    assert "letter case" not in asrpipe(*command, cure).out
+    assert not re.search("letter case|text.split", asrpipe(*command, cure, "text.split=mixed").out)
     evaluation = Experiment(None, tmp_path / "out")
     assert evaluation.results()["upper", "graph"]["wer"] == finished.results()["test", "graph"]["wer"]
     assert evaluation.report()["decodes"][0]["causes"]["unseen"]["words"] == 0

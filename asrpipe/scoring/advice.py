@@ -51,8 +51,11 @@ def _mismatches(row: ScoredSet) -> Iterator[Finding]:
         yield (row.set_name, mismatch.what), f"{finding} {cure}"
 
 
-def vocabulary_cure(name: str, decoder: DecoderConfig, config: Config, unit_kind: str) -> str:
-    """How this decoder can be made to write more words. `unit_kind` is that of the units which spell them."""
+def vocabulary_cure(name: str, decoder: DecoderConfig, config: Config, unit_kind: str, counts_characters: bool) -> str:
+    """How this decoder can be made to write more words.
+
+    `unit_kind` is that of the units which spell them, and `counts_characters` whether they are single characters.
+    """
     if isinstance(decoder, PrefixDecoderConfig):
         if decoder.lexicon:
             return f"Add them to decoders.{name}.lexicon."
@@ -66,7 +69,7 @@ def vocabulary_cure(name: str, decoder: DecoderConfig, config: Config, unit_kind
     more_words = "Give it an LM that has them" if has_given_lm else "Give the LM more text in lang.lm_text"
     if unit_kind == "phone":
         return f"{more_words}, and add their pronunciations to lang.lexicon."
-    if config.text.split != "words":
+    if counts_characters:
         return f"{more_words}. A character that no training transcript has also needs transcribed speech."
     if unit_kind == "char" and not (has_given_lm or decoder.rescore_lm):
         return f"{more_words}, or let it spell new words with lang.lm_units=subword."

@@ -15,6 +15,7 @@ from asrpipe.files import copy_if_different, read_json, read_lines, split_fields
 from asrpipe.kaldi.tables import read_table, read_text, write_text_table
 from asrpipe.lang.classes import Classes, load_classes, with_lexicon_of
 from asrpipe.lang.normalise import Normaliser
+from asrpipe.lang.scripts import stands_alone
 from asrpipe.lang.units import Units
 from asrpipe.layout import RESULT_FILES, ExperimentFolder
 from asrpipe.nested import flatten
@@ -35,6 +36,7 @@ from asrpipe.scoring.details import write_details
 from asrpipe.scoring.phones import as_phones
 from asrpipe.scoring.results import results_markdown
 from asrpipe.scoring.scored_set import ScoredSet
+from asrpipe.scoring.transcripts import vocabulary_of
 from asrpipe.scoring.wer import Transcripts
 from asrpipe.workflow.executor import Job
 from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
@@ -117,8 +119,9 @@ class Score(Task):
 
         results = [row.result for row in rows]
         fit = Fit.load(self.training_fit) if self.training_fit else None
-        notes = self._notes(decodes)
-        advice = self._advice(rows) + (fit.advice() if fit else [])
+        counts_characters = self._counts_characters(rows)
+        notes = self._notes(decodes, counts_characters)
+        advice = self._advice(rows, counts_characters) + (fit.advice() if fit else [])
         table = results_markdown(results, notes + advice)
         write_json(folder / experiment.results_json.name, results)
         write_text(folder / experiment.results_markdown.name, f"# Results\n\n{table}")
@@ -187,7 +190,12 @@ class Score(Task):
 
     # The pages.
 
-    def _notes(self, scored: list[DecodedSet]) -> list[str]:
+    def _counts_characters(self, rows: list[ScoredSet]) -> bool:
+        """Whether some "words" are single characters. With `mixed`, that depends on the script."""
+        split = self.config.text.split
+        return any(stands_alone(word, split) for row in rows for word in vocabulary_of(row.references))
+
+    def _notes(self, scored: list[DecodedSet], counts_characters: bool) -> list[str]:
         notes = list(self.notes)
         for decode in self.decodes:
             if decode not in scored:
@@ -195,15 +203,15 @@ class Score(Task):
                 notes.append(f"{decode.set_name} has no transcripts to score. Its words are in {hypotheses}.")
         if any(decode.phone_units for decode in scored):
             notes.append("Rows with the unit 'phone' count errors in phones, as both their %WER and their %CER.")
-        if scored and self.config.text.split in _WHAT_A_WORD_IS:
+        if counts_characters:
             notes.append(_WHAT_A_WORD_IS[self.config.text.split])
         return notes
 
-    def _advice(self, rows: list[ScoredSet]) -> list[str]:
+    def _advice(self, rows: list[ScoredSet], counts_characters: bool) -> list[str]:
         classes = self.classes.load()
         units = classes if isinstance(classes, Units) else classes.hmms.spelling
         cures = {
-            name: vocabulary_cure(name, decoder.config, self.config, units.kind)
+            name: vocabulary_cure(name, decoder.config, self.config, units.kind, counts_characters)
             for name, decoder in self._decoders.items()
         }
         return advise(rows, cures)
