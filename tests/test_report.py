@@ -13,7 +13,7 @@ from reference import ctc_log_probability
 
 from asrpipe.kaldi.ark import MatrixTable
 from asrpipe.kaldi.tables import read_table, read_text, write_table
-from asrpipe.report.gather import decode_section
+from asrpipe.report.gather import decode_section, sweep_points, swept_rate
 from asrpipe.report.page import report_page
 from asrpipe.scoring.causes import KnownWords
 
@@ -158,6 +158,12 @@ def test_evaluate_hints_at_letter_case_and_the_hint_works(finished, tones, tmp_p
     evaluation = Experiment(None, tmp_path / "out")
     assert evaluation.results()["upper", "graph"]["wer"] == finished.results()["test", "graph"]["wer"]
     assert evaluation.report()["decodes"][0]["causes"]["unseen"]["words"] == 0
+
+
+def test_a_sweep_by_cer_is_the_one_that_is_drawn(tmp_path):
+    for name, rate in {"wer_1_0.0": "%WER 90.00", "cer_1_0.0": "%CER 30.00", "cer_2_-1.0": "%CER 35.00"}.items():
+        (tmp_path / name).write_text(f"{rate} [ ... ]")
+    assert (swept_rate(tmp_path), sweep_points(tmp_path)) == ("cer", [[1, 0, 30], [2, -1, 35]])
 
 
 def test_a_folder_without_results_is_named(tmp_path):

@@ -24,19 +24,19 @@ function learningCurve(metric, title) {
   return allSeries.length ? lineChart(title, "epoch", allSeries, marks) : null;
 }
 
-// The WER against the LM weight, with a line for each word penalty. The chosen point has a ring.
-function sweepChart({ sweep, result, experiment }) {
+// The error rate against the LM weight, with a line for each word penalty. The chosen point has a ring.
+function sweepChart({ sweep, tuned_on: tunedOn, result, experiment }) {
   if (sweep.length <= 1) return null;
   const byPenalty = groupBy(sweep, ([, penalty]) => penalty);
   const allSeries = [...byPenalty.keys()].sort(compare).map((penalty, index) => ({
     name: `penalty ${penalty}`,
-    points: byPenalty.get(penalty).map(([lmWeight, , wer]) => [lmWeight, wer]),
+    points: byPenalty.get(penalty).map(([lmWeight, , rate]) => [lmWeight, rate]),
     colour: seriesColour(index),
     dashed: penalty !== result.word_penalty,
   }));
   const name = `chosen: LM weight ${result.lm_weight}, penalty ${result.word_penalty}`;
-  const chosen = { name, x: result.lm_weight, y: result.wer, colour: "var(--text)" };
-  const title = withExperimentName(experiment, `%WER of ${result.decoder} on ${result.set}`);
+  const chosen = { name, x: result.lm_weight, y: result[tunedOn], colour: "var(--text)" };
+  const title = withExperimentName(experiment, `%${tunedOn.toUpperCase()} of ${result.decoder} on ${result.set}`);
   return lineChart(title, "LM weight", allSeries, [chosen]);
 }
 

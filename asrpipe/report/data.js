@@ -1,7 +1,7 @@
 // The JSON that is embedded in the page, and small helpers for reading it.
 //
 // It is a list of experiments, each {name, notes, advice, config, curves, first_mmi_epoch, decodes, training, audio}.
-// A decode is one decoder's output on one set: {result, sweep, causes, utterances}. gather.py describes them.
+// A decode is one decoder's output on one set: {result, sweep, tuned_on, causes, utterances}. gather.py describes them.
 
 const experiments = JSON.parse(byId("data").textContent);
 const hasSeveralExperiments = experiments.length > 1;

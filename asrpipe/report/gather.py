@@ -17,7 +17,7 @@ from asrpipe.scoring.wer import ErrorCounts
 
 REPORT_VERSION = 2
 CLIPS_PER_DECODE = 8
-_WER_FILE = re.compile(r"wer_(?P<lm_weight>[^_]+)_(?P<word_penalty>[^_]+)")
+_RATE_FILE = re.compile(r"[wc]er_(?P<lm_weight>[^_]+)_(?P<word_penalty>[^_]+)")
 _PLOTTED_METRICS = ("loss", "ter", "wer")
 
 
@@ -37,6 +37,7 @@ def decode_section(scored: ScoredSet, seconds: Mapping[str, float]) -> dict[str,
     return {
         "result": scored.result,
         "sweep": scored.sweep,
+        "tuned_on": scored.tuned_on,
         "causes": {cause: counts._asdict() for cause, counts in scored.by_cause.items()},
         "utterances": rows,
     }
@@ -63,13 +64,18 @@ def worst(counts: Mapping[str, ErrorCounts]) -> list[str]:
     return sorted(with_errors, key=sort_key)[:CLIPS_PER_DECODE]
 
 
+def swept_rate(folder: Path) -> str:
+    """The error rate by which the weights in a decode's folder were chosen: `wer` or `cer`."""
+    return "cer" if any(folder.glob("cer_*_*")) else "wer"
+
+
 def sweep_points(folder: Path) -> list[list[float]]:
-    """A point of [LM weight, word penalty, WER] for each wer_WEIGHT_PENALTY file in a decode's folder, sorted."""
+    """A point of [LM weight, word penalty, error rate] for each pair that was tried in a decode's folder, sorted."""
     points = []
-    for path in folder.glob("wer_*_*"):
-        if name := _WER_FILE.fullmatch(path.name):
-            wer = path.read_text().split()[1]  # the file begins with "%WER 12.34"
-            points.append([float(name["lm_weight"]), float(name["word_penalty"]), float(wer)])
+    for path in folder.glob(f"{swept_rate(folder)}_*_*"):
+        if name := _RATE_FILE.fullmatch(path.name):
+            rate = path.read_text().split()[1]  # the file begins with "%WER 12.34"
+            points.append([float(name["lm_weight"]), float(name["word_penalty"]), float(rate)])
     return sorted(points)
 
 

@@ -47,7 +47,7 @@ def _from_version_1(report: dict[str, Any]) -> dict[str, Any]:
         "advice": [],
         "training": None,
         "first_mmi_epoch": mmi_epochs and max(1, config["train.epochs"] - mmi_epochs + 1),
-        "decodes": [decode | {"causes": {}} for decode in report["decodes"]],
+        "decodes": [decode | {"causes": {}, "tuned_on": "wer"} for decode in report["decodes"]],
     }
 
 

@@ -99,7 +99,7 @@ def _unknown_words(row: ScoredSet, wider_vocabulary: str) -> Iterator[Finding]:
 
 
 def _weights_at_edge(row: ScoredSet) -> Iterator[Finding]:
-    """An edge is no matter if no errors are left, or if the WER is the same all along that axis."""
+    """An edge is no matter if no errors are left, or if the rate is the same all along that axis."""
     if not row.total.errors:
         return
     for axis, (name, field, key) in enumerate(_GRID_AXES):

@@ -24,7 +24,8 @@ class ScoredSet:
     speakers: Mapping[str, str]
     known_words: KnownWords | None  # None if the transcripts are phones
     weights: Mapping[str, float]  # empty for a decoder that has none
-    sweep: list[list[float]]  # a point of [LM weight, word penalty, WER] for each pair that was tried on this set
+    sweep: list[list[float]]  # a point of [LM weight, word penalty, error rate] for each pair tried on this set
+    tuned_on: str = "wer"  # the key in `result` of the sweep's error rate
 
     @property
     def is_in_phones(self) -> bool:

@@ -170,6 +170,7 @@ class Score(Task):
             known_words,
             read_json(decode.folder / WEIGHTS) if (decode.folder / WEIGHTS).exists() else {},
             gather.sweep_points(decode.folder),
+            gather.swept_rate(decode.folder),
         )
 
     @cached_property
