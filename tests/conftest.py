@@ -38,10 +38,13 @@ def surroundings(tmp_path_factory):
     """Tests run side by side, and their tiny models gain nothing from threads. They leave the user's cache alone."""
     import torch
 
+    from asrpipe.pipeline.stages import fit
+
     os.environ["OMP_NUM_THREADS"] = "1"
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     torch.set_num_threads(1)
     log.setLevel(logging.INFO)
+    fit.LISTED_WORST = 4  # each one's audio is encoded in every run that reaches stage 7
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ from reference import ctc_log_probability
 
 from asrpipe.kaldi.ark import MatrixTable
 from asrpipe.kaldi.tables import read_table, read_text, write_table
+from asrpipe.pipeline.stages import fit
 from asrpipe.report.gather import decode_section, sweep_points, swept_rate
 from asrpipe.report.page import report_page
 from asrpipe.scoring.causes import KnownWords
@@ -128,7 +129,7 @@ def test_wrong_training_transcripts_come_first_with_their_ctc_loss(flawed):
         for key, matrix in MatrixTable(scp).items()
         if key != TOO_LONG
     }
-    worst = {key: losses[key] for key in sorted(losses, key=losses.get)[-20:]}
+    worst = {key: losses[key] for key in sorted(losses, key=losses.get)[-fit.LISTED_WORST :]}
     assert {row["id"]: row["loss"] for row in training["listed"][1:]} == pytest.approx(worst, abs=1e-4)
 
 
