@@ -269,7 +269,7 @@ def test_after_back_the_menu_and_the_tables_agree(made_up):
     assert made_up.inner_text("#decode :checked").startswith("chinese") and "wifi" in made_up.inner_text("#utterances")
 
 
-@pytest.mark.parametrize("width", [400, 1280])
+@pytest.mark.parametrize("width", [400, 1101])
 def test_long_ids_are_shortened_and_nothing_is_out_of_view(made_up, width):
     choose(made_up, "letters: graph")
     made_up.set_viewport_size({"width": width, "height": 800})
