@@ -11,7 +11,7 @@ import pytest
 import soundfile
 from builders import asrpipe
 
-from asrpipe.audio import read_audio_info, read_sample_rate, read_segments, resampled_blocks
+from asrpipe.audio import decoding, read_audio_info, read_sample_rate, read_segments, resampled_blocks
 from asrpipe.errors import InputError
 from asrpipe.kaldi.datadir import Recording, Segment
 from asrpipe.progress import log
@@ -194,6 +194,18 @@ def test_other_stale_headers(tmp_path, form, mark, offset, stale):
     place = content.index(mark) + offset
     content[place : place + len(stale)] = stale
     np.testing.assert_array_equal(read(saved(tmp_path, bytes(content)))[0], SIGNAL)
+
+
+@pytest.mark.parametrize("block_samples", [1 << 20, 100_000])
+def test_a_valid_file_in_which_libsndfile_gives_up(ffmpeg, shared, monkeypatch, block_samples):
+    path = shared / "noise/fireplace.opus"
+    with pytest.raises(soundfile.LibsndfileError):
+        soundfile.read(path)
+    monkeypatch.setattr(decoding, "_BLOCK_SAMPLES", block_samples)
+    samples = np.concatenate(list(resampled_blocks(path, RATE, None)))
+    expected = np.frombuffer(ffmpeg(f"-i {path} -ar {RATE} -f s16le -"), np.int16)
+    assert len(samples) == pytest.approx(len(expected), abs=2)
+    assert np.corrcoef(samples[300_000:400_000], expected[300_000:400_000])[0, 1] > 0.95
 
 
 def test_a_stale_xing_frame(made, tmp_path):

@@ -93,15 +93,24 @@ class Sound:
             return
         with sound:
             if _states_true_length(sound, part):
-                length = 0
-                for block in libsndfile_blocks(sound):
-                    length += len(block.samples)
-                    yield block
-                warn_of_missing_audio(length / sound.samplerate, sound.frames / sound.samplerate, self._warn)
+                yield from self._whole_file_blocks(sound, part)
             elif self._libsndfile_reads_all(part):
                 yield from libsndfile_blocks(sound)
             else:
                 yield from self._ffmpeg_blocks(part, self._warn)
+
+    def _whole_file_blocks(self, sound: soundfile.SoundFile, part: AudioPart) -> Iterator[SampleBlock]:
+        """libsndfile gives up in the middle of some valid Opus files. Then FFmpeg reads the rest."""
+        length = 0
+        try:
+            for block in libsndfile_blocks(sound):
+                length += len(block.samples)
+                yield block
+        except UnreadableAudio:
+            yield SampleBlock(np.zeros((0, sound.channels), np.float32), sound.samplerate)  # the rate stays this one
+            yield from _after(length / sound.samplerate, self._ffmpeg_blocks(part, self._warn))
+        else:
+            warn_of_missing_audio(length / sound.samplerate, sound.frames / sound.samplerate, self._warn)
 
     def _libsndfile_reads_all(self, part: AudioPart) -> bool:
         """Decode the part with both libraries, to see whether libsndfile stops early."""
@@ -161,6 +170,13 @@ def _decoded_seconds(blocks: Iterable[SampleBlock]) -> float:
         return sum(len(block.samples) / block.rate for block in blocks)
     except UnreadableAudio:
         return -math.inf
+
+
+def _after(seconds: float, blocks: Iterable[SampleBlock]) -> Iterator[SampleBlock]:
+    """The blocks without their first seconds."""
+    for samples, rate in blocks:
+        yield SampleBlock(samples[max(0, round(seconds * rate)) :], rate)
+        seconds -= len(samples) / rate
 
 
 def _in_one_format(blocks: Iterator[SampleBlock], rate: int | None) -> Iterator[SampleBlock]:
