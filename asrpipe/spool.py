@@ -28,9 +28,13 @@ class Spool(Generic[Item]):
     def __init__(self, items: Iterable[Item], folder: Path | None = None) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._count = 0
-        for item in items:
-            pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
-            self._count += 1
+        try:
+            for item in items:
+                pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+                self._count += 1
+        except BaseException:
+            self._file.close()  # or Windows may refuse to remove the folder, and that error would hide this one
+            raise
 
     def __iter__(self) -> Iterator[Item]:
         self._file.seek(0)

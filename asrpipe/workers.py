@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import cycle
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection, Pipe, wait
 from traceback import format_exc
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
@@ -23,7 +23,9 @@ from asrpipe.errors import RunError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)  # the last is Slurm's warning of a time limit
+# Slurm warns of a time limit with SIGUSR2, which Windows lacks.
+TIME_LIMIT_SIGNALS = [signal.SIGUSR2] if hasattr(signal, "SIGUSR2") else []
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *TIME_LIMIT_SIGNALS)
 ITEMS_PER_WORKER = 2  # one in progress and one waiting, so a worker never idles and memory stays bounded
 ITEMS_PER_THREAD = 4
 
@@ -78,7 +80,7 @@ class ChildProcess:
         atexit.register(self.kill)  # else multiprocessing would wait at exit for a child that nobody has stopped
 
     def request_stop(self) -> None:
-        """Send SIGTERM, and do not wait."""
+        """Send SIGTERM, and do not wait. On Windows, this ends the process at once."""
         self._process.terminate()
 
     def kill(self) -> None:
@@ -101,7 +103,9 @@ class _KillableProcess(LokyProcess):
     """
 
     def kill(self) -> None:
-        if self.is_alive():
+        if sys.platform == "win32":
+            self.terminate()  # which no process can catch there
+        elif self.is_alive():
             os.kill(self.pid, signal.SIGKILL)
 
 
@@ -109,7 +113,7 @@ def _run_child(lifeline: Connection, parent_path: list[str], target: Callable[..
     """The main function of a `ChildProcess`."""
 
     def exit_with_parent() -> None:
-        lifeline.poll(timeout=None)
+        wait([lifeline])  # on Windows, `poll` raises an error if the parent has ended already
         os._exit(1)
 
     threading.Thread(target=exit_with_parent, daemon=True).start()

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, groupby
@@ -130,7 +131,7 @@ class Sound:
         if is_whole_source:
             part = part._replace(start=0, end=len(data))
         try:
-            return soundfile.SoundFile(os.fsencode(path) if path and is_whole_source else PartFile(data, part))
+            return soundfile.SoundFile(_libsndfile_name(path) if path and is_whole_source else PartFile(data, part))
         except (soundfile.LibsndfileError, TypeError):  # the second is for a name that ends in .raw
             return None
 
@@ -157,6 +158,11 @@ class Sound:
             is_sphere = self._source.data[:4] == b"NIST"
             advice = "; shorten-compressed SPHERE needs a pipe: sph2pipe -f wav FILE |" if is_sphere else ""
             raise unreadable_error(self._recording, f"{error}{advice}") from None
+
+
+def _libsndfile_name(path: str) -> str | bytes:
+    """A path in the form that can hold any name: text on Windows, and bytes elsewhere."""
+    return path if sys.platform == "win32" else os.fsencode(path)
 
 
 def _states_true_length(sound: soundfile.SoundFile, part: AudioPart) -> bool:

@@ -1,6 +1,5 @@
 """A head's labels for the utterances of a feature store."""
 
-import os
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterable, Sequence
@@ -76,7 +75,8 @@ class StringLabels(Labels):
 
     def __getitem__(self, index: int) -> np.ndarray:
         with open(self._path, "rb", buffering=0) as file:
-            text = os.pread(file.fileno(), self._sizes[index], self._offsets[index])
+            file.seek(self._offsets[index])
+            text = file.read(self._sizes[index])
         return np.fromstring(text, np.int32, sep=" ")
 
 

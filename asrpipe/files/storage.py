@@ -5,6 +5,7 @@ import io
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from asrpipe.errors import InputError
 
 PARTIAL_SUFFIX = ".asrpipe-partial"  # the suffix of a file or folder that is being written or removed
 _DIGEST_LENGTH = 16  # hexadecimal digits
+_MODE_FOR_FSYNC = "r+b" if sys.platform == "win32" else "rb"  # Windows flushes only a file that is open for writing
 
 
 def open_input(path: Path) -> io.BufferedReader:
@@ -22,6 +24,13 @@ def open_input(path: Path) -> io.BufferedReader:
         return open(path, "rb")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+
+
+def is_own(path: Path) -> bool:
+    """Whether a file or folder is this user's. Python cannot tell on Windows, so there it must be in their home."""
+    if sys.platform == "win32":
+        return path.resolve().is_relative_to(Path.home().resolve())
+    return path.stat().st_uid == os.getuid()
 
 
 def read_json(path: Path) -> Any:
@@ -51,7 +60,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
     partial.unlink(missing_ok=True)  # it may be a link to a file that must not be written through
     try:
         yield partial
-        with open(partial, "rb") as file:
+        with open(partial, _MODE_FOR_FSYNC) as file:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:

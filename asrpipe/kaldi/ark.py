@@ -21,6 +21,9 @@ from asrpipe.kaldi.streams import MAX_KEY_BYTES, decode_key
 from asrpipe.kaldi.tables import read_rows, write_table
 
 _WRITE_BUFFER_BYTES = 1 << 20
+# A plain header has 15 bytes. With a byte of padding it takes the room of four floats, and its values are aligned.
+_HEADER_PADDING_BYTES = 1
+_HEADER_FLOATS = 4
 
 
 class Location(NamedTuple):
@@ -79,7 +82,8 @@ def scan_ark(path: Path) -> Iterator[tuple[str, Location, MatrixHeader]]:
         file_size = os.fstat(file.fileno()).st_size
         next_entry = 0
         while next_entry < file_size:
-            raw_key = os.pread(file.fileno(), MAX_KEY_BYTES, next_entry).partition(b" ")[0]
+            file.seek(next_entry)
+            raw_key = file.read(MAX_KEY_BYTES).partition(b" ")[0]
             key = decode_key(raw_key, str(path))
             location = Location(str(path), next_entry + len(raw_key) + len(b" "))
             file.seek(location.offset + len(b"\0"))
@@ -101,12 +105,13 @@ def read_matrix(location: Location, key: str) -> np.ndarray:
 def read_matrix_of_shape(location: Location, key: str, shape: tuple[int, int]) -> np.ndarray:
     """A faster `read_matrix` for the training loop: with its shape known, a plain float32 matrix takes one read."""
     expected_header = _plain_header(b"FM", *shape)
-    header = bytearray(len(expected_header))
-    matrix = np.empty(shape, np.float32)
+    rows, columns = shape
+    buffer = np.empty(_HEADER_FLOATS + rows * columns, np.float32)
+    entry = buffer.data.cast("B")[_HEADER_PADDING_BYTES:]
     with suppress(OSError), open(location.ark, "rb", buffering=0) as file:
-        bytes_read = os.preadv(file.fileno(), [header, matrix.reshape(-1).data], location.offset)
-        if header == expected_header and bytes_read == len(header) + matrix.nbytes:
-            return matrix
+        file.seek(location.offset)
+        if file.readinto(entry) == len(entry) and entry[: len(expected_header)] == expected_header:
+            return buffer[_HEADER_FLOATS:].reshape(shape)
     # The general reader handles the other formats, and reports any error.
     return read_matrix(location, key).reshape(shape)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from asrpipe.config.train import TrainConfig, seconds
 from asrpipe.devices.ranks import Ranks
-from asrpipe.workers import STOP_SIGNALS
+from asrpipe.workers import STOP_SIGNALS, TIME_LIMIT_SIGNALS
 
 # Clocks and signals differ between ranks, so the ranks must agree on them. They do so once in this many steps.
 STEPS_BETWEEN_VOTES = 4
@@ -83,5 +83,6 @@ class Triggers:
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._old_handlers.items():
             signal.signal(number, handler)
-        if signal.SIGUSR2 in self._received_signals and callable(self._old_handlers[signal.SIGUSR2]):
-            signal.raise_signal(signal.SIGUSR2)  # now that the state is saved, submitit may requeue the job
+        for number in TIME_LIMIT_SIGNALS:
+            if number in self._received_signals and callable(self._old_handlers[number]):
+                signal.raise_signal(number)  # now that the state is saved, submitit may requeue the job
