@@ -13,7 +13,7 @@ from asrpipe.config.executor import ExecutorConfig
 from asrpipe.config.features import WAVEFORM, FeaturesConfig
 from asrpipe.config.lang import LangConfig
 from asrpipe.config.model import ModelConfig
-from asrpipe.config.section import AbsolutePath, Name, NullRemoves, Section, absolute
+from asrpipe.config.section import AbsolutePath, Name, NullRemoves, Section, absolute, is_bare_name
 from asrpipe.config.text import TextConfig
 from asrpipe.config.train import TrainConfig, ValidConfig
 from asrpipe.errors import nearest
@@ -75,7 +75,7 @@ class Config(Section):
         corpus = info.data.get("corpus")
 
         def locate(source: str) -> str:
-            is_subset = corpus and corpus.name and "/" not in source
+            is_subset = corpus and corpus.name and is_bare_name(source)
             return source if is_subset else str(absolute(source))
 
         test = list(dict.fromkeys(map(locate, data.test)))

@@ -9,7 +9,7 @@ from pydantic import (
     model_validator,
 )
 
-from asrpipe.config.section import OneOrMany, Section
+from asrpipe.config.section import OneOrMany, Section, is_bare_name
 
 AUDIO = "audio"  # the stream of features that asrpipe computes itself
 # The settings for a pretrained encoder. A shift of 1/16 ms makes each sample a row.
@@ -20,7 +20,7 @@ MAX_MEL_BINS = 1024
 
 
 def _check_stream(name: str) -> str:
-    is_feature_table = name.endswith(".scp") and "/" not in name and name not in ("wav.scp", "cmvn.scp")
+    is_feature_table = name.endswith(".scp") and is_bare_name(name) and name not in ("wav.scp", "cmvn.scp")
     if name != AUDIO and not is_feature_table:
         raise ValueError(f"expected '{AUDIO}', or the name of a table in each data directory, such as feats.scp")
     return name

@@ -51,7 +51,8 @@ def find_config(name: str, beside: Path | None = None) -> Path:
             # `base: ctc` in a file that is itself called ctc.yaml means the shipped one.
             if path.is_file() and not (beside and path.samefile(beside)):
                 return path
-    shipped = sorted(str(path.relative_to(SHIPPED_CONFIGS).with_suffix("")) for path in SHIPPED_CONFIGS.rglob("*.yaml"))
+    shipped_files = (path.relative_to(SHIPPED_CONFIGS) for path in SHIPPED_CONFIGS.rglob("*.yaml"))
+    shipped = sorted(path.with_suffix("").as_posix() for path in shipped_files)
     place = f"{beside}: base: " if beside else ""
     raise InputError(f"{place}'{name}' is neither a file nor a shipped config. {nearest(name, shipped)}")
 

@@ -45,6 +45,11 @@ def absolute(path: str | Path) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
+def is_bare_name(name: str) -> bool:
+    """Whether this has no folder or drive, and so may be the name of a corpus's subset or of a table."""
+    return os.path.basename(name) == name
+
+
 def _absolute_unless_in_corpus(name: str) -> str:
     return name if name.startswith(CORPUS_FILE_PREFIX) else str(absolute(name))
 

@@ -9,7 +9,7 @@ import urllib.error
 import urllib.request
 import zlib
 from http import HTTPStatus
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 
 from asrpipe.errors import InputError, RunError
 from asrpipe.files import atomic_folder
@@ -45,7 +45,7 @@ def download(url: str, path: Path, md5: str | None = None) -> None:
     if md5 is not None and _md5_of(partial) != md5:
         partial.unlink()
         raise RunError(f"{url}: the download does not have the published MD5 sum, and was deleted. Run again.")
-    partial.rename(path)
+    partial.replace(path)
 
 
 def _md5_of(path: Path) -> str:
@@ -112,8 +112,9 @@ def unpack(archive: Path, inner_folder: str, target: Path) -> None:
             Progress("unpack", None, "files") as progress,
         ):
             for member in tar:
-                name = PurePosixPath(member.name)
-                leads_outside = name.is_absolute() or ".." in name.parts
+                name = PurePath(member.name)
+                # On Windows, even a later part can have an anchor, as in corpus/C:x.
+                leads_outside = any(part == ".." or PurePath(part).anchor for part in name.parts)
                 if leads_outside or not (member.isfile() or member.isdir()):
                     raise InputError(f"{archive}: the entry '{member.name}' is unsafe. Use another source.")
                 if not name.is_relative_to(inner_folder):

@@ -6,6 +6,7 @@
 import ctypes
 import json
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -71,5 +72,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         # eSpeak NG cuts its data path at 160 bytes, which a deep virtual environment exceeds.
         short_path = Path(scratch, "espeak-ng-data")
-        short_path.symlink_to(espeakng_loader.get_data_path())
+        try:
+            short_path.symlink_to(espeakng_loader.get_data_path())
+        except OSError:  # Windows allows symbolic links only in developer mode
+            shutil.copytree(espeakng_loader.get_data_path(), short_path)
         synthesise(json.load(sys.stdin), Path(sys.argv[1]), short_path)

@@ -141,5 +141,5 @@ def _record_command(path: Path) -> None:
         "directory": str(Path.cwd()),
         "versions": versions,
     }
-    with open(path, "a", encoding="utf-8") as file:
+    with open(path, "a", encoding="utf-8", newline="\n") as file:
         file.write(json.dumps(record) + "\n")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from asrpipe.config.align import PriorsConfig
 from asrpipe.config.experiment import Config
+from asrpipe.config.section import is_bare_name
 from asrpipe.corpora import open_corpus
 from asrpipe.lang.classes import Classes, FrameClasses
 from asrpipe.lang.hmms import Hmms
@@ -78,7 +79,7 @@ class Plan:
         return [self.dev, *(test for test in self.tests if not test.is_same_set(self.dev))]
 
     def reader(self, origin: SetSource) -> SetReader:
-        corpus = None if "/" in origin.source else self.corpus
+        corpus = self.corpus if is_bare_name(origin.source) else None
         return self._readers.setdefault(origin.source, SetReader(origin.source, corpus, self.config.data))
 
     def add_stages(self, modules: Sequence[str]) -> None:

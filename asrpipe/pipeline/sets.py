@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from asrpipe.config.data import DataConfig
+from asrpipe.config.section import is_bare_name
 from asrpipe.datadirs.held_out import HeldOut, hold_out
 from asrpipe.datadirs.sources import Role, locate_set, set_name
 from asrpipe.kaldi.datadir import DataDir
@@ -28,7 +29,7 @@ class SetSource(NamedTuple):
     @classmethod
     def of(cls, source: str, key: str, role: Role = "test") -> "SetSource":
         """If the source is a folder with several splits, the role picks one."""
-        if "/" not in source:
+        if is_bare_name(source):
             return cls(source, key, name=source)
         path = locate_set(Path(source), role)
         return cls(str(path), key, set_name(path))

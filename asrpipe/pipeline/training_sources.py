@@ -28,6 +28,7 @@ from asrpipe.pipeline.stages.data import text_settings
 from asrpipe.pipeline.stages.features import SHARDS, Features
 from asrpipe.pipeline.stages.lang import UnitsAndLabels
 from asrpipe.progress import log
+from asrpipe.workflow.cache import link_to_cache
 from asrpipe.workflow.record import RECORD, changes, hash_of, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Task
 
@@ -206,7 +207,7 @@ def _sound_differs(old: Sources, new: Sources) -> bool:
 def _link_shards(source: Path, target: Path) -> None:
     target.mkdir(parents=True)
     for record in source.glob(f"*/{RECORD}"):
-        (target / record.parent.name).symlink_to(record.parent)
+        link_to_cache(record.parent, target / record.parent.name)
 
 
 def _move_new_shards(source: Path, target: Path) -> None:

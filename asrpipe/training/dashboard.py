@@ -94,7 +94,7 @@ class FileDashboard(Dashboard):
     def write(self, split: str, values: Mapping[str, float], state: TrainState) -> None:
         self._board.scalars({f"{split}/{key}": value for key, value in values.items()}, state.step)
         numbers = {key: value if math.isfinite(value) else None for key, value in values.items()}
-        with open(self._metrics_file, "a", encoding="utf-8") as file:
+        with open(self._metrics_file, "a", encoding="utf-8", newline="\n") as file:
             file.write(json.dumps({"split": split, "epoch": state.epoch, "step": state.step, **numbers}) + "\n")
 
     def show_validation(self, result: ValidationResult, state: TrainState) -> None:

@@ -85,6 +85,16 @@ def copy_from_cache(entry: Path, target: Path) -> None:
         add_to_record(folder, cache_entry=entry.name)
 
 
+def link_to_cache(entry: Path, target: Path) -> None:
+    """Make `target` a symbolic link to an entry, or a copy where links are refused, as they usually are on Windows."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    remove_atomically(target)
+    try:
+        target.symlink_to(entry)
+    except OSError:
+        copy_from_cache(entry, target)
+
+
 def detach_from_cache(path: Path) -> None:
     """Replace a link to a cache entry, as earlier releases made them, by a copy."""
     if path.is_symlink():

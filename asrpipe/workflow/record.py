@@ -20,7 +20,7 @@ Inputs = dict[str, Any]
 def write_record(folder: Path, inputs: Inputs, pattern: str = "**/*") -> None:
     """Mark the folder as finished, with the sizes of the files that match `pattern`."""
     files = sorted(path for path in folder.glob(pattern) if path.is_file())
-    sizes = {str(path.relative_to(folder)): path.stat().st_size for path in files}
+    sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
     write_json(folder / RECORD, {"version": RECORD_VERSION, "inputs": inputs, "sizes": sizes})
 
 

@@ -14,7 +14,7 @@ from asrpipe import __version__
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import atomic_folder, digest, locked, remove_atomically
 from asrpipe.progress import log
-from asrpipe.workflow.cache import UNFINISHED, copy_from_cache, entry_lock
+from asrpipe.workflow.cache import UNFINISHED, copy_from_cache, entry_lock, link_to_cache
 from asrpipe.workflow.executor import Executor, Job, Part
 from asrpipe.workflow.record import RECORD, RECORD_VERSION, Inputs, changes, recorded_inputs, write_record
 
@@ -38,7 +38,7 @@ class Storage(Enum):
     """Where a task's output lives."""
 
     PRIVATE = auto()  # at the task's path only
-    LINKED = auto()  # in the cache, under its fingerprint; the task's path is a symbolic link to it
+    LINKED = auto()  # in the cache, under its fingerprint; the task's path is a symbolic link to it, if it can be
     COPIED = auto()  # in the cache, and at the task's path too, so that it outlives the cache
 
 
@@ -141,9 +141,7 @@ class Task(ABC):
             if self.storage is Storage.COPIED:
                 copy_from_cache(entry, self.path)
             else:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                remove_atomically(self.path)
-                self.path.symlink_to(entry)
+                link_to_cache(entry, self.path)
 
     def _build_aside(self, target: Path, inputs: Inputs, context: Context) -> None:
         if context.force:

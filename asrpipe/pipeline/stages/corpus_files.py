@@ -8,7 +8,7 @@ from asrpipe.config.section import CORPUS_FILE_PREFIX
 from asrpipe.corpora.corpus import Corpus
 from asrpipe.corpora.download import download
 from asrpipe.errors import InputError
-from asrpipe.files import write_text
+from asrpipe.files import link_or_copy, write_text
 from asrpipe.fingerprints import source_fingerprint
 from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.stages.data import add_data
@@ -77,7 +77,11 @@ class CorpusDownload(Task):
         return {self.file_name: hash_of(source_fingerprint(str(self._download)))}
 
     def build(self, folder: Path, context: Context) -> None:
-        (folder / self.file_name).symlink_to(self._download)
+        target = folder / self.file_name
+        try:
+            target.symlink_to(self._download)
+        except OSError:  # Windows allows symbolic links only in developer mode
+            link_or_copy(self._download, target)
 
 
 def add_file(plan: Plan, value: str, key: str) -> ConfiguredFile:
