@@ -108,6 +108,8 @@ class Sound:
                 length += len(block.samples)
                 yield block
         except UnreadableAudio:
+            if sound.subtype != "OPUS":
+                raise
             yield SampleBlock(np.zeros((0, sound.channels), np.float32), sound.samplerate)  # the rate stays this one
             yield from _after(length / sound.samplerate, self._ffmpeg_blocks(part, self._warn))
         else:
