@@ -106,8 +106,7 @@ def test_tables_have_no_windows_line_ends(windows):
     files = [path for path in windows.rglob("*") if path.is_file() and path.suffix != ".log"]
     texts = {path: content for path in files if b"\0" not in (content := path.read_bytes())}
     assert windows / "aligned/words.ctm" in texts
-    found = [path for path, content in texts.items() if b"\r\n" in content]
-    assert [path for path in found if path.suffix != ".TextGrid" and not path.name.startswith("wer_")] == []
+    assert [path for path, content in texts.items() if b"\r\n" in content] == []
 
 
 def test_locks_are_shared_or_exclusive_and_end_with_their_holder(tmp_path):

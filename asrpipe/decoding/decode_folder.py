@@ -89,7 +89,7 @@ def _write_error_rates(folder: Path, swept: SweepResult, missing: int) -> None:
         return folder / f"{rate}_{point.lm_weight:g}_{float(point.word_penalty)}"
 
     for point, counts in swept.counts.items():
-        file_of(point).write_text(counts.report(missing, swept.measure))
+        file_of(point).write_bytes(counts.report(missing, swept.measure).encode())
     best_line = swept.counts[swept.best].wer_line(swept.measure)
     write_text(folder / f"scoring_kaldi/best_{rate}", f"{best_line} {published_path(file_of(swept.best))}\n")
 

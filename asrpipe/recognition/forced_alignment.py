@@ -51,7 +51,7 @@ def write_alignment_times(
                 continue
             for tier, file in ctm_files.items():
                 file.writelines(f"{ctm_line(key, *interval)}\n".encode() for interval in outcome[tier])
-            (folder / "textgrid" / f"{_file_name(key)}.TextGrid").write_text(textgrid(outcome, seconds), "utf-8")
+            (folder / "textgrid" / f"{_file_name(key)}.TextGrid").write_bytes(textgrid(outcome, seconds).encode())
     return failed
 
 

@@ -4,11 +4,10 @@ The mark names the folder's inode. That survives a rename, but no copy or archiv
 a folder cannot know which inode it will get.
 """
 
-import os
 from pathlib import Path
 
 from asrpipe.errors import InputError
-from asrpipe.files import read_json, write_json
+from asrpipe.files import is_own, read_json, write_json
 from asrpipe.layout import ExperimentFolder
 from asrpipe.workflow.cache import is_user
 
@@ -25,7 +24,7 @@ def is_marked(folder: ExperimentFolder) -> bool:
         mark = read_json(folder.origin)
     except InputError:
         return False
-    return mark == _mark_of(folder) and _is_owner(folder.root)
+    return mark == _mark_of(folder) and is_own(folder.root)
 
 
 def _mark_of(folder: ExperimentFolder) -> dict[str, int]:
@@ -41,8 +40,4 @@ def was_trained_here(folder: ExperimentFolder, exp_dir: Path, cache_dir: Path) -
         return is_marked(folder)
     has_not_moved = exp_dir.resolve() == folder.root.resolve()
     has_witness = not cache_dir.resolve().is_relative_to(folder.root.resolve()) and is_user(cache_dir, exp_dir)
-    return has_not_moved and has_witness and _is_owner(folder.root)
-
-
-def _is_owner(path: Path) -> bool:
-    return path.stat().st_uid == os.getuid()
+    return has_not_moved and has_witness and is_own(folder.root)

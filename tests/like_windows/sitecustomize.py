@@ -21,7 +21,7 @@ POSIX_NAMES_IN_OS = """
     chown confstr fchmod fchown fdatasync fork forkpty fstatvfs getegid geteuid getgid getloadavg getpgid getpgrp getsid
     killpg lockf mkfifo nice pathconf pipe2 posix_fadvise posix_fallocate posix_spawn pread preadv pwrite pwritev readv
     register_at_fork sched_getaffinity sched_setaffinity sendfile setpgid setsid statvfs sync sysconf uname wait wait4
-    writev O_CLOEXEC O_DIRECT O_DIRECTORY O_NOFOLLOW O_NONBLOCK O_SYNC O_TMPFILE WNOHANG
+    getuid writev O_CLOEXEC O_DIRECT O_DIRECTORY O_NOFOLLOW O_NONBLOCK O_SYNC O_TMPFILE WNOHANG
 """
 POSIX_NAMES_IN_SIGNAL = """
     SIGALRM SIGBUS SIGCHLD SIGCONT SIGHUP SIGKILL SIGPIPE SIGQUIT SIGSTOP SIGUSR1 SIGUSR2 SIGWINCH
