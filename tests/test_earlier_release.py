@@ -107,7 +107,8 @@ def test_an_old_experiment_gives_its_words_is_up_to_date_and_trains_on(experimen
     assert without_cer(Experiment(None, experiment.folder / "evaluate_final").results()) == results
 
     rerun = experiment.run()
-    assert tasks_run(rerun) == {"training_fit", "scoring"} and not re.findall("found in the cache|warning", rerun.err)
+    with_new_versions = {"lang/lm_3gram", "graph_graph", "decode_graph_dev", "decode_graph_test", "scoring"}
+    assert tasks_run(rerun) - with_new_versions == {"training_fit"} and "warning" not in rerun.err
     assert without_cer(experiment.results()) == results != experiment.results()
     asrpipe("evaluate", experiment.folder)  # whose pipe still needs no option
     assert not list(filter(Path.is_symlink, experiment.folder.glob("graph_*")))

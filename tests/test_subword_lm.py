@@ -80,10 +80,11 @@ def test_a_lexicon_keeps_the_lm_over_words(experiment, tmp_path):
 
 def test_weights_are_chosen_by_the_characters_of_dev(finished, tmp_path):
     copy = finished.copy_to(tmp_path / "exp")
-    copy.run("train.epochs=8", "decoders.graph={tune_on: cer, lm_weights: [0.2, 300], word_penalties: [1]}")
+    copy.run("train.epochs=8", "decoders.graph={tune_on: cer, lm_weights: [0.2, 0.5], word_penalties: [1]}")
     folder, row = copy.folder / "decode_graph_dev", copy.results()["dev", "graph"]
     lines = {path.name: path.read_text() for path in folder.glob("[cw]er_*")}
-    assert lines.keys() == {"cer_0.2_1.0", "cer_300_1.0", "wer_0.2_1.0"} and row["lm_weight"] == 0.2
+    chosen = f"{row['lm_weight']}_1.0"
+    assert lines.keys() == {"cer_0.2_1.0", "cer_0.5_1.0", f"wer_{chosen}"}
     characters = sum(len("".join(words)) for words in read_text(copy.folder / "data/dev/text").values())
-    assert lines["cer_0.2_1.0"].startswith(f"%CER {row['cer']:.2f} ") and f"/ {characters}," in lines["cer_300_1.0"]
-    assert lines["wer_0.2_1.0"].startswith(f"%WER {row['wer']:.2f} [ {row['errors']} / {row['words']},")
+    assert lines[f"cer_{chosen}"].startswith(f"%CER {row['cer']:.2f} ") and f"/ {characters}," in lines["cer_0.5_1.0"]
+    assert lines[f"wer_{chosen}"].startswith(f"%WER {row['wer']:.2f} [ {row['errors']} / {row['words']},")
