@@ -42,6 +42,8 @@ class ConvEncoderConfig(_EncoderConfig):
     """The channels of the time-frequency convolutions in front of the blocks. Their number doubles halfway."""
     front_blocks: NonNegativeInt = 0
     """The number of extra time-frequency convolutions, with residual connections, at each of the two widths."""
+    front_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of those convolutions' outputs that is dropped for a whole utterance."""
 
 
 class MlpEncoderConfig(_EncoderConfig):

@@ -29,12 +29,13 @@ class ConformerEncoder(Encoder):
         front_blocks: int,
         subsampling: int,
         dropout: float,
+        front_dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.output_dim = dim
         self.subsampling = subsampling
         self.head_dim = dim // attention_heads
-        self.front = TimeFrequencyFront(input_dim, channels, subsampling, dim, front_blocks)
+        self.front = TimeFrequencyFront(input_dim, channels, subsampling, dim, front_blocks, front_dropout)
         self.blocks = nn.ModuleList(
             _ConformerBlock(dim, attention_heads, kernel, expansion, dropout) for _ in range(layers)
         )

@@ -24,6 +24,7 @@ class ConvEncoder(Encoder):
         front_blocks: int,
         subsampling: int,
         dropout: float,
+        front_dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.output_dim = dim
@@ -32,7 +33,7 @@ class ConvEncoder(Encoder):
         left_context = subsampling * (front_context + layers * (kernel // 2))
         # An output frame is centred on the first of its own input frames.
         self.context = (left_context, left_context - subsampling + 1)
-        self.front = TimeFrequencyFront(input_dim, channels, subsampling, dim, front_blocks)
+        self.front = TimeFrequencyFront(input_dim, channels, subsampling, dim, front_blocks, front_dropout)
         self.blocks = nn.ModuleList(_ConvBlock(dim, kernel, expansion, dropout) for _ in range(layers))
         self.norm = nn.LayerNorm(dim)
 

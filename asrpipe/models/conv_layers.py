@@ -5,6 +5,7 @@ They are laid out for the CPU. Channels stay last in memory throughout, so no pe
 
 import math
 
+import torch
 from torch import Tensor, nn
 
 
@@ -14,7 +15,7 @@ class TimeFrequencyFront(nn.Module):
     Two of the convolutions halve the bins, and each of those is followed by `blocks` residual ones.
     """
 
-    def __init__(self, bins: int, channels: int, subsampling: int, dim: int, blocks: int) -> None:
+    def __init__(self, bins: int, channels: int, subsampling: int, dim: int, blocks: int, dropout: float) -> None:
         super().__init__()
         # Sizes are (time, frequency).
         self.first = nn.Conv2d(
@@ -24,6 +25,7 @@ class TimeFrequencyFront(nn.Module):
         self.after_first = _residual_convolutions(channels, blocks)
         self.after_second = _residual_convolutions(2 * channels, blocks)
         output_bins = math.ceil(bins / 4)
+        self.dropout = nn.Dropout(dropout)
         self.project = nn.Linear(2 * channels * output_bins, dim)
         self.norm = nn.LayerNorm(dim)
 
@@ -34,7 +36,10 @@ class TimeFrequencyFront(nn.Module):
             image = _masked_relu(strided(image), mask)
             for block in blocks:
                 image = image + _masked_relu(block(image), mask)
-        return self.norm(self.project(_channels_last(image).flatten(2)))
+        frames = _channels_last(image).flatten(2)
+        if self.training and self.dropout.p:
+            frames = frames * self.dropout(torch.ones_like(frames[:, :1]))
+        return self.norm(self.project(frames))
 
 
 def _residual_convolutions(channels: int, count: int) -> nn.ModuleList:
