@@ -162,6 +162,12 @@ class FeaturesConfig(StoredFeaturesConfig):
     def stored(self) -> StoredFeaturesConfig:
         return StoredFeaturesConfig(**self.model_dump(include=set(StoredFeaturesConfig.model_fields)))
 
+    @property
+    def is_log_filterbank(self) -> bool:
+        """Whether the network's input is nothing but the log energies of mel bins."""
+        is_plain = self.streams == [AUDIO] and self.input_dim(self.dim) == self.num_mel_bins
+        return is_plain and self.type == "fbank" and self.use_log_fbank
+
     def input_dim(self, stored_dim: int) -> int:
         """Return the number of columns that the network sees, after deltas and splicing."""
         spliced_frames = sum(self.splice) + 1

@@ -1,7 +1,7 @@
 """The `train` and `valid` sections."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -61,6 +61,19 @@ class SpecAugmentConfig(Section):
     """The number of time masks per second of audio."""
     time_width: NonNegativeInt = 15
     """The widest time mask, in frames. No mask covers more than a fifth of its utterance."""
+
+
+class DistortConfig(Section):
+    """The `train.distort` section: random changes that imitate other voices and recordings, on fbank features."""
+
+    tempo: Annotated[float, Field(ge=0, le=1)] = 0.25
+    """How far the speaking rate varies within an utterance, as a logarithm. With frame-level labels it does not."""
+    warp: Annotated[float, Field(ge=0, le=0.5)] = 0.06
+    """How far the formants move, as a share of the bins."""
+    noise: Annotated[float, Field(ge=0, le=1)] = 0.7
+    """The share of the utterances that get a floor of noise."""
+    equalise: Annotated[float, Field(ge=0, le=10)] = 0.75
+    """The standard deviation of the changes to the log energy of each band, and of all bands together."""
 
 
 class CurriculumConfig(Section):
@@ -126,6 +139,11 @@ class TrainConfig(Section):
     pronunciation."""
     spec_augment: SpecAugmentConfig | None = SpecAugmentConfig()
     """The masking of the training features by SpecAugment. `null` turns it off."""
+    distort: DistortConfig | None = None
+    """Also distort the training features, which helps with few speakers. `{}` turns it on."""
+    consistency: NonNegativeFloat = 0.0
+    """Above 0, each utterance is augmented twice, and the divergence between its two outputs joins the loss with this
+    weight. An update then takes twice the time and memory."""
     mmi: MmiConfig | None = None
     """End the training of a hybrid with epochs of sequence training."""
     curriculum: CurriculumConfig | None = None
@@ -158,13 +176,11 @@ class TrainConfig(Section):
     """The interval between checkpoints, as a number of steps or as a time. Checkpoints are also written after each
     epoch, and on SIGTERM or Ctrl-C."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _without_retired_keys(cls, keys: Any) -> Any:
-        """Drop `consistency: 0`. The option is gone, but older stored configs list it even where it was off."""
-        if isinstance(keys, dict) and keys.get("consistency") == 0:
-            return {key: value for key, value in keys.items() if key != "consistency"}
-        return keys
+    @model_validator(mode="after")
+    def _consistency_needs_utterances(self) -> Self:
+        if self.consistency and (self.mmi or self.batching != "utterances"):
+            raise ValueError("consistency needs batches of utterances, and no MMI. Set train.consistency=0")
+        return self
 
     @property
     def num_epochs(self) -> int:

@@ -9,15 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.config.train import SpecAugmentConfig
+from asrpipe.config.train import DistortConfig, SpecAugmentConfig
 from asrpipe.data.augment import spec_augment
 from asrpipe.data.dataset import Dataset
+from asrpipe.data.distort import vary_spectrum, vary_tempo
 from asrpipe.data.labels import NO_LABEL
 from asrpipe.data.sampler import BatchPlan, BatchShape, ChunkWindow
 
+_SECOND_MASKS, _TEMPO, _SPECTRUM = 1, 2, 3  # these tell the random draws of one utterance apart
+
 
 class HostBatch(NamedTuple):
-    """A batch as NumPy arrays. Rows beyond `utterances` only fill a fixed shape, and have length 0."""
+    """A batch as NumPy arrays. Rows beyond `utterances` only fill a fixed shape, and have length 0.
+
+    In a batch of two views, all the rows come a second time, augmented differently.
+    """
 
     features: np.ndarray  # [rows, frames, dim]
     lengths: np.ndarray  # [rows]
@@ -41,6 +47,8 @@ class BatchMaker:
     augment: SpecAugmentConfig | None = None
     seed: int = 0
     buffer_frames: int = 0
+    distort: DistortConfig | None = None
+    two_views: bool = False
     held_frames: int = 0
     _buffer: OrderedDict[tuple[int, int], _BufferedUtterance] = field(default_factory=OrderedDict)
 
@@ -50,24 +58,32 @@ class BatchMaker:
         return [self.make(group, epoch) for group in groups]
 
     def make(self, group: BatchPlan, epoch: int = 0) -> HostBatch:
-        return self._batch_of_chunks(group, epoch) if group.window else self._batch_of_utterances(group, epoch)
+        if group.window:
+            return self._batch_of_chunks(group, epoch)
+        batch = self._batch_of_utterances(group, epoch, view=0)
+        return _joined(batch, self._batch_of_utterances(group, epoch, view=1)) if self.two_views else batch
 
-    def _features(self, index: int, epoch: int) -> np.ndarray:
+    def _features(self, index: int, epoch: int, view: int = 0) -> np.ndarray:
         store = self.dataset.store
         features = store.load(index)
-        if self.augment:  # seeded by the utterance, so that neither batching nor workers nor a resume changes its masks
-            seed = (self.seed, epoch, zlib.crc32(store.keys[index].encode()))
-            spec_augment(features, self.augment, store.dim, store.config, seed)
+        # Seeded by the utterance, so that neither batching nor workers nor a resume changes its augmentation.
+        seed = (self.seed, epoch, zlib.crc32(store.keys[index].encode()))
+        if self.distort and len(features):
+            if not any(labels.subsampling for labels in self.dataset.labels.values()):  # frame labels would not follow
+                features = vary_tempo(features, self.distort, (*seed, _TEMPO))  # the same in both views
+            features = vary_spectrum(features, self.distort, store.config, (*seed, _SPECTRUM, view))
+        if self.augment:
+            spec_augment(features, self.augment, store.dim, store.config, (*seed, _SECOND_MASKS) if view else seed)
         return features
 
-    def _batch_of_utterances(self, group: BatchPlan, epoch: int) -> HostBatch:
+    def _batch_of_utterances(self, group: BatchPlan, epoch: int, view: int) -> HostBatch:
         store = self.dataset.store
         utterances = group.utterances
         frames = store.frames[utterances]
         shape = group.shape or BatchShape(rows=max(len(utterances), 1), frames=frames.max(initial=1), labels=0)
         features = np.zeros((shape.rows, shape.frames, store.input_dim), np.float32)
         for row, index in enumerate(utterances.tolist()):
-            features[row, : frames[row]] = self._features(index, epoch)
+            features[row, : frames[row]] = self._features(index, epoch, view)
         padded_labels = {}
         for head, labels in self.dataset.labels.items():
             counts = labels.counts[utterances]
@@ -108,6 +124,13 @@ class BatchMaker:
             self._buffer[index, epoch] = _BufferedUtterance(features, labels)
             self.held_frames += len(features)
         return self._buffer[index, epoch]
+
+
+def _joined(first: HostBatch, second: HostBatch) -> HostBatch:
+    """Two views of the same utterances as one batch."""
+    labels = {head: (np.tile(values, (2, 1)), np.tile(counts, 2)) for head, (values, counts) in first.labels.items()}
+    features = np.concatenate([first.features, second.features])
+    return HostBatch(features, np.tile(first.lengths, 2), labels, first.utterances)
 
 
 def _padded_to(rows: int, values: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from asrpipe.data.labels import NO_LABEL
 from asrpipe.metrics.stats import Mean, Stat
-from asrpipe.models.batch import Batch, padded_labels
+from asrpipe.models.batch import Batch, frame_mask, padded_labels
 from asrpipe.models.ctc import ctc_losses
 
 
@@ -52,3 +52,11 @@ class CrossEntropy(Loss):
         is_best = label_log_probs >= log_probs.detach().amax(dim=2)  # on a CPU, far cheaper than argmax
         accuracy = Mean(100 * (has_label & is_best).sum(), frames, higher_is_better=True)
         return loss, {"nll_loss": Mean(nll, frames, higher_is_better=False), "accuracy": accuracy}
+
+
+def divergence_of_views(logits: Tensor, lengths: Tensor) -> Tensor:
+    """The KL divergence of each frame from its twin in the other half of the rows, summed. The twin is held fixed."""
+    log_probs = logits.log_softmax(dim=2)
+    twins = log_probs.detach().roll(len(log_probs) // 2, dims=0)
+    by_frame = (twins.exp() * (twins - log_probs)).sum(dim=2)
+    return (by_frame * frame_mask(lengths, logits.shape[1])).sum()

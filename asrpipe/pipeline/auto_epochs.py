@@ -4,7 +4,7 @@ from pathlib import Path
 
 from asrpipe.features.store import stored_seconds
 
-EPOCHS_FOR_ONE_HOUR = 90
+EPOCHS_FOR_ONE_HOUR = 70
 MIN_EPOCHS = 10
 MAX_EPOCHS = 100
 

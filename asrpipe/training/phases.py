@@ -11,6 +11,7 @@ from asrpipe.config.train import MmiConfig, TrainConfig
 from asrpipe.lang.classes import Classes, FrameClasses
 from asrpipe.metrics.stats import Mean, Stat
 from asrpipe.models.batch import ModelBatch
+from asrpipe.models.losses import divergence_of_views
 from asrpipe.models.mmi import MmiLoss, label_bigram
 from asrpipe.models.model import Model
 from asrpipe.training.updates import UpdateLoader
@@ -33,6 +34,25 @@ class Phase:
     def criterion(self) -> Criterion:
         """The function from logits and a batch to the loss and its metrics. It is asked for when an epoch begins."""
         return self.model.criterion
+
+
+@dataclass
+class ConsistencyPhase(Phase):
+    """Training on two views of each utterance, each of which learns from the other's output (Yao et al., 2025)."""
+
+    weight: float
+
+    def criterion(self) -> Criterion:
+        head = self.model.main_head
+
+        def consistent_criterion(logits: dict[str, Tensor], batch: ModelBatch) -> tuple[Tensor, dict[str, Stat]]:
+            heads_loss, stats = self.model.criterion(logits, batch)
+            divergence = divergence_of_views(logits[head.name].float(), head.output_lengths(batch.lengths))
+            _, counts = batch.labels[head.name]
+            loss = (heads_loss + self.weight * divergence) / 2  # the trainer counts the labels of one view
+            return loss, stats | {"consistency_loss": Mean(divergence, counts.sum())}
+
+        return consistent_criterion
 
 
 @dataclass
@@ -69,7 +89,7 @@ class MmiPhase(Phase):
 
 def plan_phases(config: TrainConfig, model: Model, classes: Classes, updates: UpdateLoader) -> list[Phase]:
     """The phases of a run, in their order. `classes` are the main head's."""
-    phases = [Phase(model, first_epoch=1)]
+    phases = [ConsistencyPhase(model, 1, config.consistency) if config.consistency else Phase(model, first_epoch=1)]
     if config.mmi:
         assert isinstance(classes, FrameClasses)
         first_epoch = max(1, config.num_epochs - config.mmi.epochs + 1)

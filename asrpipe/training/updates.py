@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from asrpipe.config.train import TrainConfig
+from asrpipe.config.unused import warn_unused
 from asrpipe.data.batching import BatchMaker, HostBatch
 from asrpipe.data.chunks import ChunkPlan
 from asrpipe.data.dataset import Dataset
@@ -69,14 +70,17 @@ class UpdateLoader:
         self.device = device
         self._subsampling = encoder.subsampling
         self._context = config.context or _default_context(encoder)
-        augment = config.spec_augment
+        augment, distort = config.spec_augment, config.distort
+        if distort and not dataset.store.config.is_log_filterbank:
+            warn_unused(["train.distort"], "the features are not plain log fbank features")
+            distort = None
         if config.overfit_small_batch:
             shuffled = np.random.default_rng(seed).permutation(usable)
             usable = np.sort(shuffled[:OVERFIT_UTTERANCES])
-            augment = None
+            augment = distort = None
         self.utterances = usable
         self.sampler = make_sampler(dataset, usable, config.batch_frames, device)
-        self.maker = BatchMaker(dataset, augment, seed, config.buffer_frames)
+        self.maker = BatchMaker(dataset, augment, seed, config.buffer_frames, distort, two_views=config.consistency > 0)
         workers = config.workers
         if workers is None:
             workers = min(device.default_workers, device.ranks.cores - 1)
@@ -161,7 +165,8 @@ class UpdateLoader:
         if batch.window:  # context counts as padding
             frames_with_context = sum(batch.window)
             real_frames = real_frames * batch.window.frames // frames_with_context
-        seconds = real_frames * self.dataset.store.config.frame_shift / 1000
+        views = 2 if self.maker.two_views else 1
+        seconds = real_frames / views * self.dataset.store.config.frame_shift / 1000
         stats: dict[str, Stat] = {
             "audio_per_second": Rate(seconds),
             "padding": Mean(padded_frames - real_frames, padded_frames),
