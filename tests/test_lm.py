@@ -125,6 +125,14 @@ def test_a_pruned_lm_with_more_words_is_a_distribution(max_ngrams):
         assert min(probabilities) > 0 and sum(probabilities) == pytest.approx(1, abs=1e-4)
 
 
+def test_pruning_spares_favoured_sentences_and_short_ngrams():
+    sentences = [list("rare"), *[list("common")] * 50]
+    for favoured, max_ngrams, sizes in [(1, 9, [5, 4]), (0, 13, [7, 6]), (0, 18, [12, 6])]:
+        words, tables = train_kneser_ney(sentences, 3, max_ngrams=max_ngrams, favoured=favoured)
+        assert [len(table.log_probs) for table in tables[1:]] == sizes
+        assert (words.index("r") in tables[2].words) == bool(favoured)
+
+
 def test_a_text_that_occurs_twice_leaves_room_for_what_it_lacks():
     """Nearly all counts are 2, so the discount for a count of 1 is estimated at 0.005."""
     pairs = [[f"a{n}", f"b{n}"] for n in range(100)]

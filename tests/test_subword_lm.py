@@ -13,6 +13,7 @@ from asrpipe import Transcriber
 from asrpipe.kaldi.tables import read_text
 from asrpipe.lang.arpa import read_arpa
 from asrpipe.lang.pieces import cut_into_pieces, join_pieces
+from asrpipe.pipeline.stages import lm
 
 NEW_WORD = "cab"
 
@@ -64,6 +65,14 @@ def test_more_text_is_normalised_and_followed(experiment, tmp_path):
         assert set(words) - {"<s>", "</s>", "<unk>"} == {"ab", "cd", "bad", "ca", "cab", last_word}
     (tmp_path / "notes.txt").unlink()
     assert "lang.lm_text" in experiment.run(*settings, status=2).err
+
+
+def test_a_text_that_is_too_large_is_thinned(experiment, tmp_path, monkeypatch):
+    monkeypatch.setattr(lm, "MAX_COUNTED", 2 * 3)
+    (tmp_path / "more.txt").write_text("aa\nbb\ncc\ndd\n")
+    assert "1 of every 2" in experiment.run("--stop-stage=2", f"lang.lm_text={tmp_path}/more.txt").err
+    words = set(read_arpa(experiment.folder / "lang/lm_3gram/lm.arpa").words)
+    assert {"aa", "cc", "bad"} < words and "bb" not in words
 
 
 def test_evaluate_takes_more_text(finished, tones, tmp_path):

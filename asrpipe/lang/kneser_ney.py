@@ -18,6 +18,7 @@ from asrpipe.lang.ngram import END, START, Ngrams
 
 FALLBACK_DISCOUNTS = np.array([0, 0.5, 1, 1.5])  # for texts too small to estimate the discounts from
 MIN_DISCOUNT = 0.05  # a lower estimate is a small text's accident, and would all but forbid what was not seen
+FAVOUR = 1000  # in pruning, an n-gram of the favoured sentences is worth so many of the others
 _START_ID = 0
 _END_ID = 1
 
@@ -29,25 +30,31 @@ class _NgramCounts(NamedTuple):
     counts: np.ndarray  # [ngrams]
     histories: np.ndarray  # [ngrams] the row, one order down, without the last word
     suffixes: np.ndarray  # [ngrams] the row, one order down, without the first word
+    first_ends: np.ndarray  # [ngrams] the place in the text of the token that ends it for the first time
 
 
 def train_kneser_ney(
-    sentences: Iterable[Sequence[str]], order: int, more_words: Iterable[str] = (), max_ngrams: int | None = None
+    sentences: Iterable[Sequence[str]],
+    order: int,
+    more_words: Iterable[str] = (),
+    max_ngrams: int | None = None,
+    favoured: int = 0,
 ) -> tuple[list[str], list[Ngrams]]:
     """Estimate an LM. Return its vocabulary, which has `more_words` and an unknown word, and each order's n-grams.
 
-    Above the unigrams, the rarest n-grams are left out until at most `max_ngrams` remain.
+    Above the unigrams, rare and long n-grams are left out until at most `max_ngrams` remain. Those of the first
+    `favoured` sentences go last.
     """
     words, tokens = _encode_text(sentences, more_words)
     by_order = _count_ngrams(tokens, len(words), order)
-    cutoff = _count_cutoff(by_order[1:], max_ngrams)
+    favoured_tokens = np.append(np.flatnonzero(tokens == _START_ID), len(tokens))[favoured]
+    kept = _choose_ngrams(by_order, max_ngrams, favoured_tokens)
     tables: list[Ngrams] = []
     lower_probs = np.array([1 / (len(words) - 1)])  # below the unigrams, all words but <s> are equally likely
-    for ngrams, higher_order in zip(by_order, [*by_order[1:], None], strict=True):
+    for ngrams, is_kept, higher_order in zip(by_order, kept, [*by_order[1:], None], strict=True):
         counts = _adjusted_counts(ngrams, higher_order)
         discounts = _estimate_discounts(counts)[np.minimum(counts, 3)]
-        if tables:  # an n-gram that is left out gives all its count to the back-off
-            discounts = np.where(ngrams.counts > cutoff, discounts, counts)
+        discounts = np.where(is_kept, discounts, counts)  # an n-gram that is left out gives all to the back-off
 
         num_histories = len(lower_probs)
         totals = np.bincount(ngrams.histories, weights=counts, minlength=num_histories)
@@ -61,17 +68,20 @@ def train_kneser_ney(
         tables.append(Ngrams(ngrams.words, log_probs=np.log(probs), backoffs=np.zeros(len(probs))))
         lower_probs = probs
     tables[0].log_probs[_START_ID] = -np.inf
-    for index, ngrams in enumerate(by_order[1:], 1):
-        tables[index] = Ngrams(*(column[ngrams.counts > cutoff] for column in tables[index]))
-    return words, tables
+    return words, [Ngrams(*(column[is_kept] for column in table)) for table, is_kept in zip(tables, kept, strict=True)]
 
 
-def _count_cutoff(by_order: list[_NgramCounts], max_ngrams: int | None) -> int:
-    """The lowest count that at most `max_ngrams` exceed. What is above it has its history and suffix above it too."""
-    if max_ngrams is None or sum(len(ngrams.counts) for ngrams in by_order) <= max_ngrams:
-        return 0
-    counts = np.concatenate([ngrams.counts for ngrams in by_order])
-    return int(np.partition(counts, -max_ngrams - 1)[-max_ngrams - 1])
+def _choose_ngrams(by_order: list[_NgramCounts], max_ngrams: int | None, favoured_tokens: int) -> list[np.ndarray]:
+    """For each order, which n-grams stay. A history or suffix is worth more than its n-gram, so it stays with it."""
+    unigrams, *longer = by_order
+    if max_ngrams is None or sum(len(ngrams.counts) for ngrams in longer) <= max_ngrams:
+        return [np.ones(len(ngrams.counts), bool) for ngrams in by_order]
+    worths = [
+        ngrams.counts * np.where(ngrams.first_ends < favoured_tokens, FAVOUR, 1) / ngrams.words.shape[1]
+        for ngrams in longer
+    ]
+    cutoff = np.partition(np.concatenate(worths), -max_ngrams - 1)[-max_ngrams - 1]
+    return [np.ones(len(unigrams.counts), bool), *(worth > cutoff for worth in worths)]
 
 
 def _encode_text(sentences: Iterable[Sequence[str]], more_words: Iterable[str]) -> tuple[list[str], np.ndarray]:
@@ -96,6 +106,7 @@ def _count_ngrams(tokens: np.ndarray, vocabulary_size: int, order: int) -> list[
         counts=np.bincount(tokens, minlength=vocabulary_size),
         histories=empty_history,
         suffixes=empty_history,
+        first_ends=np.zeros(vocabulary_size, np.int64),  # unigrams are never pruned
     )
     by_order = [unigrams]
     # [tokens] the row of the latest order's n-gram that ends at each token, or -1 if it would span two sentences
@@ -107,7 +118,8 @@ def _count_ngrams(tokens: np.ndarray, vocabulary_size: int, order: int) -> list[
         )
         histories, last_words = np.divmod(keys, vocabulary_size)
         words = np.column_stack([by_order[-1].words[histories], last_words])
-        by_order.append(_NgramCounts(words, counts, histories, suffixes=rows[ends[first_occurrences]]))
+        first_ends = ends[first_occurrences]
+        by_order.append(_NgramCounts(words, counts, histories, rows[first_ends], first_ends))
         rows = np.full(len(tokens), -1)
         rows[ends] = new_rows
     return by_order

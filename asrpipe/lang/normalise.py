@@ -14,6 +14,7 @@ from asrpipe.lang.scripts import NOISE_TAG, tokens_of
 from asrpipe.progress import log
 
 _TAG_WITH_PUNCTUATION = re.compile(rf"[^\w\s]*?(?P<tag>{NOISE_TAG})[^\w\s]*")
+_MAX_CACHED_TOKENS = 3
 _AROUND_TAGS = re.compile(f"({NOISE_TAG})")
 
 
@@ -47,13 +48,16 @@ class Normaliser:
         return [part for word in words for part in self.map.get(word, [word])]
 
     def _normalise_word(self, word: str) -> list[str]:
-        if self.config.split != "words" and len(word) > 1:  # it may be a whole sentence, which is not worth keeping
+        if word in self._cache:
+            return self._cache[word]
+        if self.config.split != "words" and len(word) > 1:
             parts = [part for text in _AROUND_TAGS.split(word) for part in self._clean_and_map(text)]
-            return [token for part in parts for token in self._tokens(part)]
-        if word not in self._cache:
-            parts = self._clean_and_map(word)
-            self._cache[word] = [token for part in parts for token in tokens_of(part, self.config.split)]
-        return self._cache[word]
+            tokens = [token for part in parts for token in self._tokens(part)]
+        else:
+            tokens = [token for part in self._clean_and_map(word) for token in tokens_of(part, self.config.split)]
+        if len(tokens) <= _MAX_CACHED_TOKENS:  # a longer one is a whole unspaced sentence, which will not come again
+            self._cache[word] = tokens
+        return tokens
 
     def _clean_and_map(self, word: str) -> list[str]:
         return self.mapped(split_fields(self._clean(word)))

@@ -1,7 +1,8 @@
 """Part of stage 2: the language models that are trained in the experiment."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -16,12 +17,13 @@ from asrpipe.lang.pieces import cut_into_pieces, single_characters
 from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.stages.corpus_files import ConfiguredFile
 from asrpipe.pipeline.stages.data import add_data, text_settings
-from asrpipe.progress import log
+from asrpipe.progress import Progress, log
 from asrpipe.workflow.record import Inputs, hash_of_files
 from asrpipe.workflow.task import Context, Storage, Task
 
 ARPA = "lm.arpa"
 MAX_NGRAMS = 500_000  # with `lang.lm_text` or subwords, so that the graph can be built on a laptop
+MAX_COUNTED = 60_000_000  # the tokens of `lang.lm_text` times the order, which memory grows with
 MAX_SHARE_LEFT_OUT = 0.5  # of the distinct training sentences
 
 
@@ -59,31 +61,44 @@ class TrainedLm(Task):
         return inputs
 
     def build(self, folder: Path, context: Context) -> None:
-        lines = self._lines()
-        max_ngrams = MAX_NGRAMS if self.more_texts or self.over_subwords else None
-        if not self.over_subwords:
-            write_arpa(folder / ARPA, *train_kneser_ney(map(split_fields, lines), self.order, max_ngrams=max_ngrams))
-            return
-        lines = list(dict.fromkeys(lines))  # a prompt that many speakers read says no more about the language for that
-        word_counts = Counter(word for line in lines for word in split_fields(line))
-        pieces = cut_into_pieces(word_counts, self.text_config.split)
-        sentences = ([piece for word in split_fields(line) for piece in pieces[word]] for line in lines)
-        training_words = (word for line in _transcripts(self.text) for word in split_fields(line))
-        always_known = single_characters(training_words, self.text_config.split)
-        write_arpa(folder / ARPA, *train_kneser_ney(sentences, self.order, always_known, max_ngrams))
-
-    def _lines(self) -> list[str]:
-        """The normalised sentences of all the texts."""
         transcripts = list(_transcripts(self.text))
         left_out = self._sentences_to_leave_out(set(transcripts))
-        return [line for line in chain(transcripts, self._more_lines()) if line not in left_out]
+        own_lines = [line for line in transcripts if line not in left_out]
+        more_lines = [line for line in self._more_lines() if line not in left_out]
+        tokens_of: Callable[[str], list[str]] = split_fields
+        always_known = []
+        if self.over_subwords:
+            own_lines = list(dict.fromkeys(own_lines))  # a prompt that many read says no more about the language
+            tokens_of = self._piece_cutter(chain(own_lines, more_lines))
+            always_known = single_characters(split_fields(" ".join(transcripts)), self.text_config.split)
+        more_lines = self._thinned(more_lines, sum(len(tokens_of(line)) for line in more_lines))
+        max_ngrams = MAX_NGRAMS if self.more_texts or self.over_subwords else None
+        sentences = map(tokens_of, chain(own_lines, more_lines))
+        write_arpa(folder / ARPA, *train_kneser_ney(sentences, self.order, always_known, max_ngrams, len(own_lines)))
+
+    def _piece_cutter(self, lines: Iterable[str]) -> Callable[[str], list[str]]:
+        """A function from any of these lines to its pieces."""
+        word_counts = Counter(word for line in lines for word in split_fields(line))
+        pieces = cut_into_pieces(word_counts, self.text_config.split)
+        return lambda line: [piece for word in split_fields(line) for piece in pieces[word]]
 
     def _more_lines(self) -> Iterator[str]:
+        """The normalised sentences of the further texts."""
         normalise = Normaliser(self.text_config)
-        for file in self.more_texts:
-            for _, line in read_lines(file.path):
-                if words := normalise(split_fields(line)):
-                    yield " ".join(words)
+        with Progress("read lang.lm_text", None, "line") as progress:
+            for file in self.more_texts:
+                for _, line in read_lines(file.path):
+                    progress.advance()
+                    if words := normalise(split_fields(line)):
+                        yield " ".join(words)
+
+    def _thinned(self, lines: list[str], num_tokens: int) -> list[str]:
+        """An even sample of a text whose n-grams would not fit in memory."""
+        every = math.ceil(num_tokens * self.order / MAX_COUNTED)
+        if every <= 1:
+            return lines
+        log.warning("lang.lm_text is large, so 1 of every %d sentences is used. For all, train a lang.lm", every)
+        return lines[::every]
 
     def _sentences_to_leave_out(self, training_sentences: set[str]) -> set[str]:
         """An LM that knows dev's sentences would get too high a weight there.
