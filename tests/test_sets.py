@@ -9,6 +9,7 @@ from builders import asrpipe, edit, tasks_run
 
 from asrpipe.kaldi.tables import read_table
 from asrpipe.lang.arpa import read_arpa
+from asrpipe.pipeline.stages import train as train_stage
 
 
 def manifest_of(data_dir, path, speaker_of=lambda number: f"s{number % 2}"):
@@ -101,3 +102,10 @@ def test_a_length_that_stage_0_cannot_know_is_refused_before_training(experiment
     experiment.run("--stop-stage=1", f"data.dev={folder}")
     refusal = experiment.run(f"data.dev={folder}", "data.max_seconds=0.5", status=2).err
     assert "data.max_seconds" in refusal and "epoch" not in refusal
+
+
+def test_digits_and_long_utterances_draw_a_warning(experiment, tones, tmp_path, monkeypatch):
+    monkeypatch.setattr(train_stage, "LONG_UTTERANCE_SECONDS", 0.3)
+    edit(manifest := manifest_of(tones / "train", tmp_path / "all.csv"), ",s0,", ",s0,42 ")
+    told = experiment.train(f"data.train={manifest}", "train.epochs=1").err
+    assert "do not spell what was said: 42" in told and "learns far better from sentences" in told

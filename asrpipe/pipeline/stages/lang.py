@@ -66,7 +66,10 @@ class UnitsAndLabels(Task):
     def build(self, folder: Path, context: Context) -> None:
         transcripts = read_table(self.data["train"].text).values()
         units = self._make_units(transcripts)
-        self._report_unknown_words(_count_words(transcripts), units)
+        word_counts = _count_words(transcripts)
+        self._report_unknown_words(word_counts, units)
+        if units.kind != "phone":
+            _warn_of_numerals(word_counts)
         units.save(folder)
         for name, data in self.data.items():
             spelled = ((key, units.spell(split_fields(line))) for key, line in read_table(data.text).items())
@@ -137,6 +140,15 @@ def _needs_unknown_word(lexicon: Lexicon, transcripts: Collection[str]) -> bool:
         return False
     unpronounceable = sum(any(word not in lexicon for word in split_fields(line)) for line in transcripts)
     return unpronounceable > MAX_LEFT_OUT * len(transcripts)
+
+
+def _warn_of_numerals(words: Iterable[str]) -> None:
+    if numerals := [word for word in words if word.isdecimal()]:
+        log.warning(
+            "the training text has numbers in digits, which do not spell what was said: %s. Write them as words, or "
+            "replace them through text.map",
+            some_of(numerals),
+        )
 
 
 def _count_words(lines: Iterable[str]) -> Counter[str]:

@@ -6,6 +6,8 @@ from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+
 from asrpipe.config.features import AUDIO
 from asrpipe.config.model import FRAME_LABELS
 from asrpipe.data.labels import alignments_file, strings_file
@@ -43,6 +45,8 @@ from asrpipe.workflow.record import (
     write_record,
 )
 from asrpipe.workflow.task import Context, Task
+
+LONG_UTTERANCE_SECONDS = 40
 
 
 @dataclass
@@ -183,6 +187,9 @@ class Train(Task):
             longest = seconds.argmax()
             if seconds[longest] * speed > config.data.max_seconds:
                 raise too_long_error(f"data.{name}", keys[longest], seconds[longest] * speed, config.data)
+            if name == "train" and (usual := np.median(seconds)) > LONG_UTTERANCE_SECONDS:
+                message = "most training utterances are over %.0f s. A new network learns far better from sentences"
+                log.warning(message, usual)
 
     def check_ahead(self, pending: Collection[Path], context: Context) -> None:
         """Refuse a changed setting or source before the earlier stages replace what these checkpoints rely on."""
