@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from asrpipe.config.experiment import Config
 from asrpipe.config.layers import file_layers
@@ -75,9 +76,14 @@ class StoredExperiment:
             return False
         return read_json(self.folder.training_start)["inputs"].get(CODE_INPUT) == code_inputs(code)
 
-    def dev_word_error_rates(self) -> dict[str, float]:
-        """The latest WER on dev of each decoder that gives words. It is empty until stage 7 has run once."""
+    def results(self) -> list[dict[str, Any]]:
+        """The latest rows of results.json, with dev's first. There are none until stage 7 has run once."""
         path = self.folder.scoring / self.folder.results_json.name  # unlike its copy, it outlasts a later, partial run
-        rows = read_json(path) if path.exists() else []
-        dev = rows[0]["set"] if rows else None  # its rows come first
-        return {row["decoder"]: row["wer"] for row in rows if row["set"] == dev and row["unit"] == "word"}
+        return read_json(path) if path.exists() else []
+
+    def dev_error_rates(self) -> dict[str, float]:
+        """The latest WER on dev of each decoder that gives words; or the CER, if any decoder is tuned on that."""
+        rows = self.results()
+        on_dev = [row for row in rows if row["set"] == rows[0]["set"] and row["unit"] == "word"]
+        by_cer = any(getattr(decoder, "tune_on", "wer") == "cer" for decoder in self.config.decoders.values())
+        return {row["decoder"]: row.get("cer" if by_cer else "wer", row["wer"]) for row in on_dev}

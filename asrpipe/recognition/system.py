@@ -207,7 +207,7 @@ class TrainedSystem:
 
     def _best_on_dev(self) -> str:
         """Without results, it is the first decoder that is not greedy."""
-        rates = self.experiment.dev_word_error_rates() if self.experiment else {}
+        rates = self.experiment.dev_error_rates() if self.experiment else {}
         if scored := [name for name in self.decoders if name in rates]:
             return min(scored, key=rates.__getitem__)
         searching = [name for name, decoder in self.decoders.items() if decoder.is_tunable]
