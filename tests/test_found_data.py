@@ -12,7 +12,7 @@ from asrpipe.errors import InputError
 from asrpipe.features.streams import FeatureStreams
 from asrpipe.kaldi.datadir import read_data_dir
 from asrpipe.kaldi.rspecifier import read_matrices
-from asrpipe.pipeline.defaults import suited_to_the_data
+from asrpipe.pipeline.experiment import plan_experiment
 
 RAMP = np.arange(-2000, 2000, dtype=np.int16)
 FORMS = ["float", "text", "double", "cm", "cm2", "cm2_int16", "cm3", "auto_5rows", "cm_3rows", "single", "ranges"]
@@ -120,4 +120,4 @@ def test_telephone_speech_is_not_upsampled_unless_asked(tmp_path, rates, setting
         soundfile.write(tmp_path / f"{number}.wav", RAMP, rate)
     (tmp_path / "wav.scp").write_text("".join(f"u{number} {number}.wav\n" for number in range(len(rates))))
     config = load_config("hybrid", [f"data.train={tmp_path}", f"data.dev={tmp_path}", *settings])
-    assert suited_to_the_data(config).features.sample_frequency == expected
+    assert plan_experiment(config).config.features.sample_frequency == expected
