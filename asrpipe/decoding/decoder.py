@@ -9,6 +9,7 @@ import numpy as np
 
 from asrpipe.config.decoders import ScoreKind
 from asrpipe.decoding.grid import Weights
+from asrpipe.decoding.scores import GrowingMatrix
 from asrpipe.decoding.word_times import TimedWord
 from asrpipe.lang.classes import Classes
 
@@ -27,6 +28,22 @@ class NbestEntry(NamedTuple):
     words: list[str]
     graph: float
     acoustic: float
+
+
+class OnlineSearch(ABC):
+    """The search of one utterance whose scores arrive a few frames at a time."""
+
+    @abstractmethod
+    def accept(self, scores: np.ndarray) -> None:
+        """Take the next [frames, classes]."""
+
+    @abstractmethod
+    def partial(self) -> list[str]:
+        """The best words so far. Later frames may change them."""
+
+    @abstractmethod
+    def finish(self) -> list[TimedWord]:
+        """The words of the whole utterance, as `Decoder.timed` gives them."""
 
 
 class Decoder(ABC, Generic[SearchResult]):
@@ -56,6 +73,10 @@ class Decoder(ABC, Generic[SearchResult]):
         """The best words. A sweep asks for them at every point of its grid, so a decoder may have a faster way."""
         return [word.word for word in self.timed(result, weights)]
 
+    def start_search(self, weights: Weights) -> OnlineSearch:
+        """Begin an utterance of a stream. By default, its scores are only gathered, and searched when words are due."""
+        return GatheringSearch(self, weights)
+
     def n_best(self, result: SearchResult, weights: Weights, count: int) -> list[NbestEntry]:
         """Up to `count` distinct hypotheses, the best first."""
         return []
@@ -71,3 +92,26 @@ class Decoder(ABC, Generic[SearchResult]):
     def is_complete(self, result: SearchResult) -> bool:
         """False if the search reached no final state, so that its words are those of a partial path."""
         return True
+
+
+class GatheringSearch(OnlineSearch):
+    """The online search of a decoder that can only search whole utterances."""
+
+    def __init__(self, decoder: Decoder[Any], weights: Weights) -> None:
+        self._decoder = decoder
+        self._weights = weights
+        self._scores = GrowingMatrix()
+
+    def accept(self, scores: np.ndarray) -> None:
+        self._scores.append(scores)
+
+    def partial(self) -> list[str]:
+        if not len(self._scores.rows):
+            return []
+        result = self._decoder.search(self._scores.rows, self._weights, alternatives=False)
+        return self._decoder.best(result, self._weights)
+
+    def finish(self) -> list[TimedWord]:
+        if not len(self._scores.rows):
+            return []
+        return self._decoder.timed(self._decoder.search(self._scores.rows, self._weights), self._weights)

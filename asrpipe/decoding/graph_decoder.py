@@ -1,7 +1,6 @@
 """The graph search as a decoder, for CTC's TLG and for a Kaldi model's HCLG."""
 
 import math
-import threading
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 
 from asrpipe.config.decoders import GraphDecoderConfig
 from asrpipe.decoding import lattice_search
-from asrpipe.decoding.decoder import LM, RESCORE_LM, Decoder, NbestEntry, Normalise
+from asrpipe.decoding.decoder import LM, RESCORE_LM, Decoder, NbestEntry, Normalise, OnlineSearch
 from asrpipe.decoding.graph import Graph
 from asrpipe.decoding.graph_fit import load_graph_for
 from asrpipe.decoding.graph_search import GraphSearch, SearchOptions
@@ -68,7 +67,7 @@ class GraphDecoder(Decoder[SearchedLattice]):
         self.kaldi_scales = kaldi_scales
         self.blanks = blanks or BlankOptions()
         self.rescorer = rescorer
-        self._per_thread = threading.local()
+        self._idle_searches: list[GraphSearch] = []  # their memory serves one utterance after another
 
     @classmethod
     def from_config(cls, config: GraphDecoderConfig, folder: Path | None, classes: Classes) -> Self:
@@ -86,13 +85,11 @@ class GraphDecoder(Decoder[SearchedLattice]):
         return 1 / weights.lm_weight if self.kaldi_scales else 1.0
 
     def search(self, scores: np.ndarray, weights: Weights, alternatives: bool = True) -> SearchedLattice:
-        if self.model and len(scores) and scores.shape[1] != self.graph.width:
-            raise InputError(
-                f"the scores have {scores.shape[1]} columns, but the model has {self.graph.width} pdfs. "
-                "Use the model that these scores are for."
-            )
-        if not hasattr(self._per_thread, "search"):
-            self._per_thread.search = GraphSearch(self.graph)
+        search = self.start_search(weights, alternatives)
+        search.accept(scores)
+        return search.result()
+
+    def start_search(self, weights: Weights, alternatives: bool = True) -> "_OnlineGraphSearch":
         scale = self._acoustic_scale(weights)
         options = self.pruning._replace(
             lattice_beam=self.pruning.lattice_beam if alternatives or self.rescorer else 0.0,
@@ -100,11 +97,7 @@ class GraphDecoder(Decoder[SearchedLattice]):
             graph_scale=scale * weights.lm_weight,
             word_penalty=float(weights.word_penalty),
         )
-        searched, frames = _treat_blanks(scores, self.blanks)
-        lattice = self._per_thread.search(searched, options)
-        if self.rescorer:
-            lattice = self.rescorer(lattice)
-        return SearchedLattice(lattice, np.append(frames, len(scores)), options.lattice_beam > 0)
+        return _OnlineGraphSearch(self, options, weights, self._idle_searches)
 
     def best(self, result: SearchedLattice, weights: Weights) -> list[str]:
         return join_pieces(words_of(best_path(result.lattice, weights), self.graph))
@@ -196,16 +189,61 @@ class GraphDecoder(Decoder[SearchedLattice]):
         return result.lattice.complete
 
 
-def _treat_blanks(scores: np.ndarray, blanks: BlankOptions) -> tuple[np.ndarray, np.ndarray]:
-    """The scores to search, and which frames they are. One of each run of skipped blanks stays, to separate units."""
-    frames = np.arange(len(scores))
-    if blanks.skip_above and scores.size:
+class _OnlineGraphSearch(OnlineSearch):
+    """One utterance's search. It borrows a GraphSearch from the `idle` ones, and gives it back at its end."""
+
+    def __init__(
+        self, decoder: GraphDecoder, options: SearchOptions, weights: Weights, idle: list[GraphSearch]
+    ) -> None:
+        self._decoder = decoder
+        self._weights = weights
+        self._has_alternatives = options.lattice_beam > 0
+        self._idle = idle
+        try:
+            self._search = idle.pop()
+        except IndexError:  # a test of the list beforehand could be outdated by another thread
+            self._search = GraphSearch(decoder.graph)
+        self._search.begin(options)
+        self._is_searched: list[bool] = []  # for each frame so far
+        self._last_was_blank = False
+
+    def accept(self, scores: np.ndarray) -> None:
+        decoder = self._decoder
+        if decoder.model and len(scores) and scores.shape[1] != decoder.graph.width:
+            raise InputError(
+                f"the scores have {scores.shape[1]} columns, but the model has {decoder.graph.width} pdfs. "
+                "Use the model that these scores are for."
+            )
+        scores = self._without_skipped_blanks(scores)
+        if decoder.blanks.penalty and scores.size:
+            scores = scores.copy()
+            scores[:, 0] -= decoder.blanks.penalty
+        self._search.accept(scores)
+
+    def _without_skipped_blanks(self, scores: np.ndarray) -> np.ndarray:
+        """The first of each run of blanks stays, to separate the units around it."""
+        skip_above = self._decoder.blanks.skip_above
+        if not (skip_above and scores.size):
+            self._is_searched += [True] * len(scores)
+            return scores
         check_scores(scores)
         normaliser = np.logaddexp.reduce(scores, axis=1)  # so that raw logits serve as well
-        is_blank = scores[:, 0] > normaliser + math.log(blanks.skip_above)
-        frames = frames[~(is_blank & np.append(False, is_blank[:-1]))]
-        scores = scores[frames]
-    if blanks.penalty and scores.size:
-        scores = scores.copy()
-        scores[:, 0] -= blanks.penalty
-    return scores, frames
+        is_blank = scores[:, 0] > normaliser + math.log(skip_above)
+        is_searched = ~(is_blank & np.append(self._last_was_blank, is_blank[:-1]))
+        self._last_was_blank = is_blank[-1]
+        self._is_searched += is_searched.tolist()
+        return scores[is_searched]
+
+    def partial(self) -> list[str]:
+        return join_pieces([self._decoder.graph.words[word] for word in self._search.words_so_far()])
+
+    def result(self) -> SearchedLattice:
+        lattice = self._search.finish()
+        self._idle.append(self._search)
+        if self._decoder.rescorer:
+            lattice = self._decoder.rescorer(lattice)
+        frames = np.flatnonzero([*self._is_searched, True])
+        return SearchedLattice(lattice, frames, self._has_alternatives)
+
+    def finish(self) -> list[TimedWord]:
+        return self._decoder.timed(self.result(), self._weights)

@@ -5,9 +5,9 @@ import numpy as np
 from asrpipe.decoding.graph import Graph
 from asrpipe.decoding.lattice import Lattice
 from asrpipe.decoding.lattice_builder import lattice_from_trellis
-from asrpipe.decoding.scores import check_scores
+from asrpipe.decoding.scores import GrowingMatrix, check_scores
 from asrpipe.decoding.token_passing import SearchOptions, advance
-from asrpipe.decoding.trellis import FRAME, LINK, TOKEN, Trellis, prune
+from asrpipe.decoding.trellis import FRAME, LINK, TOKEN, Trellis, best_arcs, prune
 from asrpipe.errors import InputError
 
 INITIAL_CAPACITY = 1 << 20  # tokens and links; the trellis is pruned whenever it fills up
@@ -15,18 +15,47 @@ GROW_AT_SHARE = 0.25  # the capacity doubles when at least this share of the lin
 
 
 class GraphSearch:
-    """A beam search over one graph, with the working memory of one thread. Any number of them can share a graph."""
+    """A beam search over one graph, with the memory for one utterance at a time. Any number of them can share a graph.
+
+    Call it with an utterance's scores. Or `begin`, then `accept` the scores as they come, and then `finish`.
+    """
 
     def __init__(self, graph: Graph, capacity: int = INITIAL_CAPACITY) -> None:
         self.graph = graph
         self._token_of_state = np.zeros(len(graph.fst.states), np.uint32)
         self._tokens = np.empty(capacity, TOKEN)
         self._links = np.empty(capacity, LINK)
+        self.begin(SearchOptions())
 
     def __call__(self, scores: np.ndarray, options: SearchOptions) -> Lattice:
         """Search [frames, columns] of scores, higher being better. A lattice beam of 0 keeps only the best path."""
-        scores = self._checked(scores)
-        trellis, frames_done = self._pass_tokens(scores, options)
+        self.begin(options)
+        self.accept(scores)
+        return self.finish()
+
+    def begin(self, options: SearchOptions) -> None:
+        self._options = options
+        self._scores = GrowingMatrix()
+        self._frames = np.zeros(2, FRAME)  # the frame before any audio, and the end marker
+        self._frames_done = 0  # one more than the scores have, unless every path died
+
+    def accept(self, scores: np.ndarray) -> None:
+        """Carry the search on through the next frames."""
+        self._scores.append(self._checked(scores))
+        self._frames = np.concatenate([self._frames, np.zeros(len(scores), FRAME)])
+        self._pass_tokens()
+
+    def words_so_far(self) -> list[int]:
+        """The word ids on the best path to the newest frame, whether or not a sentence can end there."""
+        if not self._frames_done:
+            return []
+        words = self.graph.fst.arcs["output"][best_arcs(self._trellis, self._frames_done - 1)]
+        return words[words > 0].tolist()
+
+    def finish(self) -> Lattice:
+        self._pass_tokens()  # an utterance without scores still has its first frame
+        trellis, scores, frames_done, options = self._trellis, self._scores.rows, self._frames_done, self._options
+        self.begin(options)  # so that an idle search does not hold on to the scores
 
         last_tokens = _tokens_of_frame(trellis, frames_done - 1)
         final_weights = self.graph.fst.states["final"][last_tokens["state"]]
@@ -39,6 +68,10 @@ class GraphSearch:
         trellis = trellis._replace(frames=trellis.frames[: frames_done + 1])
         return lattice_from_trellis(trellis, self.graph, scores, complete)
 
+    @property
+    def _trellis(self) -> Trellis:
+        return Trellis(self._tokens, self._links, self._frames)
+
     def _checked(self, scores: np.ndarray) -> np.ndarray:
         """The scores as the kernels take them, if they fit the graph."""
         if len(scores) and scores.shape[1] < self.graph.width:
@@ -49,18 +82,16 @@ class GraphSearch:
         check_scores(scores)
         return np.require(scores, np.float32, ["C", "W"])
 
-    def _pass_tokens(self, scores: np.ndarray, options: SearchOptions) -> tuple[Trellis, int]:
-        """The filled trellis, and its number of frames: one more than the scores have, unless every path died."""
-        frames = np.zeros(len(scores) + 2, FRAME)  # with the frame before any audio, and the end marker
-        frames_done = 0
+    def _pass_tokens(self) -> None:
+        """Fill the trellis as far as there are scores."""
+        fst, columns, scores = self.graph.fst, self.graph.columns, self._scores.rows
         while True:
-            trellis = Trellis(self._tokens, self._links, frames)
-            frames_done, is_full = advance(
-                self.graph.fst, self.graph.columns, scores, options, trellis, self._token_of_state, frames_done
+            self._frames_done, is_full = advance(
+                fst, columns, scores, self._options, self._trellis, self._token_of_state, self._frames_done
             )
             if not is_full:
-                return trellis, frames_done
-            self._make_room(trellis, frames_done, options.lattice_beam)
+                return
+            self._make_room(self._trellis, self._frames_done, self._options.lattice_beam)
 
     def _make_room(self, trellis: Trellis, frames_done: int, lattice_beam: float) -> None:
         """Prune, and grow if that frees too little. So memory follows the size of the lattice, not of the search."""

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from asrpipe.config.decoders import GreedyDecoderConfig
-from asrpipe.decoding.decoder import Decoder
+from asrpipe.decoding.decoder import Decoder, GatheringSearch
 from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.scores import check_scores
 from asrpipe.decoding.word_times import TimedWord, ctc_spans, spelled_words
@@ -48,3 +48,22 @@ class GreedyDecoder(Decoder[np.ndarray]):
         if not result.size:
             return []
         return spelled_words(ctc_spans(result.argmax(axis=1), blank=0), result, self.units)
+
+    def start_search(self, weights: Weights) -> GatheringSearch:
+        return _OnlineGreedySearch(self, weights)
+
+
+class _OnlineGreedySearch(GatheringSearch):
+    """It notes each frame's best class as it comes, for the partial words."""
+
+    def __init__(self, decoder: GreedyDecoder, weights: Weights) -> None:
+        super().__init__(decoder, weights)
+        self._units = decoder.units
+        self._best_classes: list[int] = []
+
+    def accept(self, scores: np.ndarray) -> None:
+        super().accept(scores)
+        self._best_classes += scores.argmax(axis=1).tolist()
+
+    def partial(self) -> list[str]:
+        return self._units.to_words(collapse(np.array(self._best_classes, int)))

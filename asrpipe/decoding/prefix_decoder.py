@@ -6,10 +6,17 @@ from typing import Self
 import numpy as np
 
 from asrpipe.config.decoders import PrefixDecoderConfig
-from asrpipe.decoding.decoder import ALLOWED_WORDS, LM, Decoder, NbestEntry
+from asrpipe.decoding.decoder import ALLOWED_WORDS, LM, Decoder, NbestEntry, OnlineSearch
 from asrpipe.decoding.grid import Weights
-from asrpipe.decoding.prefix_search import PrefixNBest, PrefixOptions, prefix_search
-from asrpipe.decoding.scores import check_scores
+from asrpipe.decoding.prefix_search import (
+    PrefixNBest,
+    PrefixOptions,
+    advance_prefixes,
+    best_hypotheses,
+    initial_prefixes,
+    prefix_search,
+)
+from asrpipe.decoding.scores import GrowingMatrix, check_scores
 from asrpipe.decoding.vocabulary import Vocabulary, make_vocabulary
 from asrpipe.decoding.word_times import TimedWord, UnitSpans, spelled_words
 from asrpipe.errors import InputError
@@ -54,17 +61,21 @@ class PrefixDecoder(Decoder[np.ndarray]):
         log_probs[:, 0] -= self.blank_penalty
         return log_probs
 
-    def _hypotheses(self, log_probs: np.ndarray, weights: Weights, count: int) -> PrefixNBest:
+    def options(self, weights: Weights) -> PrefixOptions:
         lm_weight = float(weights.lm_weight)
-        options = self.pruning._replace(lm_weight=lm_weight, word_bonus=-lm_weight * weights.word_penalty)
-        return prefix_search(log_probs, self.vocabulary, options, count)
+        return self.pruning._replace(lm_weight=lm_weight, word_bonus=-lm_weight * weights.word_penalty)
+
+    def _hypotheses(self, log_probs: np.ndarray, weights: Weights, count: int) -> PrefixNBest:
+        return prefix_search(log_probs, self.vocabulary, self.options(weights), count)
 
     def best(self, result: np.ndarray, weights: Weights) -> list[str]:
         return self.units.to_words(self._hypotheses(result, weights, 1).units[0].tolist())
 
     def timed(self, result: np.ndarray, weights: Weights) -> list[TimedWord]:
-        best = self._hypotheses(result, weights, 1)
-        return spelled_words(UnitSpans(best.units[0], best.frames[0], best.frames[0] + 1), result, self.units)
+        return _timed_words(self._hypotheses(result, weights, 1), result, self.units)
+
+    def start_search(self, weights: Weights) -> OnlineSearch:
+        return _OnlinePrefixSearch(self, weights)
 
     def n_best(self, result: np.ndarray, weights: Weights, count: int) -> list[NbestEntry]:
         """Several unit sequences may spell the same words; only the best of them is listed."""
@@ -74,3 +85,32 @@ class PrefixDecoder(Decoder[np.ndarray]):
             words = self.units.to_words(units[:length].tolist())
             distinct.setdefault(tuple(words), NbestEntry(words, -float(lm), -float(acoustic)))
         return list(distinct.values())[:count]
+
+
+class _OnlinePrefixSearch(OnlineSearch):
+    """It keeps the beam from one piece of scores to the next."""
+
+    def __init__(self, decoder: PrefixDecoder, weights: Weights) -> None:
+        self._decoder = decoder
+        self._weights = weights
+        self._options = decoder.options(weights)
+        self._state = initial_prefixes(decoder.vocabulary, self._options)
+        self._log_probs = GrowingMatrix()  # for the confidences
+
+    def accept(self, scores: np.ndarray) -> None:
+        log_probs = self._decoder.search(scores, self._weights)
+        self._log_probs.append(log_probs)
+        self._state = advance_prefixes(self._state, log_probs, self._decoder.vocabulary, self._options)
+
+    def _best(self) -> PrefixNBest:
+        return best_hypotheses(self._state, self._decoder.vocabulary, self._options, 1)
+
+    def partial(self) -> list[str]:
+        return self._decoder.units.to_words(self._best().units[0].tolist())
+
+    def finish(self) -> list[TimedWord]:
+        return _timed_words(self._best(), self._log_probs.rows, self._decoder.units)
+
+
+def _timed_words(best: PrefixNBest, log_probs: np.ndarray, units: Units) -> list[TimedWord]:
+    return spelled_words(UnitSpans(best.units[0], best.frames[0], best.frames[0] + 1), log_probs, units)

@@ -89,34 +89,54 @@ class PrefixNBest(NamedTuple):
     lm: np.ndarray  # [hypotheses]: log P(words)
 
 
-@kernel
+class PrefixState(NamedTuple):
+    """A search after some frames."""
+
+    prefixes: np.ndarray  # PREFIX
+    prefix_count: int
+    traces: np.ndarray  # TRACE
+    trace_count: int
+    beam: np.ndarray  # ENTRY
+    beam_size: int
+    log_scale: float  # the log of all that the masses have been divided by
+    frames: int
+
+
 def prefix_search(log_probs: np.ndarray, vocabulary: Vocabulary, options: PrefixOptions, count: int) -> PrefixNBest:
     """The best `count` hypotheses for `log_probs`, which is float32 [frames, classes]."""
+    state = advance_prefixes(initial_prefixes(vocabulary, options), log_probs, vocabulary, options)
+    return best_hypotheses(state, vocabulary, options, count)
+
+
+def initial_prefixes(vocabulary: Vocabulary, options: PrefixOptions) -> PrefixState:
+    """The state before the first frame, with the empty prefix alone in the beam."""
     prefixes = np.zeros(INITIAL_CAPACITY, PREFIX)
-    prefix_count = 1
     root = prefixes[0]
-    root.parent = -1
-    root.unit = options.blank
-    root.first_child = -1
-    root.trie_node = TRIE_ROOT
-    root.lm_state = vocabulary.lm.start
-
-    traces = np.zeros(INITIAL_CAPACITY, TRACE)
-    trace_count = 1
-
+    root["parent"] = -1
+    root["unit"] = options.blank
+    root["first_child"] = -1
+    root["trie_node"] = TRIE_ROOT
+    root["lm_state"] = vocabulary.lm.start
     beam = np.zeros(1, ENTRY)
-    beam[0].blank_mass = 1.0
-    beam_size = 1
-    log_scale = 0.0  # the log of all that the masses have been divided by
+    beam["blank_mass"] = 1.0
+    traces = np.zeros(INITIAL_CAPACITY, TRACE)
+    return PrefixState(prefixes, 1, traces, 1, beam, 1, log_scale=0.0, frames=0)
 
+
+@kernel
+def advance_prefixes(
+    state: PrefixState, log_probs: np.ndarray, vocabulary: Vocabulary, options: PrefixOptions
+) -> PrefixState:
+    """The state after further frames. The arrays of the earlier state are used up."""
+    prefixes, prefix_count, traces, trace_count, beam, beam_size, log_scale, first_frame = state
     candidates = np.zeros(1, ENTRY)
-    scratch = np.zeros(1)
+    scratch = np.zeros(len(candidates))
     units = np.empty(log_probs.shape[1], np.int64)
     probs = np.empty(log_probs.shape[1])
     ends_word = _units_with_a_boundary(vocabulary)
 
-    for frame in range(len(log_probs)):
-        unit_count, peak_log_prob = _choose_units(log_probs[frame], options, units, probs)
+    for frame in range(first_frame, first_frame + len(log_probs)):
+        unit_count, peak_log_prob = _choose_units(log_probs[frame - first_frame], options, units, probs)
 
         max_candidates = beam_size * (unit_count + 1)
         max_survivors = min(options.width, max_candidates)
@@ -152,7 +172,8 @@ def prefix_search(log_probs: np.ndarray, vocabulary: Vocabulary, options: Prefix
             entry.blank_mass /= best_mass
             entry.nonblank_mass /= best_mass
         log_scale += peak_log_prob + math.log(best_mass)
-    return _best_hypotheses(beam[:beam_size], prefixes, traces, log_scale, vocabulary, options, count)
+    frames = first_frame + len(log_probs)
+    return PrefixState(prefixes, prefix_count, traces, trace_count, beam, beam_size, log_scale, frames)
 
 
 @kernel
@@ -445,16 +466,10 @@ def _nth_highest(values: np.ndarray, rank: int) -> float:
 
 
 @kernel
-def _best_hypotheses(
-    beam: np.ndarray,
-    prefixes: np.ndarray,
-    traces: np.ndarray,
-    log_scale: float,
-    vocabulary: Vocabulary,
-    options: PrefixOptions,
-    count: int,
-) -> PrefixNBest:
-    """Score the last beam as finished sentences, and trace the best `count` back to their units and frames."""
+def best_hypotheses(state: PrefixState, vocabulary: Vocabulary, options: PrefixOptions, count: int) -> PrefixNBest:
+    """Score the beam as finished sentences, and trace the best `count` back to their units and frames."""
+    prefixes, traces, log_scale = state.prefixes, state.traces, state.log_scale
+    beam = state.beam[: state.beam_size]
     scores = np.empty(len(beam))
     acoustic = np.empty(len(beam))
     lm = np.empty(len(beam))

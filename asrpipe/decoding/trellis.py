@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.jit import inner_kernel, kernel
+from asrpipe.jit import as_int, inner_kernel, kernel
 
 # Costs are relative to the best token of the frame before. A link's cost is that of reaching its target through it.
 TOKEN = np.dtype([("state", "<u4"), ("cost", "<f4")])
@@ -28,6 +28,25 @@ class Trellis(NamedTuple):
     tokens: np.ndarray  # TOKEN
     links: np.ndarray  # LINK
     frames: np.ndarray  # FRAME
+
+
+@kernel
+def best_arcs(trellis: Trellis, last_frame: int) -> np.ndarray:
+    """The graph's arcs on the path to the best token of `last_frame`, in order."""
+    tokens, links, frames = trellis
+    token = frames[last_frame].first_token
+    for other in range(token, frames[last_frame + 1].first_token):
+        if tokens[other].cost < tokens[token].cost:
+            token = other
+
+    # The best link into a token comes before the best link out of it, so one backward scan meets the whole path.
+    arcs = []
+    for index in range(frames[last_frame + 1].first_link - 1, -1, -1):
+        link = links[np.uint64(index)]
+        if link.target == token and link.cost <= tokens[token].cost + COST_TOLERANCE:
+            arcs.append(link.arc)
+            token = as_int(link.source)
+    return np.array(arcs[::-1])
 
 
 @kernel
