@@ -15,7 +15,7 @@ Integers = TypeVar("Integers", int, np.ndarray)
 
 def ceil_div(dividend: Integers, divisor: int) -> Integers:
     """Integer division that rounds up."""
-    return -(-dividend // divisor)
+    return (dividend + divisor - 1) // divisor  # not by negating, since an exported network rounds towards zero
 
 
 class BatchShape(NamedTuple):

@@ -32,17 +32,23 @@ class FeatureExtractor:
 
     def __call__(self, samples: np.ndarray, seed: int = 0) -> np.ndarray:
         """Turn float32 samples in the 16-bit range into [frames, dim] features. The seed is for the dither."""
+        if self.options.type == "waveform":
+            return samples[:, None]
+        samples = self.dithered(samples, np.random.default_rng(seed))
+        num_frames = self.num_frames(len(samples))
+        if num_frames and not self.options.snip_edges:
+            samples = self.mirror_edges(samples)
+        return self.first_frames(samples, num_frames)
+
+    def dithered(self, samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if not self.options.dither:
+            return samples
+        return samples + self.options.dither * rng.standard_normal(len(samples), np.float32)
+
+    def first_frames(self, samples: np.ndarray, num_frames: int) -> np.ndarray:
+        """The features of so many frames, of which the first begins with the first sample."""
         options = self.options
         size, shift = self._window_size, self._window_shift
-        if options.type == "waveform":
-            return samples[:, None]
-        if options.dither:
-            rng = np.random.default_rng(seed)
-            samples = samples + options.dither * rng.standard_normal(len(samples), np.float32)
-        num_frames = self._num_frames(len(samples))
-        if num_frames and not options.snip_edges:
-            samples = self._mirror_edges(samples)
-
         features = np.empty((num_frames, options.dim), np.float32)
         for first_frame in range(0, num_frames, BLOCK_FRAMES):
             block = features[first_frame : first_frame + BLOCK_FRAMES]
@@ -56,13 +62,13 @@ class FeatureExtractor:
             features = np.roll(features, -1, axis=1)  # the energy or C0 goes last
         return features
 
-    def _num_frames(self, num_samples: int) -> int:
+    def num_frames(self, num_samples: int) -> int:
         size, shift = self._window_size, self._window_shift
         if self.options.snip_edges:
             return max(0, 1 + (num_samples - size) // shift)
         return (num_samples + shift // 2) // shift
 
-    def _mirror_edges(self, samples: np.ndarray) -> np.ndarray:
+    def mirror_edges(self, samples: np.ndarray) -> np.ndarray:
         """Extend the samples so that the first frame is centred half a shift into them, and the last frame fits."""
         left = self._window_size // 2 - self._window_shift // 2
         if left >= 0:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from asrpipe.config.model import HEAD_TYPES
 from asrpipe.data.batching import HostBatch
 from asrpipe.data.dataset import Dataset
 from asrpipe.data.sampler import BatchPlan, Sampler, fixed_shapes
@@ -13,7 +14,7 @@ from asrpipe.devices.base import Device
 from asrpipe.features.store import FeatureStore
 from asrpipe.models.batch import ModelBatch
 from asrpipe.models.model import Model
-from asrpipe.recognition.scorer import UtteranceScores
+from asrpipe.recognition.scorer import NetworkShape, UtteranceScores
 
 
 def make_sampler(dataset: Dataset, utterances: np.ndarray, batch_frames: int, device: Device) -> Sampler:
@@ -34,8 +35,11 @@ class TorchScorer:
         self.device = device
 
     @property
-    def subsampling(self) -> int:
-        return self.model.main_head.subsampling
+    def shape(self) -> NetworkShape:
+        encoder, head = self.model.encoder, self.model.main_head
+        is_built_in = head.config.class_path in HEAD_TYPES.values()  # a user's own head may look at any frame
+        context = encoder.context if is_built_in else None
+        return NetworkShape(list(self.model.named_heads), head.subsampling, encoder.subsampling, context)
 
     def plan_batches(self, store: FeatureStore, batch_frames: int) -> list[BatchPlan]:
         return self.batches_by_length(Dataset(store), np.arange(len(store.keys)), batch_frames)

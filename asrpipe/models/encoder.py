@@ -51,4 +51,4 @@ def stack_frames(features: Tensor, lengths: Tensor, count: int) -> Tensor:
     """Subsample [rows, frames, dim] to [rows, ceil(frames / count), count * dim] by joining neighbouring frames."""
     missing_frames = -features.shape[1] % count
     padded = F.pad(zero_padding(features, lengths), (0, 0, 0, missing_frames))
-    return padded.reshape(len(features), -1, count * features.shape[2])
+    return padded.reshape(features.shape[0], -1, count * features.shape[2])

@@ -56,6 +56,7 @@ class TrainedSystem:
     make_scorer: Callable[[ClassLoader], Scorer] | None = field(default=None, repr=False)  # None during training
     experiment: StoredExperiment | None = None
     trust_model: bool = False  # whether the user allows a model from elsewhere to run its code and commands
+    detector_file: Path | None = None  # an exported model's own speech detector
 
     @classmethod
     def assemble(
@@ -107,7 +108,7 @@ class TrainedSystem:
     @property
     def frame_shift(self) -> float:
         """The seconds between two frames of the main head's scores."""
-        return self.config.features.frame_shift * self.scorer.subsampling / 1000
+        return self.config.features.frame_shift * self.scorer.shape.subsampling / 1000
 
     def open_store(self, folder: Path) -> FeatureStore:
         """Open stored features, and refuse them unless they were made with the options of the training features."""
@@ -138,6 +139,12 @@ class TrainedSystem:
         """Run the network, and give each utterance's search scores for every head."""
         for index, by_head in self.scorer.log_posteriors(batches):
             yield index, {head: self.search_scores(head, matrix) for head, matrix in by_head.items()}
+
+    def scores_of(self, model_input: np.ndarray) -> np.ndarray:
+        """The main head's scores for one utterance's [frames, input_dim]."""
+        batch = HostBatch(model_input[None], np.array([len(model_input)]), labels={}, utterances=np.zeros(1, int))
+        [(_, by_head)] = self.scores([batch])
+        return by_head[self.config.model.main_head_name]
 
     def main_scores(self, store: FeatureStore) -> Iterator[tuple[str, np.ndarray]]:
         """The main head's scores in the order of the ids, computed one utterance at a time."""

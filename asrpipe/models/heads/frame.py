@@ -44,7 +44,7 @@ class FrameHead(Head):
 
     def forward(self, hidden: Tensor) -> Tensor:
         if self.spread:
-            hidden = self.spread(hidden).reshape(len(hidden), -1, self.output.in_features)
+            hidden = self.spread(hidden).reshape(hidden.shape[0], -1, self.output.in_features)
         return self.output(hidden)
 
     def compute_loss(self, logits: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Stat]]:
