@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 from itertools import islice
 
 
@@ -40,4 +41,13 @@ def check_version(found: object, supported: int, place: object) -> None:
     if not isinstance(found, int) or found > supported:
         raise InputError(
             f"{place}: its format version is {found}, and this asrpipe reads up to {supported}. Upgrade asrpipe."
+        )
+
+
+def require_full_install(what: str, module: str = "torch") -> None:
+    """Refuse work that the install for recognition alone cannot do."""
+    if find_spec(module) is None:
+        raise InputError(
+            f"{what} needs {module}, which is not installed. In asrpipe's checkout, run: pip install . "
+            "(if you have asrpipe-runtime, first: pip uninstall asrpipe-runtime)"
         )
