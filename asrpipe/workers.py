@@ -40,13 +40,16 @@ def available_cores() -> int:
 def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Yield the results in order. `items` is consumed only a few steps ahead of them."""
     running: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    pool = ThreadPoolExecutor(threads)
+    try:
         for item in items:
             running.append(pool.submit(function, item))
             if len(running) > ITEMS_PER_THREAD * threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # after an error or Ctrl-C, nobody wants the other results
 
 
 def map_in_processes(

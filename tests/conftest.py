@@ -1,11 +1,13 @@
 import logging
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from builders import TINY, Experiment, make_tone_corpus, own_experiment
+from builders import TINY, Experiment, asrpipe, make_tone_corpus, own_experiment
 
 from asrpipe.progress import log
 
@@ -16,6 +18,7 @@ SLOW_FILES = ("distributed", "cluster", "earlier_release", "hybrid", "faults", "
 
 def pytest_configure():
     """Make the tests' own processes, and all that they start, collect garbage less often."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # sherpa-onnx has an ONNX Runtime of its own, which would call home
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
 
 
@@ -83,6 +86,25 @@ def ffmpeg():
         return done.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def an4(shared, tmp_path_factory):
+    """The released AN4 model as an exported folder, with the flat LM, and some dev utterances with their words."""
+    folder = tmp_path_factory.mktemp("an4")
+    speaker = shared / "an4/wav/an4_clstk/mjbh"
+    transcripts = (shared / "an4/etc/an4_train.transcription").read_text()
+    texts = {key: words for words, key in re.findall(r"^(?:<s> )?(.*?) (?:</s> )?\((.*)\)$", transcripts, re.M)}
+    utterances = {path: texts[path.stem] for path in sorted(speaker.iterdir())}
+    dev = folder / "dev.tsv"
+    dev.write_text("path\ttext\n" + "".join(f"{path}\t{text}\n" for path, text in utterances.items()))
+    flat = f"decoders.flat={{lm: {shared}/an4/etc/an4.lm, lm_weights: 7, word_penalties: 0}}"
+    checkpoint, graph = shared / "models/an4.pt", folder / "out/graph_flat"
+    asrpipe(
+        "evaluate", checkpoint, "--data", dev, "--out", graph.parent, f"data.dev={dev}", flat, "decoders.trigram=null"
+    )
+    asrpipe("export", checkpoint, folder / "model", "--graph", graph)
+    return SimpleNamespace(folder=folder / "model", checkpoint=checkpoint, graph=graph, utterances=utterances)
 
 
 @pytest.fixture(scope="session")

@@ -37,7 +37,7 @@ def test_python_values_give_the_commands_results(finished, tones, tmp_path):
     graph, greedy = rows[2:]
     assert (graph.set, graph.decoder, graph.errors) == ("test", "graph", graph.sub + graph.ins + graph["del"])
     assert graph.lm_weight > 0 and greedy.lm_weight is None and not hasattr(graph, "nothing")
-    assert Transcriber(experiment.exp_dir).transcribe(tones / "test/s0-test00.wav").text
+    assert Transcriber(experiment.exp_dir, vad=False).transcribe(tones / "test/s0-test00.wav").text
 
 
 @pytest.mark.parametrize("override", ["train.epoch=3", "data.train=nowhere/train", "lang.lm=nowhere.arpa"])

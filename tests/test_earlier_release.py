@@ -82,7 +82,7 @@ def experiment(old, request, monkeypatch):
 
 
 def words(model):
-    return asrpipe("transcribe", model, *sorted(Path().glob("test/*.wav")), "--format=ctm").out
+    return asrpipe("transcribe", "--no-vad", model, *sorted(Path().glob("test/*.wav")), "--format=ctm").out
 
 
 def without_cer(results):
@@ -174,7 +174,7 @@ def test_the_released_models_open(shared, tmp_path):
         asrpipe("evaluate", model, "--data", data, "--out", data / "out", f"lang.lm={data}/lm.arpa", "nj=1")
         [row] = json.loads((data / "out/results.json").read_text())
         [graph] = data.glob("out/graph_*")
-        assert row["wer"] < 30 and set(Transcriber(model, graph=graph).transcribe(path).text.split()) <= set(
+        assert row["wer"] < 30 and set(Transcriber(model, graph=graph, vad=False).transcribe(path).text.split()) <= set(
             text.split()
         )
 

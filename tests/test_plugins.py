@@ -107,7 +107,7 @@ def test_a_head_and_a_decoder_from_outside_go_through_every_stage(experiment, to
     enter(tmp_path / "elsewhere")  # where only the experiment has the code
     asrpipe("evaluate", mine.folder)
     assert Experiment(None, mine.folder / "evaluate_final").results() == results
-    assert Transcriber(mine.folder, decoder="mine").transcribe(tones / "test/s0-test00.wav").text
+    assert Transcriber(mine.folder, decoder="mine", vad=False).transcribe(tones / "test/s0-test00.wav").text
     copy = mine.copy_to(tmp_path / "copy").folder
     with pytest.raises(InputError, match=r"my_head.*--trust-model"):
         Transcriber(copy)
@@ -182,25 +182,25 @@ def test_edited_code_is_refused_and_the_model_keeps_the_code_that_trained_it(plu
     assert arks(fresh.folder) != arks(plugged.folder)
 
     edit(tmp_path / "my_encoder.py", "class Small", "def half_written(:\nclass Small")
-    assert asrpipe("transcribe", plugged.folder, tones / "test/s0-test00.wav").out
+    assert asrpipe("transcribe", "--no-vad", plugged.folder, tones / "test/s0-test00.wav").out
 
 
 def test_a_model_from_elsewhere_runs_its_code_only_when_it_is_trusted(plugged, finished, tones, tmp_path, enter):
     copy = plugged.copy_to(tmp_path / "download/exp").folder
     shutil.copy(tmp_path / "my_encoder.py", copy / "checkpoints")
     audio = tones / "test/s0-test00.wav"
-    expected = asrpipe("transcribe", plugged.folder, audio).out
+    expected = asrpipe("transcribe", "--no-vad", plugged.folder, audio).out
     enter(tmp_path / "elsewhere")
     for command in (["transcribe", copy, audio], ["evaluate", copy], ["align", copy, tones / "test", "times"]):
         with nothing_changes_in(tmp_path):
             assert "--trust-model" in asrpipe(*command, status=2).err
-    assert asrpipe("transcribe", copy, audio, "--trust-model").out == expected and Path("imported").exists()
+    assert asrpipe("transcribe", "--no-vad", copy, audio, "--trust-model").out == expected and Path("imported").exists()
     mine = finished.copy_to(tmp_path / "mine")
     mine.run("train.epochs=9")
     theirs = shutil.copy(copy / "checkpoints/final.pt", mine.folder / "checkpoints/theirs.pt")
     assert "--trust-model" in asrpipe("transcribe", theirs, audio, status=2).err
     renamed = plugged.folder.rename(tmp_path / "renamed")
-    assert asrpipe("transcribe", renamed, audio).out == expected
+    assert asrpipe("transcribe", "--no-vad", renamed, audio).out == expected
 
 
 def test_pipes_that_only_a_stored_config_leads_to_run_only_when_it_is_trusted(tmp_path):

@@ -35,11 +35,11 @@ def spoken(tmp_path):
 
 
 def test_a_graph_writes_a_word_that_it_never_saw(finished, tmp_path, spoken):
-    assert NEW_WORD not in Transcriber(finished.folder, decoder="graph").transcribe(spoken).text
+    assert NEW_WORD not in Transcriber(finished.folder, decoder="graph", vad=False).transcribe(spoken).text
     copy = finished.copy_to(tmp_path / "exp")
     outcome = copy.run("train.epochs=8", "lang.lm_units=subword", "decoders.graph={nbest: 2, lm_weights: [0.3]}")
     assert "checkpoints" not in tasks_run(outcome)
-    words = Transcriber(copy.folder, decoder="graph").transcribe(spoken).words
+    words = Transcriber(copy.folder, decoder="graph", vad=False).transcribe(spoken).words
     assert [word.word for word in words] == ["bad", NEW_WORD, "ab"]
     assert words[1].start == pytest.approx(0.45, abs=0.1) and words[1].end == pytest.approx(0.72, abs=0.15)
     for name in ("hyp.txt", "hyp.ctm", "nbest.txt"):

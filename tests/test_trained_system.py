@@ -57,7 +57,7 @@ def test_a_copy_without_cache_or_data_gives_the_same_words(tmp_path, kind):
     audio = sorted(make_data_dir(far / "test", 12, seed=0).glob("*.wav"))
 
     def words(*model):
-        outcome = asrpipe("transcribe", *model, *audio, "--format=ctm")
+        outcome = asrpipe("transcribe", "--no-vad", *model, *audio, "--format=ctm")
         assert "warning" not in outcome.err
         return outcome.out
 
@@ -85,16 +85,20 @@ def test_a_graph_brings_its_weights_along_and_one_without_any_says_so(finished, 
     copy, audio = finished.copy_to(tmp_path / "exp"), sorted(tones.glob("test/*.wav"))
     copy.run("train.epochs=8", ODD_WEIGHTS)
     alone = shutil.copy(finished.folder / "checkpoints/final.pt", tmp_path)
-    odd = asrpipe("transcribe", copy.folder, *audio, "--decoder=graph").out
-    assert asrpipe("transcribe", alone, *audio, "--graph", copy.folder / "graph_graph").out == odd
+    odd = asrpipe("transcribe", "--no-vad", copy.folder, *audio, "--decoder=graph").out
+    assert asrpipe("transcribe", "--no-vad", alone, *audio, "--graph", copy.folder / "graph_graph").out == odd
 
     bare = shutil.copytree(copy.folder / "graph_graph", tmp_path / "bare", ignore=shutil.ignore_patterns("decoder.*"))
-    untuned = asrpipe("transcribe", alone, *audio, "--graph", bare)
+    untuned = asrpipe("transcribe", "--no-vad", alone, *audio, "--graph", bare)
     assert untuned.out != odd and "no weights were chosen on dev" in untuned.err
-    assert asrpipe("transcribe", copy.folder, *audio, "--graph", bare).out == odd  # the same graph, by its content
-    own_words = asrpipe("transcribe", finished.folder, *audio, "--decoder=graph").out
     assert (
-        asrpipe("transcribe", finished.folder, *audio, "--graph", copy.folder / "graph_graph").out == own_words != odd
+        asrpipe("transcribe", "--no-vad", copy.folder, *audio, "--graph", bare).out == odd
+    )  # the same graph, by its content
+    own_words = asrpipe("transcribe", "--no-vad", finished.folder, *audio, "--decoder=graph").out
+    assert (
+        asrpipe("transcribe", "--no-vad", finished.folder, *audio, "--graph", copy.folder / "graph_graph").out
+        == own_words
+        != odd
     )
 
 
@@ -106,7 +110,7 @@ def test_weights_hold_only_for_their_own_graph_and_model(finished, experiment, t
     assert "chose on its dev set" in asrpipe(*command).out
 
     experiment.train("seed=1", "train.epochs=1", f"lang.lm={write_unigram_lm(tmp_path / 'lm', ['ab', 'cd', 'ca'])}")
-    told = asrpipe("transcribe", experiment.folder, tones / "test/s0-test00.wav", "--graph", graph).err
+    told = asrpipe("transcribe", "--no-vad", experiment.folder, tones / "test/s0-test00.wav", "--graph", graph).err
     assert "were chosen for another model" in told
 
     shutil.copytree(experiment.folder / "graph_graph", graph, dirs_exist_ok=True)
@@ -117,7 +121,7 @@ def test_weights_hold_only_for_their_own_graph_and_model(finished, experiment, t
 def test_weights_do_not_outlive_their_network(finished, tones, tmp_path):
     copy = finished.copy_to(tmp_path / "exp")
     copy.train("train.epochs=1", "--stage=4", "--force")
-    assert "no weights were chosen" in asrpipe("transcribe", copy.folder, tones / "test/s0-test00.wav").err
+    assert "no weights were chosen" in asrpipe("transcribe", "--no-vad", copy.folder, tones / "test/s0-test00.wav").err
 
 
 def test_the_users_own_files_in_the_output_folder_are_kept(finished, tones, tmp_path):

@@ -157,7 +157,7 @@ def test_unspaced_text_goes_through_every_stage(unspaced, tmp_path):
         assert (row["words"], row["wer"], row["cer"]) == (len(UNSEEN), 0, 0)
     assert "each character of a script without spaces" in experiment.report()["notes"][-1]
     assert list(read_text(experiment.folder / "decode_graph_test/hyp.txt").values()) == [list(UNSEEN)]
-    transcript = Transcriber(experiment.folder).transcribe(unspaced / "test0.wav")
+    transcript = Transcriber(experiment.folder, vad=False).transcribe(unspaced / "test0.wav")
     assert transcript.text == UNSEEN and [word.word for word in transcript.words] == list(UNSEEN)
-    printed = asrpipe("transcribe", experiment.folder, unspaced / "test0.wav", "--format=json").out
+    printed = asrpipe("transcribe", "--no-vad", experiment.folder, unspaced / "test0.wav", "--format=json").out
     assert json.loads(printed)["text"] == UNSEEN and UNSEEN in printed

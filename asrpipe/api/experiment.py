@@ -9,7 +9,7 @@ from typing import Any
 
 from asrpipe.config.layers import Overrides
 from asrpipe.config.load import load_config
-from asrpipe.errors import InputError
+from asrpipe.errors import InputError, require_full_install
 from asrpipe.files import read_json
 from asrpipe.layout import ExperimentFolder
 from asrpipe.pipeline.execution import LAST_STAGE, run_plan
@@ -55,6 +55,7 @@ class Experiment:
         is_command_line = isinstance(overrides, list | tuple) and all(isinstance(text, str) for text in overrides)
         if not (isinstance(overrides, Mapping) or is_command_line):
             raise InputError(f"overrides must be a dict, such as {{'train.epochs': 5}}, but got {overrides!r}.")
+        require_full_install("running an experiment")
         _show_progress_unless_configured()
         self._config = load_config(os.fspath(config), overrides)
 
