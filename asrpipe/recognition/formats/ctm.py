@@ -1,10 +1,13 @@
 """NIST's CTM: one line for each word, with its start, duration and confidence."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from asrpipe.decoding.word_times import ctm_line
-from asrpipe.recognition.transcription import Transcript
+from asrpipe.recognition.transcript import Transcript
 
 
-def format_lines(key: str, audio: Path, transcript: Transcript) -> list[str]:
-    return [ctm_line(key, word.start, word.end, word.word, word.confidence) for word in transcript.words]
+def format_lines(key: str, audio: Path, transcripts: Iterable[Transcript]) -> Iterator[str]:
+    for transcript in transcripts:
+        for word in transcript.words:
+            yield ctm_line(key, word.start, word.end, word.word, word.confidence)
