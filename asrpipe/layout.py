@@ -7,6 +7,7 @@ from typing import Self
 from asrpipe.errors import InputError
 
 CHECKPOINTS = "checkpoints"
+PUBLISHED_PREFIX = "hf:"  # marks a MODEL that is not a path of ours
 FINAL_CHECKPOINT = "final.pt"
 BEST_CHECKPOINT = "best.pt"
 LAST_CHECKPOINT = "last.pt"

@@ -9,6 +9,7 @@ import soundfile
 import torch
 from builders import Experiment, asrpipe
 
+from asrpipe import Transcriber
 from asrpipe.kaldi.ark import MatrixTable
 from asrpipe.kaldi.tables import read_table, read_text
 
@@ -79,7 +80,9 @@ def test_fine_tuning_leaves_frozen_layers_alone_and_its_checkpoint_needs_no_hub(
     changed = {name for name in before if not tuned.get(f"encoder.body.{name}", before[name]).equal(before[name])}
     assert changed and all(name.startswith("encoder.layers.1.") for name in changed)
     shutil.rmtree(tmp_path / "model")
-    assert asrpipe("transcribe", experiment.folder / "checkpoints/final.pt", tones / "test/s0-test00.wav").out
+    assert asrpipe(
+        "transcribe", "--no-vad", experiment.folder / "checkpoints/final.pt", tones / "test/s0-test00.wav"
+    ).out
 
 
 def test_what_cannot_be_loaded_is_named(tones, tmp_path):
@@ -102,5 +105,15 @@ def test_a_published_model_is_known_by_its_content(tones, tmp_path, monkeypatch)
     first, second = logits("a"), logits("b")
     publish(tmp_path / "b/runs/best")
     assert second != first == logits("b") and (tmp_path / "evaluate_runs--best/runs--best.pt").is_file()
-    assert asrpipe("transcribe", "hf:a/runs/best", tones / "test/s0-test00.wav").out.startswith("s0-test00")
+    assert asrpipe("transcribe", "--no-vad", "hf:a/runs/best", tones / "test/s0-test00.wav").out.startswith("s0-test00")
     assert "failed for 0" in asrpipe("align", "hf:a/runs/best", tones / "test", "times").out
+
+
+@pytest.mark.parametrize("family", ["Wav2Vec2", "WavLM"])
+def test_a_published_model_exports(tones, tmp_path, family):
+    publish(tmp_path / "model", family)
+    asrpipe("export", f"hf:{tmp_path}/model", tmp_path / "exported")
+    models = [Transcriber(model, vad=False) for model in (f"hf:{tmp_path}/model", tmp_path / "exported")]
+    published, exported = (model.transcribe(tones / "test/s0-test00.wav").text for model in models)
+    assert published == exported != ""
+    assert not models[1].transcribe(np.zeros(10), 16000).words

@@ -130,7 +130,7 @@ def merged_folder(path: Path, replacing: Iterable[str], last: str) -> Iterator[P
         new_files.sort(key=lambda file: file.name == last)  # False sorts before True
         for new in new_files:
             target = path / new.relative_to(partial)
-            target.parent.mkdir(exist_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
             new.replace(target)
     finally:
         remove(partial)

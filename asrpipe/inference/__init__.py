@@ -1,1 +1,1 @@
-"""Checkpoints, and running their networks with torch. `loading.load_system` makes a trained system of any MODEL."""
+"""Checkpoints, and running and exporting their networks. `loading.load_system` makes a trained system of any MODEL."""

@@ -1,68 +1,57 @@
-"""From a command's MODEL to a trained system with torch behind it."""
+"""From a command's MODEL to a trained system. torch is loaded only for a model that needs it."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
-from asrpipe.config.section import absolute
-from asrpipe.devices.ranks import Ranks
-from asrpipe.devices.selection import open_device
-from asrpipe.errors import InputError
-from asrpipe.inference.checkpoint import Checkpoint, build_model, card_of, read_checkpoint
-from asrpipe.inference.published import convert_published
-from asrpipe.inference.torch_scorer import TorchScorer
-from asrpipe.inference.unrecorded_code import check_unrecorded_code
-from asrpipe.layout import ExperimentFolder, checkpoint_of
-from asrpipe.plugins.loader import ClassLoader
+from asrpipe.errors import InputError, require_full_install
+from asrpipe.layout import PUBLISHED_PREFIX, checkpoint_of
+from asrpipe.recognition.exported import ExportedModel, is_exported
 from asrpipe.recognition.system import TrainedSystem
 
-PUBLISHED_PREFIX = "hf:"
 
+class LoadedModel(Protocol):
+    """What a MODEL stands for, before a device is chosen."""
 
-@dataclass(frozen=True)
-class LoadedModel:
-    """The checkpoint that a MODEL stands for. `path` is None for a published model, which is converted in memory."""
-
-    name: str
-    checkpoint: Checkpoint
-    path: Path | None
+    @property
+    def name(self) -> str:
+        """For messages."""
 
     @property
     def short_name(self) -> str:
-        """A name that is fit for a file, such as `final` or `facebook--wav2vec2-base-960h`."""
-        if self.path:
-            return self.path.stem
-        parts = Path(self.name.removeprefix(PUBLISHED_PREFIX)).parts[-2:]
-        return "--".join(part for part in parts if part not in ("/", ".."))
+        """A name that is fit for a file."""
+
+    @property
+    def path(self) -> Path | None:
+        """The file that it can be loaded from again, and that changes whenever it does. A published model has none."""
+
+    @property
+    def step(self) -> int:
+        """The updates that it was trained for."""
+
+    @property
+    def epoch(self) -> int:
+        """The whole epochs that it was trained for."""
 
     def system(self, device: str = "auto", trust_model: bool = False) -> TrainedSystem:
-        system = self._assemble(device, trust_model)
-        if experiment := system.experiment:
-            final = experiment.folder.final_checkpoint
-            check_unrecorded_code(system, lambda: load_model(final)._assemble(device, trust_model))
-        return system
-
-    def _assemble(self, device: str, trust_model: bool) -> TrainedSystem:
-        card = card_of(self.checkpoint)
-
-        def make_scorer(loader: ClassLoader) -> TorchScorer:
-            opened = open_device(device, Ranks())
-            return TorchScorer(build_model(card, loader, self.checkpoint["model"]).to(opened.torch), opened)
-
-        folder = ExperimentFolder.of_checkpoint(self.path) if self.path else None
-        return TrainedSystem.assemble(self.name, card, make_scorer, folder, trust_model)
+        """The model with its decoders."""
 
 
 def load_model(model: str | os.PathLike[str]) -> LoadedModel:
-    """`model` is a checkpoint, an experiment's folder, or `hf:NAME`."""
+    """`model` is a checkpoint, an experiment's folder, an exported folder, or `hf:NAME`."""
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"a model is a path or hf:NAME, but got {model!r}. For an Experiment, give its exp_dir.")
     name = os.fspath(model)
-    if name.startswith(PUBLISHED_PREFIX):
-        return LoadedModel(name, convert_published(name.removeprefix(PUBLISHED_PREFIX)), None)
-    path = checkpoint_of(Path(name).expanduser())
-    links_into_experiment = path.is_symlink() and ExperimentFolder.of_checkpoint(path.resolve())
-    return LoadedModel(str(path), read_checkpoint(path), path.resolve() if links_into_experiment else absolute(path))
+    path = Path(name).expanduser()
+    is_published = name.startswith(PUBLISHED_PREFIX)
+    if not is_published and is_exported(path):
+        return ExportedModel.read(path)
+    if not is_published and not checkpoint_of(path).exists():
+        raise InputError(f"{path}: there is no such model. Check the path.")
+    require_full_install(f"{name} is not an exported model, so it")
+    from asrpipe.inference.checkpoint_model import CheckpointModel
+
+    return CheckpointModel.published(name) if is_published else CheckpointModel.read(path)
 
 
 def load_system(model: str | os.PathLike[str], device: str = "auto", trust_model: bool = False) -> TrainedSystem:

@@ -10,8 +10,6 @@ from asrpipe.config.section import absolute
 from asrpipe.config.unused import is_under, warn_about_unused_keys, warn_unused
 from asrpipe.config.validation import validate
 from asrpipe.errors import InputError
-from asrpipe.files import link_or_copy
-from asrpipe.inference.checkpoint import Checkpoint, weights_digest, write_checkpoint
 from asrpipe.inference.loading import LoadedModel
 from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
@@ -50,28 +48,6 @@ class CheckpointClasses(Task):
 
     def build(self, folder: Path, context: Context) -> None:
         self.classes.save(folder)
-
-
-@dataclass
-class ConvertedModel(Task):
-    """A published model as a checkpoint file, which the jobs of stage 5 can read."""
-
-    stage = "train"
-
-    checkpoint: Checkpoint
-    file_name: str
-
-    def reads(self) -> list[Path]:
-        return []
-
-    def inputs(self) -> Inputs:
-        return {"the model": hash_of([weights_digest(self.checkpoint), self.checkpoint["units"], self.file_name])}
-
-    def build(self, folder: Path, context: Context) -> None:
-        write_checkpoint(folder / self.file_name, self.checkpoint)
-
-    def publish(self, context: Context) -> None:
-        link_or_copy(self.path / self.file_name, context.root / self.file_name)
 
 
 def evaluate(
@@ -120,10 +96,9 @@ def _plan(
 
 
 def _add_converted_model(plan: Plan, model: LoadedModel) -> Path:
-    first_set = plan.tests[0].source
-    config = model.checkpoint["config"] | {"data": {"train": first_set, "dev": first_set}}
-    task = ConvertedModel(plan.folder.converted_model, model.checkpoint | {"config": config}, f"{model.short_name}.pt")
-    return plan.tasks.add(task).path / task.file_name
+    from asrpipe.pipeline.converted_model import add_converted_model  # it imports torch
+
+    return add_converted_model(plan, model)
 
 
 def _evaluation_config(system: TrainedSystem, out: ExperimentFolder, overrides: Layer) -> Config:

@@ -69,8 +69,8 @@ class Evaluate(Task):
         system = model.system(self.device, self.model.trust_model).with_priors(self.model.priors)
         store = system.open_store(self.features)
         groups = part.share(system.scorer.plan_batches(store, self.batch_frames))
-        stem = f"logits_{self.path.name}_ep{model.checkpoint['epoch']:03d}"
-        heads = system.config.model.heads
+        stem = f"logits_{self.path.name}_ep{model.epoch:03d}"
+        heads = system.scorer.shape.heads
         utterances = sum(len(group.utterances) for group in groups)
         with ExitStack() as stack, Progress("evaluate", utterances, "utt") as progress:
             arks = {head: stack.enter_context(open(folder / f"{stem}_{head}.ark", "wb")) for head in heads}
@@ -84,7 +84,7 @@ class Evaluate(Task):
             "kind": "log_probabilities" if isinstance(classes, Units) else "log_likelihoods",
             "frame_shift": system.frame_shift,
             "scp": {head: f"{stem}_{head}.scp" for head in heads},
-            "step": model.checkpoint["step"],
+            "step": model.step,
         }
         write_json(folder / SCORES_INFO, info)
 
