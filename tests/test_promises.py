@@ -28,7 +28,7 @@ def test_a_stored_checkpoint_gives_its_stored_scores_and_words(kind, tmp_path):
     [(_, scores)] = read_ark(next(tmp_path.glob("out/logits/data/*.ark")))
     np.testing.assert_allclose(scores, np.load(STORED / f"{kind}_scores.npy"), atol=1e-3)
     assert (tmp_path / "out/decode_graph_data/hyp.txt").read_text() == "one bad ca\n"
-    transcriber = Transcriber(STORED / f"{kind}.pt", graph=tmp_path / "out/graph_graph", device="cpu")
+    transcriber = Transcriber(STORED / f"{kind}.pt", graph=tmp_path / "out/graph_graph", device="cpu", vad=False)
     assert transcriber.transcribe(STORED / "bad_ca.flac").text == "bad ca"
 
 

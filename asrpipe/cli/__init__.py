@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "run an experiment's stages, from data to WER",
     "evaluate": "write a model's logits, then decode and score them",
     "transcribe": "print the words of sound files",
+    "export": "write a model as a folder that runs anywhere, without torch",
     "validate": "list a data directory's problems, sum it up, and repair it",
     "data": "import, subset, split or combine data directories",
     "features": "compute Kaldi-equal fbank or MFCC features for a data directory",

@@ -50,7 +50,7 @@ def add_device(parser: ArgumentParser) -> None:
 
 def add_model(parser: ArgumentParser) -> None:
     """Add the MODEL argument, and the option that lets a model from elsewhere run its own code."""
-    parser.add_argument("model", metavar="MODEL", help="a checkpoint, an experiment's folder, or hf:NAME")
+    parser.add_argument("model", metavar="MODEL", help="a checkpoint, an experiment's or exported folder, or hf:NAME")
     parser.add_argument(
         "--trust-model",
         action="store_true",
