@@ -13,6 +13,7 @@ from builders import TINY, WORDS, Experiment, asrpipe, make_data_dir
 
 from asrpipe.files import is_own
 from asrpipe.pipeline.sets import SetSource
+from asrpipe.recognition.forced_alignment import textgrid_path
 
 LOGITS = "evaluated/logits/test/logits_test_ep008_ctc.scp"
 
@@ -141,3 +142,9 @@ def test_on_windows_only_what_lies_in_the_home_folder_is_ones_own(monkeypatch, t
     monkeypatch.setattr("asrpipe.files.storage.sys", type("sys", (), {"platform": "win32"}))
     assert is_own(tmp_path / "home/exp")
     assert not is_own(tmp_path / "home/../shared/exp")
+
+
+def test_a_textgrid_does_not_replace_one_whose_name_the_file_system_takes_for_the_same(tmp_path):
+    (first := textgrid_path(tmp_path, "Talk")).touch()
+    (tmp_path / "talk.TextGrid").touch()  # as it seems where letter case does not count
+    assert first.name == "Talk.TextGrid" and textgrid_path(tmp_path, "talk").name.startswith("talk-")

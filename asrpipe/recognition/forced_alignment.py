@@ -51,13 +51,17 @@ def write_alignment_times(
                 continue
             for tier, file in ctm_files.items():
                 file.writelines(f"{ctm_line(key, *interval)}\n".encode() for interval in outcome[tier])
-            (folder / "textgrid" / f"{_file_name(key)}.TextGrid").write_bytes(textgrid(outcome, seconds).encode())
+            textgrid_path(folder / "textgrid", key).write_bytes(textgrid(outcome, seconds).encode())
     return failed
 
 
-def _file_name(key: str) -> str:
-    """An id as a file name. Unsafe characters are percent-encoded, so that an id such as ../x leads nowhere."""
+def textgrid_path(folder: Path, key: str) -> Path:
+    """A new file for an id. Unsafe characters are percent-encoded, so that an id such as ../x leads nowhere."""
     name = "".join(character if character.isalnum() else quote(character, safe="") for character in key)
     if name.startswith("."):
         name = "%2E" + name[1:]
-    return name if len(name.encode()) <= MAX_FILE_NAME_BYTES else f"{name[:40]}-{digest(key)}"
+    path = folder / f"{name}.TextGrid"
+    # On Windows and macOS, it exists if another id differs only in letter case.
+    if len(name.encode()) > MAX_FILE_NAME_BYTES or path.exists():
+        return folder / f"{name[:40]}-{digest(key)}.TextGrid"
+    return path
