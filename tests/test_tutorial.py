@@ -11,13 +11,14 @@ from builders import asrpipe
 from asrpipe.kaldi.tables import read_table
 
 TUTORIAL = (Path(__file__).parents[1] / "docs/tutorial.md").read_text()
-SMALLER = {
+FOR_TONES = {
     "run": [
         "train={epochs: 8, batch_frames: 300}",
         "features.speeds=1",
         "model.encoder={dim: 32, layers: 1, channels: 4}",
         "nj=1",
     ],
+    "transcribe": ["--no-vad"],  # tones are not speech
 }
 
 
@@ -35,8 +36,9 @@ def test_its_commands_lead_from_a_spreadsheet_to_a_transcript(tones, tmp_path, m
     commands = [
         shlex.split(line, comments=True)[1:] for line in "".join(blocks).splitlines() if line.startswith("asrpipe")
     ]
-    printed = [asrpipe(*command, *SMALLER.get(command[0], [])).out for command in commands]
+    printed = [asrpipe(*command, *FOR_TONES.get(command[0], [])).out for command in commands]
 
     assert len(commands) >= 4 and f"new {text['s0-test00']}\n" in printed
+    assert text["s0-test00"] in Path("subtitles/new.srt").read_text()
     rows = json.loads(Path("exp/new_language/results.json").read_text())
     assert [row["set"] for row in rows] == ["train_dev", "train_dev", "test", "test"] and rows[2]["cer"] < 20
