@@ -119,3 +119,19 @@ class PretrainedEncoderConfig(Section):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.05
     """The dropout rate."""
     blueprint: str | None = None  # the architecture as JSON, which is set when a checkpoint is loaded
+
+
+class WhisperEncoderConfig(Section):
+    """The encoder of a published Whisper model. It reads log filterbanks at 16 kHz, with their mean removed."""
+
+    type: Literal["whisper"] = "whisper"
+    name: Text = "openai/whisper-tiny"
+    """The model's name on the Hugging Face hub, or a folder with its `config.json` and `model.safetensors`."""
+    freeze: NonNegativeInt = 0
+    """Train only the transformer layers after this many. With 0, everything is trained."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """The dropout rate."""
+    blueprint: str | None = None  # the architecture as JSON, which is set when a checkpoint is loaded
+
+
+PRETRAINED_ENCODERS = (PretrainedEncoderConfig, WhisperEncoderConfig)

@@ -130,6 +130,19 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_features_for_whisper(self) -> Self:
+        features = self.features
+        is_centred = features.cmvn != "none" and not features.norm_vars
+        has_whole_band = features.sample_frequency == 16000 and features.top_frequency == 8000
+        if self.model.encoder.type == "whisper" and not (features.is_log_filterbank and is_centred and has_whole_band):
+            raise ValueError(
+                "features: a whisper encoder reads plain log filterbanks of up to 8 kHz, with their mean removed. Set "
+                "features={sample_frequency: 16000, num_mel_bins: 80, norm_vars: false}, and no other key that "
+                "changes them"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_mmi(self) -> Self:
         if self.train.mmi and not self.model.main_head.is_framewise:
             raise ValueError("train.mmi: the first head has no label for each frame. Set train.mmi=null")

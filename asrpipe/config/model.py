@@ -13,6 +13,7 @@ from asrpipe.config.encoders import (
     PretrainedEncoderConfig,
     RecurrentEncoderConfig,
     TdnnEncoderConfig,
+    WhisperEncoderConfig,
 )
 from asrpipe.config.section import Name, NullRemoves, Section
 from asrpipe.errors import nearest
@@ -55,6 +56,7 @@ EncoderConfig: Any = one_of(
     GatedEncoderConfig,
     ConformerEncoderConfig,
     PretrainedEncoderConfig,
+    WhisperEncoderConfig,
 )
 LossConfig: Any = one_of(CtcLossConfig, CrossEntropyConfig)
 

@@ -10,6 +10,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from asrpipe import __version__
+from asrpipe.config.encoders import PRETRAINED_ENCODERS
 from asrpipe.config.experiment import Config
 from asrpipe.errors import InputError, check_version
 from asrpipe.files import atomic_file, open_input
@@ -63,7 +64,7 @@ def card_of(checkpoint: Checkpoint) -> ModelCard:
 def build_model(card: ModelCard, loader: ClassLoader, weights: StateDict | None = None) -> Model:
     """The network that a card describes, on the CPU. Without `weights`, it is freshly initialised."""
     config = card.config.model
-    if weights and config.encoder.type == "pretrained":  # so that it is rebuilt without the hub
+    if weights and isinstance(config.encoder, PRETRAINED_ENCODERS):  # so that it is rebuilt without the hub
         encoder = config.encoder.model_copy(update={"blueprint": stored_blueprint(weights)})
         config = config.model_copy(update={"encoder": encoder})
     num_classes = {kind: len(classes.symbols) for kind, classes in card.classes.items()}

@@ -18,6 +18,7 @@ from asrpipe.models.losses import CrossEntropy, CtcLoss, Loss
 from asrpipe.models.pretrained import PretrainedEncoder
 from asrpipe.models.recurrent import GruEncoder, LstmEncoder
 from asrpipe.models.time_delay import MlpEncoder, TdnnEncoder
+from asrpipe.models.whisper import WhisperEncoder
 from asrpipe.plugins.loader import ClassLoader, check_options, construct
 
 Part = TypeVar("Part", bound=nn.Module)
@@ -31,6 +32,7 @@ ENCODERS: dict[str, type[Encoder]] = {
     "gated": GatedEncoder,
     "conformer": ConformerEncoder,
     "pretrained": PretrainedEncoder,
+    "whisper": WhisperEncoder,
 }
 LOSSES: dict[str, type[Loss]] = {"ctc": CtcLoss, "ce": CrossEntropy}
 

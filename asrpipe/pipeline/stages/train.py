@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from asrpipe.config.encoders import PRETRAINED_ENCODERS
 from asrpipe.config.features import AUDIO
 from asrpipe.config.model import FRAME_LABELS
 from asrpipe.data.labels import alignments_file, strings_file
@@ -115,7 +116,9 @@ class Train(Task):
             "data": config.data.model_copy(update={"channel": inputs_of(train_features)["data.channel"]}),
         }
         job = replace(self.job, config=config.model_copy(update=as_stored))
-        return _with_epochs(job, epochs_for(train_features)) if config.train.epochs == "auto" else job
+        if config.train.epochs != "auto":
+            return job
+        return _with_epochs(job, epochs_for(train_features, isinstance(config.model.encoder, PRETRAINED_ENCODERS)))
 
     # The run that is in the folder.
 
