@@ -19,6 +19,7 @@ import soxr
 from builders import asrpipe
 
 from asrpipe import InputError, Transcriber
+from asrpipe.corpora.demo import _draw_requests, _synthesise
 from asrpipe.scoring.wer import count_errors
 
 RATE = 16000
@@ -215,3 +216,13 @@ def test_ffmpeg_reads_the_subtitles_of_a_folder(an4, talk, ffmpeg, tmp_path, str
         ffmpeg(f"-i '{tmp_path}/my talk.vtt' -f srt -").replace(b"\r", b"") == (tmp_path / "my talk.srt").read_bytes()
     )
     assert (tmp_path / "other.srt").read_text().count("-->") == len(talk.spans)
+
+
+def test_the_detector_does_not_tire_of_a_voice(model, tmp_path):
+    pytest.importorskip("espeakng_loader")
+    _synthesise(requests := _draw_requests("test"), tmp_path)
+    files = [soundfile.read(tmp_path / f"{key}.wav", dtype="float32") for key in sorted(requests)[:40]]
+    rate = files[0][1]
+    samples = np.concatenate([np.pad(speech, (0, round(0.7 * rate))) for speech, _ in files])
+    parts = model._recogniser.front_end(rate, pause=0.6).accept(32768 * samples, is_last=True)
+    assert sum(part.is_last for part in parts) >= 38  # with one state throughout, it finds 30

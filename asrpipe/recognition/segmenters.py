@@ -6,18 +6,22 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from asrpipe.recognition.detector import WINDOW_SECONDS, SpeechDetector, SpeechProbabilities
+from asrpipe.recognition.detector import (
+    CLEAR_ABOVE,
+    SPEECH_BEGINS_ABOVE,
+    SPEECH_ENDS_BELOW,
+    WINDOW_SECONDS,
+    SpeechDetector,
+    SpeechProbabilities,
+)
 
 # For segments of speech. All times are in seconds.
-SPEECH_BEGINS_ABOVE = 0.5  # these two probabilities are Silero's own defaults
-SPEECH_ENDS_BELOW = 0.35
 CERTAIN_ABOVE = 0.94  # a segment needs this as the mean of a few windows; distant voices and clatter stay below it
 CERTAIN_WINDOWS = 4
 MAX_UNCERTAIN = 2.0  # how much doubtful speech before those windows joins the segment
 MARGIN_BEFORE = 0.3  # the detector notices speech a little late
 MARGIN_AFTER = 0.06  # and lets go of it late too, so more would only let in the next noise
-CLEAR_ABOVE = 0.9  # the windows after the last such one often hold that noise already, which sounds like an s or f
-MAX_UNCLEAR_END = 0.1  # so up to this much of them is left out
+MAX_UNCLEAR_END = 0.1  # left out after the last clear window, since noise that sets in there is taken for an s or f
 DEFAULT_PAUSE = 0.6
 SHORTEST_PAUSE = 0.1
 LONG_SEGMENT = 15.0  # from here on, ever shorter pauses end a segment
