@@ -1,32 +1,28 @@
 # A recogniser for any language, from 0.5 to 20 hours of transcribed speech, with no lexicon:
 #   asrpipe run new_language data.train=train.tsv 'data.test=[test.tsv]'
-# docs/tutorial.md walks through it, and recipes/malayalam/RESULTS.md compares some of its choices.
+# It starts from the smallest Whisper model, which is downloaded once (150 MB). new_language_offline needs no download.
+# docs/tutorial.md walks through it, and recipes/malayalam/RESULTS.md compares its choices.
 
 text: {unicode: NFC, case: lower, punctuation: remove, split: mixed}
 
-features:
-  num_mel_bins: 40
-  speeds: [0.9, 1.0, 1.1]
-  norm_vars: false
+features: {sample_frequency: 16000, num_mel_bins: 80, norm_vars: false}
 
 # The training text lacks most words of the language, so the LM spells them.
 lang: {lm_units: subword}
 
 model:
-  encoder: {type: conv, dim: 128, layers: 5, kernel: 5, channels: 32, front_blocks: 1, dropout: 0.2, front_dropout: 0.15}
+  encoder: {type: whisper, name: openai/whisper-tiny}
 
-# With few speakers and few sentences, a network would rather learn both by heart.
 train:
   epochs: auto
   precision: auto
-  batch_frames: 5000
-  distort: {}
-  consistency: 0.3
-  spec_augment: {freq_share: 0.25, time_masks_per_second: 0.7, time_width: 10}
+  batch_frames: 2000
+  distort: {warp: 0.04}
+  spec_augment: {freq_share: 0.2, time_masks_per_second: 1, time_width: 10}
   average: 3
   optimizers:
-    muon: {type: muon, params: ["*"], lr: 6e-3, weight_decay: 0.15, schedule: {type: linear}}
-    adamw: {type: adamw, lr: 3e-3, schedule: {type: linear}}
+    head: {params: ["heads.*"], lr: 3e-3, schedule: {type: linear, warmup: 20}}
+    encoder: {lr: 5e-4, schedule: {type: linear}}
 
 decoders:
   graph:

@@ -173,7 +173,8 @@ def test_the_runtime_has_our_requirements_but_the_heavy_ones():
 
     full, runtime = requirements(ROOT / "setup.cfg"), requirements(ROOT / "runtime/setup.cfg")
     left_out = {re.match(r"[\w-]+", line)[0] for line in full - runtime}
-    assert runtime < full and left_out == {"torch", "tensorboard", "matplotlib", "onnx", "silero-vad"}
+    assert runtime < full
+    assert left_out == {"torch", "tensorboard", "matplotlib", "onnx", "silero-vad", "huggingface-hub", "safetensors"}
 
 
 def test_recognition_without_torch(exported, finished, tones, tmp_path):

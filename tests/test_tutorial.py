@@ -13,9 +13,8 @@ from asrpipe.kaldi.tables import read_table
 TUTORIAL = (Path(__file__).parents[1] / "docs/tutorial.md").read_text()
 FOR_TONES = {
     "run": [
-        "train={epochs: 8, batch_frames: 300}",
-        "features.speeds=1",
-        "model.encoder={dim: 32, layers: 1, channels: 4}",
+        "train={epochs: 16, batch_frames: 300, optimizers: {encoder: {lr: 1e-2, schedule: {warmup: 10}}}}",
+        "model.encoder={type: conv, dim: 32, layers: 1, kernel: 5, channels: 4}",
         "nj=1",
     ],
     "transcribe": ["--no-vad"],  # tones are not speech
