@@ -22,7 +22,7 @@ train:
   average: 3
   optimizers:
     head: {params: ["heads.*"], lr: 3e-3, schedule: {type: linear, warmup: 20}}
-    encoder: {lr: 5e-4, schedule: {type: linear}}
+    encoder: {lr: 5e-4, schedule: {type: linear, warmup: 800}}  # slowly, or it unlearns while the head finds the blank
 
 decoders:
   graph:
