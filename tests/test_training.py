@@ -262,6 +262,11 @@ def test_schedules(kind, update, progress, scores, expected):
     )
 
 
+def test_a_delay_comes_before_the_warm_up():
+    schedule = ScheduleConfig(type="constant", warmup=4, delay=2)
+    assert [lr_factor(schedule, update, 0, []) for update in range(1, 8)] == [0, 0, 0.25, 0.5, 0.75, 1, 1]
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(8, 24), (24, 8)])
 def test_muon_against_the_svd_and_pytorchs_own(shape, dtype):

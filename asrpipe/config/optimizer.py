@@ -17,6 +17,8 @@ class ScheduleConfig(Section):
     and `plateau` drops when validation stalls."""
     warmup: NonNegativeInt = 100
     """The number of updates over which the rate rises to `lr`."""
+    delay: NonNegativeInt = 0
+    """The number of updates before the warm-up, at a rate of 0. A new head can so settle on a pretrained encoder."""
     floor: Share = 0.0
     """The lowest rate after the warm-up, as a share of `lr`."""
     factor: Annotated[float, Field(gt=0, lt=1)] = 0.5

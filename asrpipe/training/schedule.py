@@ -12,6 +12,9 @@ def lr_factor(config: ScheduleConfig, update: int, progress: float, scores: Sequ
     `update` counts from 1, `progress` runs from 0 to 1 over all epochs, and `scores` has the validation score of
     each finished epoch, lower being better.
     """
+    update -= config.delay
+    if update <= 0:
+        return 0
     warmup_updates = max(config.warmup, 1)
     match config.type:
         case "cosine":
