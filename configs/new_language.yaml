@@ -11,22 +11,22 @@ features: {sample_frequency: 16000, num_mel_bins: 80, norm_vars: false}
 lang: {lm_units: subword}
 
 model:
-  encoder: {type: whisper, name: openai/whisper-tiny}
+  encoder: {type: whisper, name: openai/whisper-tiny, dropout: 0.05}
 
 train:
   epochs: auto
   precision: auto
   batch_frames: 2000
-  distort: {warp: 0.04}
-  spec_augment: {freq_share: 0.2, time_masks_per_second: 1, time_width: 10}
+  distort: {warp: 0.03}
+  spec_augment: {freq_share: 0.15, time_masks_per_second: 0.7, time_width: 10}
   average: 3
   optimizers:
-    head: {params: ["heads.*"], lr: 3e-3, schedule: {type: linear, warmup: 20}}
-    encoder: {lr: 5e-4, schedule: {type: linear, warmup: 800}}  # slowly, or it unlearns while the head finds the blank
+    head: {params: ["heads.*"], lr: 2e-3, schedule: {type: linear, warmup: 20}}
+    encoder: {lr: 3e-4, schedule: {type: linear, delay: 80, warmup: 200}}  # it waits until the head has found the blank
 
 decoders:
   graph:
     tune_on: cer
-    lm_weights: [0.2, 0.3, 0.45, 0.65, 0.9]
-    word_penalties: [-2.5, -2, -1.5, -1, 0]
+    lm_weights: [0.3, 0.45, 0.65, 0.9, 1.3]
+    word_penalties: [-2, -1.5, -1, -0.5, 0]
   greedy: {type: greedy}
