@@ -82,7 +82,8 @@ def test_files_and_arrays_of_any_form_agree(model, talk, tmp_path):
     assert model.transcribe(integers / 32768, RATE) == expected
     from_file = model.transcribe(tmp_path / "talk.wav")
     assert [(word.word, word.start) for word in from_file.words] == [(word.word, word.start) for word in expected.words]
-    assert model.transcribe(np.stack([0 * integers, integers], axis=1), RATE, channel=1) == expected
+    from_stereo = model.transcribe(np.stack([0 * integers, integers], axis=1), RATE, channel=1)
+    assert (from_stereo.segments, from_stereo.channel) == (expected.segments, 1)
     assert_is_the_talk(model.transcribe(soxr.resample(talk.samples, RATE, 44100), 44100), talk)
 
 

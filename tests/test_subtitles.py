@@ -17,7 +17,7 @@ def spoken(segments, split="words", seconds_per_word=lambda: 0.3):
         for word in words:
             timed[-1].append(Word(word, time, time := time + seconds_per_word(), 0.9))
         time += 0.6
-    return Transcript.of([TranscriptSegment(words, split) for words in timed], time)
+    return Transcript.of([TranscriptSegment(words, split) for words in timed], time, None)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -49,5 +49,5 @@ def test_words_stay_text():
 
 
 def test_the_clock_carries_over():
-    transcript = Transcript.of([TranscriptSegment([Word("a", 3599.9996, 3661.5, None)])], 4000)
+    transcript = Transcript.of([TranscriptSegment([Word("a", 3599.9996, 3661.5, None)])], 4000, None)
     assert list(formatter("srt")("a", Path(), [transcript]))[:2] == ["1", "01:00:00,000 --> 01:00:07,000"]

@@ -27,7 +27,7 @@ def stream_file(model: Transcriber, path: Path, channel: int | None) -> Iterator
     stream = model.stream(model.sample_rate)
     blocks = resampled_blocks(path, model.sample_rate, channel)
     seconds = (part for block in blocks for part in np.array_split(block, 1 + len(block) // model.sample_rate))
-    yield from _by_segment(stream, stream.accept_scaled, seconds)
+    yield from _by_segment(stream, stream.accept_scaled, seconds, channel)
 
 
 def stream_standard_input(model: Transcriber, rate: int | None, channel: int | None) -> Iterator[Transcript]:
@@ -36,7 +36,7 @@ def stream_standard_input(model: Transcriber, rate: int | None, channel: int | N
     pcm = read_pcm(cast(BufferedReader, sys.stdin.buffer), rate or DEFAULT_PCM_RATE)
     stream = model.stream(pcm.rate, channel=channel)
     with _ctrl_c_ends_the_input():
-        yield from _by_segment(stream, stream.accept, pcm.chunks)
+        yield from _by_segment(stream, stream.accept, pcm.chunks, channel)
 
 
 @contextmanager
@@ -55,7 +55,10 @@ def _ctrl_c_ends_the_input() -> Iterator[None]:
 
 
 def _by_segment(
-    stream: RecognitionStream, accept: Callable[[np.ndarray], list[TranscriptSegment]], chunks: Iterable[np.ndarray]
+    stream: RecognitionStream,
+    accept: Callable[[np.ndarray], list[TranscriptSegment]],
+    chunks: Iterable[np.ndarray],
+    channel: int | None,
 ) -> Iterator[Transcript]:
     """Yield a transcript for each segment as it ends."""
     given = 0
@@ -63,12 +66,12 @@ def _by_segment(
         for segment in accept(chunk):
             _show("")
             given += 1
-            yield Transcript.of([segment], stream.seconds)
+            yield Transcript.of([segment], stream.seconds, channel)
         if sys.stderr.isatty():
             _show(stream.partial)
     _show("")
     for segment in stream.finish().segments[given:]:
-        yield Transcript.of([segment], stream.seconds)
+        yield Transcript.of([segment], stream.seconds, channel)
 
 
 def _show(partial: str) -> None:

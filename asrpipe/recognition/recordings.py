@@ -37,10 +37,11 @@ class AudioFile(NamedTuple):
 
 
 class AudioArray(NamedTuple):
-    """Float32 samples on the 16-bit scale, and their rate."""
+    """Float32 samples on the 16-bit scale, their rate, and the channel that they were taken from."""
 
     samples: np.ndarray
     rate: int
+    channel: int | None
 
 
 class _Speech(NamedTuple):
@@ -73,6 +74,7 @@ def transcribe_recordings(
     found = map_in_threads(partial(_find_speech, recogniser, pause, is_alone, stopped), recordings, threads)
     scored = (step for speech in found for step in _score(recogniser, speech))
     segments: list[TranscriptSegment] = []
+    channels = (recording.channel for recording in recordings)
     with ExitStack() as stack:
         stack.callback(stopped.set)  # after Ctrl-C, no thread may go on reading for minutes
         progress = stack.enter_context(Progress("transcribe", len(recordings), "file", shown=not is_alone))
@@ -81,7 +83,8 @@ def transcribe_recordings(
                 segments += step
                 continue
             progress.advance()
-            yield step.outcome if isinstance(step.outcome, InputError) else Transcript.of(segments, step.outcome)
+            outcome, channel = step.outcome, next(channels)
+            yield outcome if isinstance(outcome, InputError) else Transcript.of(segments, outcome, channel)
             segments = []
 
 
@@ -148,6 +151,6 @@ def _score(recogniser: Recogniser, speech: _Speech | InputError) -> Iterator[_Se
 def _search(recogniser: Recogniser, step: _SegmentScores | _End) -> list[TranscriptSegment] | _End:
     if isinstance(step, _End):
         return step
-    search = recogniser.decoder.start_search(recogniser.weights)
+    search = recogniser.start_search()
     search.accept(step.scores)
     return recogniser.segment(search.finish(), step.start)

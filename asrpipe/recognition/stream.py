@@ -14,7 +14,7 @@ from asrpipe.recognition.samples import checked_samples
 from asrpipe.recognition.transcript import Transcript, TranscriptSegment
 
 STEP_SECONDS = 0.096  # three of the detector's windows
-WARM_UP_SECONDS = 1.0  # the speech that CMVN waits for before the first scores, unless the segment ends sooner
+WARM_UP_SECONDS = 1.5  # the speech that CMVN waits for before the first scores, unless the segment ends sooner
 MEMORY_SECONDS = 60.0  # older speech fades from the statistics, so that they follow a new speaker
 
 
@@ -69,7 +69,7 @@ class RecognitionStream:
         if not self._is_finished:
             self._is_finished = True
             self._work_through(self._waiting, is_last=True)
-        return Transcript.of(list(self._segments), self.seconds)
+        return Transcript.of(list(self._segments), self.seconds, self._channel)
 
     def _work_through(self, samples: np.ndarray, is_last: bool) -> None:
         for frames in self._front_end.accept(samples, is_last):
@@ -102,4 +102,4 @@ class _OpenSegment:
     def __init__(self, recogniser: Recogniser) -> None:
         self.stats = recogniser.cmvn.no_stats()
         self.scores = OnlineScores(recogniser.system)
-        self.search = recogniser.decoder.start_search(recogniser.weights)
+        self.search = recogniser.start_search()

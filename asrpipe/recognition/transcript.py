@@ -49,10 +49,11 @@ class Transcript:
     words: list[Word]
     seconds: float
     segments: list[TranscriptSegment]
+    channel: int | None = None  # the one that was asked for, from 0
 
     @classmethod
-    def of(cls, segments: list[TranscriptSegment], seconds: float) -> "Transcript":
-        return cls([word for segment in segments for word in segment.words], seconds, segments)
+    def of(cls, segments: list[TranscriptSegment], seconds: float, channel: int | None) -> "Transcript":
+        return cls([word for segment in segments for word in segment.words], seconds, segments, channel)
 
     @property
     def text(self) -> str:
