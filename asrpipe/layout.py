@@ -13,6 +13,8 @@ BEST_CHECKPOINT = "best.pt"
 LAST_CHECKPOINT = "last.pt"
 PREVIOUS_CHECKPOINT = "previous.pt"
 RESULT_FILES = ("results.json", "RESULTS.md", "report.html")
+LATTICE_LANG = "lat.lang"  # in a decode folder
+TRAINED_ARPA = "lm.arpa"  # in the folder of a trained LM
 _DECODER_PREFIX = "graph_"
 
 
@@ -146,6 +148,11 @@ class ExperimentFolder:
 
     def decode(self, decoder: str, set_name: str) -> Path:
         return self.root / f"decode_{decoder}_{set_name}"
+
+    def sources_of_decode(self, decode: Path) -> list[tuple[Path, Path]]:
+        """Each decoder's folder and logits that a decode folder's name may stand for, since names have underscores."""
+        parts = decode.name.split("_")[1:]
+        return [(self.decoder("_".join(parts[:n])), self.logits("_".join(parts[n:]))) for n in range(1, len(parts))]
 
     def in_each_decode(self, file_name: str) -> list[Path]:
         return list(self.root.glob(f"decode_*/{file_name}"))

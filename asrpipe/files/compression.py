@@ -48,7 +48,7 @@ _DECOMPRESSORS: dict[FileKind, Callable[[], Any]] = {
 }
 _COMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     # Without a name or time in gzip's header, equal contents give equal bytes.
-    ".gz": lambda file: gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file, mtime=0),
+    ".gz": lambda file: gzip.GzipFile(filename="", mode="wb", compresslevel=3, fileobj=file, mtime=0),
     ".bz2": partial(bz2.open, mode="wb"),
     ".xz": partial(lzma.open, mode="wb"),
 }

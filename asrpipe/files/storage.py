@@ -153,10 +153,13 @@ def link_or_copy(source: Path, target: Path) -> None:
 def copy_if_different(source: Path, target: Path) -> None:
     """Copy a small file, unless the target has its content already."""
     with open_input(source) as file:
-        content = file.read()
-    if not (target.exists() and target.read_bytes() == content):
-        with atomic_file(target) as copy:
-            copy.write(content)
+        write_if_different(target, file.read())
+
+
+def write_if_different(path: Path, content: bytes) -> None:
+    if not (path.exists() and path.read_bytes() == content):
+        with atomic_file(path) as file:
+            file.write(content)
 
 
 def join_files(sources: Sequence[Path], target: Path) -> None:

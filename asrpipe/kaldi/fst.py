@@ -17,8 +17,8 @@ STATE = np.dtype(
 ARC = np.dtype([("input", "<i4"), ("output", "<i4"), ("weight", "<f4"), ("target", "<i4")])
 
 # A file begins with the magic number, the names of its FST type and its arc type, and then these fields.
-_MAGIC = struct.pack("<i", 2125659606)
-_HEADER_FIELDS = "<iiQqqq"  # version, flags, properties, start state, number of states, number of arcs
+MAGIC = struct.pack("<i", 2125659606)
+HEADER_FIELDS = "<iiQqqq"  # version, flags, properties, start state, number of states, number of arcs
 _VERSION = 2
 _ALWAYS_ALIGNED_VERSION = 1
 _ALIGNMENT_BYTES = 16
@@ -70,8 +70,8 @@ def make_fst(start: int, finals: np.ndarray, sources: np.ndarray, arcs: np.ndarr
 
 def file_header(fst_type: bytes, arc_type: bytes, start: int, states: int, arcs: int) -> bytes:
     """The bytes that begin an OpenFst file with this many states and arcs, and no symbol tables."""
-    fields = struct.pack(_HEADER_FIELDS, _VERSION, _NO_FLAGS, _EXPANDED, start, states, arcs)
-    return _MAGIC + _pack_string(fst_type) + _pack_string(arc_type) + fields
+    fields = struct.pack(HEADER_FIELDS, _VERSION, _NO_FLAGS, _EXPANDED, start, states, arcs)
+    return MAGIC + _pack_string(fst_type) + _pack_string(arc_type) + fields
 
 
 def _pack_string(text: bytes) -> bytes:
@@ -90,10 +90,10 @@ def read_fst(path: Path) -> Fst:
     """Read a const or vector FST, and check that following its arcs never leaves the arrays."""
     with open_input(path) as file:
         refuse_other_kinds(file.peek(), FST.name, path)
-        if file.read(len(_MAGIC)) != _MAGIC:
+        if file.read(len(MAGIC)) != MAGIC:
             raise InputError(f"{path}: this is not a binary OpenFst file. If it is text, compile it with fstcompile.")
         cursor = _Cursor(np.asarray(np.memmap(file, np.uint8, "r")), path)
-    cursor.take(len(_MAGIC))
+    cursor.take(len(MAGIC))
     fst_type = cursor.string()
     arc_type = cursor.string()
     if fst_type not in ("const", "vector") or arc_type != "standard":
@@ -101,7 +101,7 @@ def read_fst(path: Path) -> Fst:
             f"{path}: this is a {fst_type!r} FST with {arc_type!r} arcs. "
             "Give a const or vector FST with standard arcs (see fstconvert)."
         )
-    version, flags, _properties, start, num_states, num_arcs = cursor.unpack(_HEADER_FIELDS)
+    version, flags, _properties, start, num_states, num_arcs = cursor.unpack(HEADER_FIELDS)
     if flags & _HAS_INPUT_SYMBOLS:
         _skip_symbol_table(cursor)
     if flags & _HAS_OUTPUT_SYMBOLS:

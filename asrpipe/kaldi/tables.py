@@ -79,6 +79,14 @@ class Table:
                 inverse.rows[field] = key
         return inverse
 
+    def with_keys(self, old_keys: Mapping[str, str]) -> "Table":
+        """The table in which each new key has the line of its old one."""
+        line_numbers = dict(zip(self.rows, self._line_numbers, strict=True))
+        table = Table(self.path)
+        table.rows = {key: self.rows[old_key] for key, old_key in old_keys.items()}
+        table._line_numbers.extend(line_numbers[old_key] for old_key in old_keys.values())
+        return table
+
 
 def _duplicate_key_message(key: str, first_line: int) -> str:
     return f"the id '{key}' is already on line {first_line}. Remove or rename one."
@@ -162,3 +170,13 @@ def read_symbols(path: Path) -> dict[int, str]:
 def write_symbols(path: Path, symbols: Sequence[str]) -> None:
     """Write an OpenFst symbol table in which each symbol's id is its position."""
     write_lines(path, (f"{symbol} {symbol_id}" for symbol_id, symbol in enumerate(symbols)))
+
+
+def read_count(path: Path) -> int | None:
+    """The number in one of Kaldi's files such as ivector_period, or None if there is no such file."""
+    if not path.exists():
+        return None
+    match [line for _, line in read_lines(path)]:
+        case [number] if number.isdecimal() and int(number) > 0:
+            return int(number)
+    raise InputError(f"{path}: expected one whole number above 0, and nothing else.")

@@ -55,6 +55,20 @@ class Tree(NamedTuple):
         return f"ContextDependency {self.width} {self.centre} ToPdf {nodes}\nEndContextDependency\n"
 
 
+def possible_pdfs(node: Node, value_of_key: tuple[int | None, ...]) -> set[int]:
+    """The pdfs that a window and a pdf class can lead to, where None stands for any phone."""
+    while isinstance(node, tuple):
+        value = value_of_key[node.key]
+        if value is None:
+            children = (node.yes, node.no) if isinstance(node, QuestionNode) else node.children
+            return {pdf for child in children for pdf in possible_pdfs(child, value_of_key)}
+        if isinstance(node, QuestionNode):
+            node = node.yes if value in node.values else node.no
+        else:
+            node = node.children[value] if value < len(node.children) else None
+    return set() if node is None else {node}
+
+
 def leaves(node: Node) -> set[int]:
     """The pdfs at or below a node."""
     if node is None:
