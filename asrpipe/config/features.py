@@ -141,7 +141,8 @@ class StoredFeaturesConfig(ExtractionConfig):
 
     streams: Annotated[list[Stream], OneOrMany, Field(min_length=1)] = [AUDIO]
     """The features that are joined frame by frame. `audio` means those that asrpipe computes, and any other entry is an
-    scp file in each data directory. If the training set has no `wav.scp`, the default is `feats.scp`."""
+    scp file in each data directory. If the training set has no `wav.scp`, the default is `feats.scp`. An scp file
+    may also hold `ivector_online`'s i-vectors, or a vector for each speaker or utterance."""
 
 
 class FeaturesConfig(StoredFeaturesConfig):

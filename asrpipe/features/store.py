@@ -17,6 +17,7 @@ from asrpipe.kaldi.datadir import write_speakers
 from asrpipe.kaldi.index import read_index, write_index
 
 INDEX_FILE = "index.npz"
+VECTOR_COLUMNS = "vector_columns.json"  # those that CMVN leaves alone, if there are any
 MAX_CACHED_SPEAKERS = 10_000
 
 
@@ -52,6 +53,8 @@ def finish_store(
     write_scp(folder / "cmvn.scp", cmvn_locations)
 
     write_json(folder / "options.json", options.model_dump())
+    if streams is not None and (columns := streams.vector_columns()):
+        write_json(folder / VECTOR_COLUMNS, columns)
     write_speakers(folder, speakers)
     write_feature_tables(folder, locations, num_frames)
     _write_store_index(folder, locations, num_frames, speakers, cmvn_locations)
@@ -123,7 +126,8 @@ class FeatureStore:
         self._offsets = columns["offsets"]
         self._cmvn_ark = str(folder / "cmvn.ark")
         self._cmvn_offsets = columns["cmvn_offsets"]
-        self._global_normaliser = mean_and_scale(training_stats, config.norm_vars)
+        self._vector_columns = read_json(folder / VECTOR_COLUMNS) if (folder / VECTOR_COLUMNS).exists() else []
+        self._global_normaliser = self._normaliser_of(training_stats)
         self._speaker_normalisers: dict[Location, np.ndarray] = {}
 
     def load(self, index: int) -> np.ndarray:
@@ -141,7 +145,7 @@ class FeatureStore:
         if self.config.cmvn == "global":
             return self._global_normaliser
         if self.config.cmvn == "utterance":
-            return mean_and_scale(cmvn_stats(features), self.config.norm_vars)
+            return self._normaliser_of(cmvn_stats(features))
         return self._speaker_normaliser(index)
 
     def _speaker_normaliser(self, index: int) -> np.ndarray:
@@ -151,5 +155,11 @@ class FeatureStore:
             if len(cache) == MAX_CACHED_SPEAKERS:
                 cache.clear()
             stats = read_matrix(location, "CMVN statistics")
-            cache[location] = mean_and_scale(stats, self.config.norm_vars)
+            cache[location] = self._normaliser_of(stats)
         return cache[location]
+
+    def _normaliser_of(self, stats: np.ndarray) -> np.ndarray:
+        normaliser = mean_and_scale(stats, self.config.norm_vars)
+        if self._vector_columns:
+            normaliser[:, self._vector_columns] = [[0], [1]]
+        return normaliser

@@ -1,6 +1,8 @@
 """Joining a user's own features, frame by frame, with each other and with those that asrpipe extracts."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -8,8 +10,11 @@ from asrpipe.config.features import AUDIO
 from asrpipe.errors import InputError
 from asrpipe.kaldi.datadir import DataDir
 from asrpipe.kaldi.scp import read_entry
+from asrpipe.kaldi.tables import read_count
 
 LENGTH_TOLERANCE = 2  # frames; snip_edges alone makes this much difference
+IVECTOR_PERIOD = "ivector_period"  # Kaldi's file with the frames for each row of ivector_online.scp
+USUAL_IVECTOR_PERIOD = 10
 
 
 class FeatureStreams:
@@ -17,6 +22,9 @@ class FeatureStreams:
 
     Each of `names` is an scp file in `data`, or AUDIO for the `extracted` features. `place` names the directory in
     error messages. `widths` has the number of columns of each stream, once a frame of it has been read.
+
+    A stream may also describe the speaker, with one vector for the utterance or with an i-vector for every few frames.
+    Those are repeated for each frame.
     """
 
     def __init__(self, names: Sequence[str], data: DataDir, extracted: Mapping[str, np.ndarray], place: str) -> None:
@@ -25,11 +33,14 @@ class FeatureStreams:
         self.extracted = extracted
         self.place = place
         self.widths: dict[str, int] = {}
+        self._vector_streams: set[str] = set()
 
     def joined(self) -> Iterator[tuple[str, np.ndarray]]:
         """Yield (utterance, [frames, sum of widths]) in sorted order, with each stream cut to the shortest."""
         for key in sorted(self.data.speakers):
             matrices = {name: self._read(name, key) for name in self.names}
+            frames = max(map(len, matrices.values()))
+            matrices = {name: self._for_each_frame(name, key, matrix, frames) for name, matrix in matrices.items()}
             shortest = min(map(len, matrices.values()))
             longest = max(map(len, matrices.values()))
             if longest > shortest + LENGTH_TOLERANCE:
@@ -39,9 +50,35 @@ class FeatureStreams:
         if len(self.widths) < len(self.names):
             raise InputError(f"{self.place}: all its features are empty. Compute them again.")
 
+    def _for_each_frame(self, name: str, key: str, matrix: np.ndarray, frames: int) -> np.ndarray:
+        if name == AUDIO or not 0 < len(matrix) < frames - LENGTH_TOLERANCE:
+            return matrix
+        if len(matrix) > 1 and "ivector" not in name:
+            return matrix
+        self._vector_streams.add(name)
+        period = frames if len(matrix) == 1 else self._ivector_period
+        if abs(len(matrix) - frames / period) > 1 + LENGTH_TOLERANCE / period:
+            raise InputError(
+                f"{self.place}/{name}: {key} has {len(matrix)} i-vectors for {frames} frames, which is not one for "
+                f"every {period}. Write the right number into {self.place}/{IVECTOR_PERIOD}."
+            )
+        return matrix[np.minimum(np.arange(frames) // period, len(matrix) - 1)]
+
+    @cached_property
+    def _ivector_period(self) -> int:
+        return read_count(Path(self.place) / IVECTOR_PERIOD) or USUAL_IVECTOR_PERIOD
+
+    def vector_columns(self) -> list[int]:
+        """The columns that describe the speaker. CMVN would erase them."""
+        names = [name for name in self.names for _ in range(self.widths[name])]
+        return [column for column, name in enumerate(names) if name in self._vector_streams]
+
     def _read(self, name: str, key: str) -> np.ndarray:
         """Read one stream of an utterance, and check its width and its values."""
-        matrix = self.extracted[key] if name == AUDIO else read_entry(self.data.matrices[name][key], key)
+        if name == AUDIO:
+            matrix = self.extracted[key]
+        else:
+            matrix = read_entry(self.data.matrices[name][key], key, may_be_vector=True)
         if len(matrix):
             width = self.widths.setdefault(name, matrix.shape[1])
             if matrix.shape[1] != width:

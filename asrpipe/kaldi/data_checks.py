@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from asrpipe.errors import some_of
+from asrpipe.errors import InputError, some_of
 from asrpipe.files import split_fields
 from asrpipe.kaldi.tables import MAX_WORDS, Problem, Table, separator_hint, too_many_words_message
 
@@ -28,6 +28,17 @@ def with_utt2spk(tables: dict[str, Table]) -> dict[str, Table]:
     if "spk2utt" not in tables or tables["spk2utt"].path.with_name("utt2spk").exists():
         return tables
     return tables | {"utt2spk": tables["spk2utt"].inverted()}
+
+
+def for_each_utterance(table: Table, utt2spk: Table | None) -> Table:
+    """The table as it is; or if its keys are speakers, with each speaker's line for all their utterances."""
+    if utt2spk is None or not table.rows.keys().isdisjoint(utt2spk.rows):
+        return table
+    if table.rows.keys().isdisjoint(utt2spk.rows.values()) and keyed_by(table.path.name) != "speaker":
+        return table
+    if missing := sorted(set(utt2spk.rows.values()) - table.rows.keys()):
+        raise InputError(f"{table.path}: there is no line for the speaker(s) {some_of(missing)}. Add each.")
+    return table.with_keys(utt2spk.rows)
 
 
 def utterance_table(tables: Mapping[str, Table]) -> Table:

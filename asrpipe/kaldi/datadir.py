@@ -10,7 +10,14 @@ from typing import NamedTuple
 from asrpipe.config.features import AUDIO
 from asrpipe.errors import InputError
 from asrpipe.files import read_lines, single_spaced
-from asrpipe.kaldi.data_checks import END_OF_RECORDING, check_tables, parse_segment, utterance_table, with_utt2spk
+from asrpipe.kaldi.data_checks import (
+    END_OF_RECORDING,
+    check_tables,
+    for_each_utterance,
+    parse_segment,
+    utterance_table,
+    with_utt2spk,
+)
 from asrpipe.kaldi.scp import ScpEntry, locate_entry
 from asrpipe.kaldi.tables import Problem, Table, write_table, write_text_table
 from asrpipe.memory import gc_paused
@@ -71,6 +78,7 @@ def read_data_dir(
     names = _table_names(folder, tables, streams)
     loaded = {name: Table.read(folder / name, refuse) for name in names if (folder / name).exists()}
     loaded = with_utt2spk(loaded)
+    loaded |= {name: for_each_utterance(loaded[name], loaded.get("utt2spk")) for name in streams if name != AUDIO}
     for problem in check_tables(loaded, allow_pipes):
         refuse(problem)
 

@@ -20,6 +20,7 @@ _MAX_LINE_BYTES = 1 << 24
 # A binary matrix names its format with a token: FM and DM are plain, and CM, CM2 and CM3 are compressed.
 PLAIN_DTYPES: dict[bytes, np.dtype] = {b"FM": np.dtype("<f4"), b"DM": np.dtype("<f8")}
 _CODE_DTYPES: dict[bytes, np.dtype] = {b"CM": np.dtype("u1"), b"CM2": np.dtype("<u2"), b"CM3": np.dtype("u1")}
+_VECTOR_FORMATS = {b"FV": b"FM", b"DV": b"DM"}  # a vector is read as a matrix of one row, as it is from text
 _EMPTY_COMPRESSED_BYTES = 4  # what Kaldi writes after the header of an empty compressed matrix
 
 # CM stores each column's 0th, 25th, 75th and 100th percentile. Four of the one-byte codes stand for those, and the
@@ -68,6 +69,8 @@ def read_header(stream: IO[bytes]) -> MatrixHeader:
     try:
         if matrix_format in PLAIN_DTYPES:
             header = _read_plain_header(stream, matrix_format)
+        elif matrix_format in _VECTOR_FORMATS:
+            header = _read_vector_header(stream, _VECTOR_FORMATS[matrix_format])
         elif matrix_format in _CODE_DTYPES:
             header = _read_compressed_header(stream, matrix_format)
         else:
@@ -95,6 +98,11 @@ def _read_format(stream: IO[bytes]) -> bytes:
 def _read_plain_header(stream: IO[bytes], matrix_format: bytes) -> MatrixHeader:
     rows, columns = struct.unpack("<xixi", stream.read(10))  # each integer follows a byte that gives its width
     return MatrixHeader(matrix_format, rows, columns, rows * columns * PLAIN_DTYPES[matrix_format].itemsize)
+
+
+def _read_vector_header(stream: IO[bytes], matrix_format: bytes) -> MatrixHeader:
+    (columns,) = struct.unpack("<xi", stream.read(5))
+    return MatrixHeader(matrix_format, 1, columns, columns * PLAIN_DTYPES[matrix_format].itemsize)
 
 
 def _read_compressed_header(stream: IO[bytes], matrix_format: bytes) -> MatrixHeader:

@@ -17,6 +17,7 @@ from asrpipe.kaldi.matrix import read_header, read_matrix_from
 from asrpipe.kaldi.streams import open_stream
 
 _ENTRY = re.compile(r"(?P<name>.*?)(:(?P<offset>\d{1,18}))?(\[(?P<ranges>[\d:,]{0,80})\])?", re.ASCII | re.DOTALL)
+_VECTOR_STARTS = (b"\0BFV ", b"\0BDV ")
 _MAX_ROWS_PAST_END = 3  # how far a range of rows may overshoot its matrix, as in Kaldi
 
 
@@ -67,14 +68,14 @@ def locate_entry(text: str, folder: Path, may_have_moved: bool = False) -> ScpEn
     return entry._replace(name=os.path.abspath(path))
 
 
-def read_entry(entry: ScpEntry, key: str) -> np.ndarray:
+def read_entry(entry: ScpEntry, key: str, may_be_vector: bool = False) -> np.ndarray:
     """Read an entry's matrix, cut to its ranges. The key only names it in an error message."""
     with open_stream(entry.name if entry.is_pipe else Path(entry.name)) as stream:
         if entry.offset and stream.seekable():
             stream.seek(entry.offset)
         elif entry.offset:  # in a compressed file
             read_up_to(stream, entry.offset)
-        matrix = read_keyed_matrix(stream, entry.name, key)
+        matrix = read_keyed_matrix(stream, entry.name, key, may_be_vector)
     if not entry.ranges:
         return matrix
     row_range, _, column_range = entry.ranges.partition(",")
@@ -93,14 +94,16 @@ def entry_shape(entry: ScpEntry) -> tuple[int, ...]:
                 header = read_header(file)
                 if file.tell() + header.data_bytes <= os.fstat(file.fileno()).st_size:
                     return header.rows, header.columns
-    return read_entry(entry, "the entry").shape
+    return read_entry(entry, "the entry", may_be_vector=True).shape
 
 
-def read_keyed_matrix(stream: io.BufferedReader, name: str, key: str) -> np.ndarray:
+def read_keyed_matrix(stream: io.BufferedReader, name: str, key: str, may_be_vector: bool = False) -> np.ndarray:
     """Read the matrix at the stream's position. A bad one raises an InputError that gives the name and the key."""
     at_offset = f" at offset {stream.tell()}" if stream.seekable() else ""
     head = stream.peek()
     try:
+        if head.startswith(_VECTOR_STARTS) and not may_be_vector:
+            raise BadEntry("there is no matrix here")
         return read_matrix_from(stream)
     except BadEntry as problem:
         message = wrong_kind_message(head, MATRICES.name) or f"{problem}. Write the archive again."
