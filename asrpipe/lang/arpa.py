@@ -1,4 +1,4 @@
-"""Reading and writing ARPA files. Logarithms are base 10 in the file and natural everywhere else."""
+"""Reading ARPA files. Logarithms are base 10 in the file and natural everywhere else."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from asrpipe.errors import InputError
-from asrpipe.files.compression import atomic_compressed_file, open_decompressed, read_to_end
+from asrpipe.files.compression import open_decompressed, read_to_end
 from asrpipe.files.kinds import ARPA, refuse_other_kinds
 from asrpipe.files.text import filled_lines, split_fields, text_lines
 from asrpipe.lang.ngram import END, START, NgramModel, Ngrams, build_model
@@ -21,11 +21,10 @@ LN_10 = math.log(10)
 _COUNT_LINE = re.compile(r"ngram\s+(\d{1,3})\s*=\s*(\d{1,18})", re.ASCII)
 _SECTION_LINE = re.compile(r"\\(\d{1,3})-grams:", re.ASCII)
 
-# These four are base-10 logarithms.
+# These three are base-10 logarithms.
 _LOG_PROB_LIMIT = 1  # a line with this value or more is refused
 _BACKOFF_LIMIT = 1e4  # likewise
 _READ_AS_LOG_ZERO = -1e30  # this value or less becomes -inf
-_WRITTEN_LOG_ZERO = -99  # the usual stand-in for -inf
 
 NumberedLine = tuple[int, str]
 
@@ -150,26 +149,3 @@ def _natural_logs(log10_values: Sequence[float]) -> np.ndarray:
 
 def _truncation_error(path: Path) -> InputError:
     return InputError(f"{path}: the file ends before '\\end\\', so it is truncated. Get a whole copy.")
-
-
-def write_arpa(path: Path, words: Sequence[str], tables: Sequence[Ngrams]) -> None:
-    """Write the n-grams of each order as an ARPA file, which is compressed if its name ends in .gz, .bz2 or .xz."""
-    with atomic_compressed_file(path) as file:
-        file.writelines(f"{line}\n".encode() for line in _arpa_lines(words, tables))
-
-
-def _arpa_lines(words: Sequence[str], tables: Sequence[Ngrams]) -> Iterator[str]:
-    yield "\\data\\"
-    for order, table in enumerate(tables, 1):
-        yield f"ngram {order}={len(table.words)}"
-    for order, table in enumerate(tables, 1):
-        yield f"\n\\{order}-grams:"
-        log_probs = np.maximum(table.log_probs / LN_10, _WRITTEN_LOG_ZERO)
-        backoffs = table.backoffs / LN_10
-        for ngram, log_prob, backoff in zip(table.words, log_probs, backoffs, strict=True):
-            text = " ".join([words[word] for word in ngram.tolist()])
-            if backoff:
-                yield f"{log_prob:.7g}\t{text}\t{backoff:.7g}"
-            else:
-                yield f"{log_prob:.7g}\t{text}"
-    yield "\n\\end\\"

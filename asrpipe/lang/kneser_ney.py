@@ -7,122 +7,112 @@ For a word w after a history h, where h' is h without its first word:
 `total(h)` sums the counts of all n-grams that continue h, and `backoff(h)` is the share that their discounts take.
 """
 
-from array import array
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.lang.lexicon import UNKNOWN_WORDS
-from asrpipe.lang.ngram import END, START, Ngrams
+from asrpipe.lang.lm_text import START_ID, LmText, encode_text, with_one_vocabulary
+from asrpipe.lang.ngram import NgramModel, make_trie
 
 FALLBACK_DISCOUNTS = np.array([0, 0.5, 1, 1.5])  # for texts too small to estimate the discounts from
 MIN_DISCOUNT = 0.05  # a lower estimate is a small text's accident, and would all but forbid what was not seen
-FAVOUR = 1000  # in pruning, an n-gram of the favoured sentences is worth so many of the others
-_START_ID = 0
-_END_ID = 1
+_NO_ROW = -1
 
 
 class _NgramCounts(NamedTuple):
-    """The distinct n-grams of one order in the text, with their counts and their links to the order below."""
+    """The distinct n-grams of one order in the text, sorted, with their counts and their links to the order below."""
 
-    words: np.ndarray  # [ngrams, order]
-    counts: np.ndarray  # [ngrams]
-    histories: np.ndarray  # [ngrams] the row, one order down, without the last word
-    suffixes: np.ndarray  # [ngrams] the row, one order down, without the first word
-    first_ends: np.ndarray  # [ngrams] the place in the text of the token that ends it for the first time
+    words: np.ndarray  # the last word of each
+    counts: np.ndarray
+    histories: np.ndarray  # the row, one order down, without the last word
+    suffixes: np.ndarray  # the row, one order down, without the first word
+    begins_sentence: np.ndarray
 
 
 def train_kneser_ney(
     sentences: Iterable[Sequence[str]],
     order: int,
     more_words: Iterable[str] = (),
-    max_ngrams: int | None = None,
-    favoured: int = 0,
-) -> tuple[list[str], list[Ngrams]]:
-    """Estimate an LM. Return its vocabulary, which has `more_words` and an unknown word, and each order's n-grams.
-
-    Above the unigrams, rare and long n-grams are left out until at most `max_ngrams` remain. Those of the first
-    `favoured` sentences go last.
-    """
-    words, tokens = _encode_text(sentences, more_words)
-    by_order = _count_ngrams(tokens, len(words), order)
-    favoured_tokens = np.append(np.flatnonzero(tokens == _START_ID), len(tokens))[favoured]
-    kept = _choose_ngrams(by_order, max_ngrams, favoured_tokens)
-    tables: list[Ngrams] = []
-    lower_probs = np.array([1 / (len(words) - 1)])  # below the unigrams, all words but <s> are equally likely
-    for ngrams, is_kept, higher_order in zip(by_order, kept, [*by_order[1:], None], strict=True):
-        counts = _adjusted_counts(ngrams, higher_order)
-        discounts = _estimate_discounts(counts)[np.minimum(counts, 3)]
-        discounts = np.where(is_kept, discounts, counts)  # an n-gram that is left out gives all to the back-off
-
-        num_histories = len(lower_probs)
-        totals = np.bincount(ngrams.histories, weights=counts, minlength=num_histories)
-        discount_totals = np.bincount(ngrams.histories, weights=discounts, minlength=num_histories)
-        backoffs = np.divide(discount_totals, totals, out=np.ones(num_histories), where=totals > 0)
-        if tables:
-            tables[-1].backoffs[:] = np.log(backoffs)
-
-        probs = (counts - discounts) / totals[ngrams.histories]
-        probs += backoffs[ngrams.histories] * lower_probs[ngrams.suffixes]
-        tables.append(Ngrams(ngrams.words, log_probs=np.log(probs), backoffs=np.zeros(len(probs))))
-        lower_probs = probs
-    tables[0].log_probs[_START_ID] = -np.inf
-    return words, [Ngrams(*(column[is_kept] for column in table)) for table, is_kept in zip(tables, kept, strict=True)]
+    max_words: int | None = None,
+    min_count: int = 1,
+) -> NgramModel:
+    """Estimate an LM whose vocabulary has `more_words`, an unknown word, and the commonest up to `max_words`."""
+    [text] = with_one_vocabulary([encode_text(sentences)], more_words, max_words)
+    return estimate_kneser_ney(text, order, min_count)
 
 
-def _choose_ngrams(by_order: list[_NgramCounts], max_ngrams: int | None, favoured_tokens: int) -> list[np.ndarray]:
-    """For each order, which n-grams stay. A history or suffix is worth more than its n-gram, so it stays with it."""
-    unigrams, *longer = by_order
-    if max_ngrams is None or sum(len(ngrams.counts) for ngrams in longer) <= max_ngrams:
-        return [np.ones(len(ngrams.counts), bool) for ngrams in by_order]
-    worths = [
-        ngrams.counts * np.where(ngrams.first_ends < favoured_tokens, FAVOUR, 1) / ngrams.words.shape[1]
-        for ngrams in longer
-    ]
-    cutoff = np.partition(np.concatenate(worths), -max_ngrams - 1)[-max_ngrams - 1]
-    return [np.ones(len(unigrams.counts), bool), *(worth > cutoff for worth in worths)]
+def estimate_kneser_ney(text: LmText, order: int, min_count: int = 1) -> NgramModel:
+    """Above the unigrams, n-grams that occur less than `min_count` times are left out."""
+    by_order = _count_ngrams(text.tokens, len(text.words), order)
+    first_nodes = np.cumsum([0, 1, *(len(ngrams.words) for ngrams in by_order)]).tolist()  # of each order, from 0
+    nodes = make_trie(
+        [ngrams.words for ngrams in by_order],
+        [first + ngrams.histories for first, ngrams in zip(first_nodes, by_order, strict=False)],
+    )
+    is_kept = np.ones(len(nodes) - 1, bool)
+    lower_probs = np.array([1 / (len(text.words) - 1)])  # below the unigrams, all words but <s> are equally likely
+    for lower, (ngrams, higher_order) in enumerate(zip(by_order, [*by_order[1:], None], strict=True)):
+        histories, own = slice(*first_nodes[lower : lower + 2]), slice(*first_nodes[lower + 1 : lower + 3])
+        if lower:
+            is_kept[own] = ngrams.counts >= min_count
+        lower_probs, backoffs = _interpolate(ngrams, _adjusted_counts(ngrams, higher_order), is_kept[own], lower_probs)
+        nodes["log_prob"][own] = np.log(lower_probs)
+        nodes["suffix"][own] = histories.start + ngrams.suffixes
+        if lower:
+            nodes["backoff"][histories] = np.log(backoffs)
+    nodes["log_prob"][first_nodes[1] + START_ID] = -np.inf
+    model = NgramModel(text.words, order, nodes)
+    if is_kept.all():
+        return model
+    from asrpipe.lang.lm_pruning import keep_ngrams  # it needs numba, which is slow to load
+
+    return keep_ngrams(model, is_kept)
 
 
-def _encode_text(sentences: Iterable[Sequence[str]], more_words: Iterable[str]) -> tuple[list[str], np.ndarray]:
-    """Return the vocabulary, and the whole text as word ids with <s> and </s> around each sentence."""
-    word_ids = {START: _START_ID, END: _END_ID}
-    tokens = array("i")
-    for sentence in sentences:
-        ids = [word_ids.setdefault(word, len(word_ids)) for word in sentence if word not in (START, END)]
-        tokens.extend([_START_ID, *ids, _END_ID])
-    for word in more_words:
-        word_ids.setdefault(word, len(word_ids))
-    if not any(word in word_ids for word in UNKNOWN_WORDS):
-        word_ids[UNKNOWN_WORDS[0]] = len(word_ids)
-    return list(word_ids), np.array(tokens)
+def _interpolate(
+    ngrams: _NgramCounts, counts: np.ndarray, is_kept: np.ndarray, lower_probs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the probability of each n-gram, and the back-off weight of each n-gram of the order below."""
+    discounts = _estimate_discounts(counts)[np.minimum(counts, 3)]
+    discounts[~is_kept] = counts[~is_kept]  # an n-gram that is left out gives all to the back-off
+    num_histories = len(lower_probs)
+    totals = np.bincount(ngrams.histories, weights=counts, minlength=num_histories)
+    discount_totals = np.bincount(ngrams.histories, weights=discounts, minlength=num_histories)
+    backoffs = np.divide(discount_totals, totals, out=np.ones(num_histories), where=totals > 0)
+    probs = (counts - discounts) / totals[ngrams.histories]
+    probs += backoffs[ngrams.histories] * lower_probs[ngrams.suffixes]
+    return probs, backoffs
 
 
 def _count_ngrams(tokens: np.ndarray, vocabulary_size: int, order: int) -> list[_NgramCounts]:
     """Count the n-grams of each order up to `order`. Each order extends the one below by a word."""
-    empty_history = np.zeros(vocabulary_size, np.int64)
-    unigrams = _NgramCounts(
-        words=np.arange(vocabulary_size)[:, None],
-        counts=np.bincount(tokens, minlength=vocabulary_size),
-        histories=empty_history,
-        suffixes=empty_history,
-        first_ends=np.zeros(vocabulary_size, np.int64),  # unigrams are never pruned
-    )
-    by_order = [unigrams]
-    # [tokens] the row of the latest order's n-gram that ends at each token, or -1 if it would span two sentences
-    rows = tokens.astype(np.int64)
+    words = np.arange(vocabulary_size, dtype=np.int32)
+    counts, empty_history = np.bincount(tokens, minlength=vocabulary_size), np.zeros_like(words)
+    by_order = [_NgramCounts(words, counts, empty_history, empty_history, begins_sentence=words == START_ID)]
+    rows = tokens
     for _ in range(1, order):
-        ends = 1 + np.flatnonzero((rows[:-1] >= 0) & (tokens[1:] != _START_ID))  # the tokens that end a longer one
-        keys, first_occurrences, new_rows, counts = np.unique(
-            rows[ends - 1] * vocabulary_size + tokens[ends], return_index=True, return_inverse=True, return_counts=True
-        )
-        histories, last_words = np.divmod(keys, vocabulary_size)
-        words = np.column_stack([by_order[-1].words[histories], last_words])
-        first_ends = ends[first_occurrences]
-        by_order.append(_NgramCounts(words, counts, histories, rows[first_ends], first_ends))
-        rows = np.full(len(tokens), -1)
-        rows[ends] = new_rows
+        ngrams, rows = _extend(by_order[-1], rows, tokens, vocabulary_size)
+        by_order.append(ngrams)
     return by_order
+
+
+def _extend(
+    shorter: _NgramCounts, rows: np.ndarray, tokens: np.ndarray, vocabulary_size: int
+) -> tuple[_NgramCounts, np.ndarray]:
+    """Count the next order, and return its `rows`.
+
+    `rows` has the row of the shorter n-gram that ends at each token, or _NO_ROW if it would span two sentences.
+    """
+    is_end = np.append(False, (rows[:-1] != _NO_ROW) & (tokens[1:] != START_ID))[: len(tokens)]
+    keys = rows[:-1][is_end[1:]].astype(np.int64) * vocabulary_size + tokens[is_end]
+    keys, new_rows, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    histories, words = (column.astype(np.int32) for column in np.divmod(keys, vocabulary_size))
+    suffixes = np.empty(len(keys), np.int32)
+    suffixes[new_rows] = rows[is_end]
+    rows = np.full(len(tokens), _NO_ROW, np.int32)
+    rows[is_end] = new_rows
+    return _NgramCounts(words, counts.astype(np.int32), histories, suffixes, shorter.begins_sentence[histories]), rows
 
 
 def _adjusted_counts(ngrams: _NgramCounts, higher_order: _NgramCounts | None) -> np.ndarray:
@@ -130,9 +120,8 @@ def _adjusted_counts(ngrams: _NgramCounts, higher_order: _NgramCounts | None) ->
     counts = ngrams.counts
     if higher_order is not None:
         continuation_counts = np.bincount(higher_order.suffixes, minlength=len(counts))
-        begins_sentence = ngrams.words[:, 0] == _START_ID  # nothing can precede these, so they keep their counts
-        counts = np.where(begins_sentence, counts, continuation_counts)
-    return np.where(ngrams.words[:, -1] == _START_ID, 0, counts)  # <s> is never predicted
+        counts = np.where(ngrams.begins_sentence, counts, continuation_counts)  # nothing can precede those
+    return np.where(ngrams.words == START_ID, 0, counts)  # <s> is never predicted
 
 
 def _estimate_discounts(counts: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from asrpipe.lang.ngram import END, FIRST_UNIGRAM, ROOT, START, NgramModel
 
 NO_WORD = -1  # the id of a word that the model lacks
 OOV_LOG_PROB = -100 * math.log(10)  # the log-probability of such a word if the model has no <unk>, as in KenLM
+LEAST_MASS = 1e-7  # less probability than this, as the rest of a sum of float32, is only rounding
 
 
 class KernelLm(NamedTuple):
@@ -33,8 +34,8 @@ def for_kernels(model: NgramModel) -> KernelLm:
 
 
 @inner_kernel
-def score_word(nodes: np.ndarray, state: int, word: int) -> tuple[float, int]:
-    """Return the natural log-probability of the word in this state, and the state after it."""
+def look_up(nodes: np.ndarray, state: int, word: int) -> tuple[float, int]:
+    """Return the natural log-probability of the word in this state, and the node of the n-gram that gave it."""
     log_prob = 0.0
     ngram = FIRST_UNIGRAM + word  # unless a longer one is found; for NO_WORD this is the root
     while state != ROOT:
@@ -54,6 +55,13 @@ def score_word(nodes: np.ndarray, state: int, word: int) -> tuple[float, int]:
         log_prob += nodes[state].backoff
         state = nodes[state].suffix
     log_prob += OOV_LOG_PROB if word == NO_WORD else nodes[ngram].log_prob
+    return log_prob, ngram
+
+
+@inner_kernel
+def score_word(nodes: np.ndarray, state: int, word: int) -> tuple[float, int]:
+    """Return the natural log-probability of the word in this state, and the state after it."""
+    log_prob, ngram = look_up(nodes, state, word)
     # A history with no back-off weight and no children changes no later score. It is shortened, so that paths which
     # differ only in it can merge.
     while ngram != ROOT and nodes[ngram].backoff == 0 and nodes[ngram].first_child == nodes[ngram + 1].first_child:
@@ -69,6 +77,19 @@ def score_sentence(lm: KernelLm, words: np.ndarray) -> np.ndarray:
     for position in range(len(words)):
         log_probs[position], state = score_word(lm.nodes, state, as_int(words[position]))
     return log_probs
+
+
+@kernel
+def set_backoffs(nodes: np.ndarray) -> None:
+    """Complete a trie that has its probabilities: link the suffixes, and make each history's words sum to one."""
+    for history in range(FIRST_UNIGRAM, len(nodes) - 1):
+        left = lower_left = 1.0  # the probability of the words that back off, here and after the shorter history
+        for child in range(nodes[history].first_child, nodes[history + 1].first_child):
+            lower_log_prob, suffix = look_up(nodes, as_int(nodes[history].suffix), as_int(nodes[child].word))
+            nodes[child].suffix = suffix
+            left -= math.exp(np.float64(nodes[child].log_prob))
+            lower_left -= math.exp(lower_log_prob)
+        nodes[history].backoff = math.log(max(left, LEAST_MASS) / max(lower_left, LEAST_MASS))
 
 
 def perplexity(model: NgramModel, sentences: Iterable[Sequence[str]]) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """N-gram models stored on disk as their trie, so that a large one is memory-mapped instead of parsed."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -53,15 +54,21 @@ def load_lm(arpa: Path) -> NgramModel:
         stat = os.fstat(file.fileno())
     if stat.st_size < MIN_CACHED_BYTES:
         return read_arpa(arpa)
+    source = [_PARSER_VERSION, str(arpa.resolve()), stat.st_size, stat.st_mtime_ns]
+    return cached_lm(source, lambda: read_arpa(arpa), name=arpa)
+
+
+def cached_lm(source: list[object], make: Callable[[], NgramModel], name: object = "a model") -> NgramModel:
+    """The model that the user's cache holds for this source. If there is none, it is made and stored."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "asrpipe/lm"
-    folder = cache / digest([STORE_VERSION, _PARSER_VERSION, str(arpa.resolve()), stat.st_size, stat.st_mtime_ns])
+    folder = cache / digest([STORE_VERSION, *source])
     try:
         return open_lm(folder)
     except InputError:  # not cached yet, or damaged
-        model = read_arpa(arpa)
+        model = make()
     try:
         with locked(cache / ".lock"), atomic_folder(folder) as temporary:
             save_lm(model, temporary)
     except OSError as error:
-        log.warning("%s could not be cached in %s (%s); it will be parsed again", arpa, cache, error.strerror)
+        log.warning("%s could not be cached in %s (%s); it will be made again", name, cache, error.strerror)
     return model

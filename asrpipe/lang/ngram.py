@@ -6,6 +6,7 @@ Each node of the trie is an n-gram. Its parent is its history: the same n-gram w
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,37 @@ class NgramModel:
     def numbers(self) -> dict[str, int]:
         """The id of each word, which is its index in `words`."""
         return {word: number for number, word in enumerate(self.words)}
+
+    @property
+    def orders(self) -> list[slice]:
+        """The nodes of each order, from the unigrams up."""
+        ends = [FIRST_UNIGRAM]
+        for _ in range(self.order):
+            ends.append(int(self.nodes["first_child"][ends[-1]]))
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of n-grams of each order."""
+        return [nodes.stop - nodes.start for nodes in self.orders]
+
+    def parents(self) -> np.ndarray:
+        """The node of each node's history. The root is its own."""
+        num_children = np.diff(self.nodes["first_child"])
+        return np.append(np.int32(ROOT), np.repeat(np.arange(len(num_children), dtype=np.int32), num_children))
+
+
+def make_trie(words: Sequence[np.ndarray], parents: Sequence[np.ndarray]) -> np.ndarray:
+    """Return nodes that have only their words and children, from each order's last words and history nodes.
+
+    The n-grams must be sorted by history, and then by word.
+    """
+    nodes = np.zeros(FIRST_UNIGRAM + sum(map(len, words)) + 1, NODE)
+    nodes["word"][FIRST_UNIGRAM:-1] = np.concatenate(words)
+    num_children = np.bincount(np.concatenate(parents), minlength=len(nodes) - 1)
+    nodes["first_child"][1:] = np.cumsum(num_children, out=num_children)
+    nodes["first_child"] += FIRST_UNIGRAM
+    return nodes
 
 
 def build_model(words: list[str], tables: Sequence[Ngrams], place: str, interpolate: bool = False) -> NgramModel:

@@ -34,15 +34,17 @@ def join_pieces(pieces: Sequence[str]) -> list[str]:
     return [word for word, _ in group_pieces(pieces)]
 
 
-def cut_into_pieces(word_counts: Counter[str], split: Split) -> dict[str, list[str]]:
-    """Each word of a text as pieces. The more text there is, the more of its characters BPE merges."""
-    pieces = {word: [word] for word in word_counts if _is_indivisible(word, split)}
+def cut_into_pieces(word_counts: Counter[str], split: Split, other_words: Iterable[str] = ()) -> dict[str, list[str]]:
+    """Each word of a text, and each other word, as pieces. The more text there is, the more characters BPE merges."""
+    words = dict.fromkeys([*word_counts, *other_words])
+    pieces = {word: [word] for word in words if _is_indivisible(word, split)}
+    divisible = [word for word in words if word not in pieces]
     spelled = Counter({word: count for word, count in word_counts.items() if word not in pieces})
     merged = min(spelled.total() // WORDS_PER_MERGED_PIECE, MAX_MERGED_PIECES)
     if merged < MIN_MERGED_PIECES:
-        return pieces | {word: _with_joiners(word) for word in spelled}
+        return pieces | {word: _with_joiners(word) for word in divisible}
     model, texts = train_subwords(spelled, len(set("".join(spelled))) + merged, mark_starts=False)
-    for word in spelled:
+    for word in divisible:
         parts = [texts[piece - 1] for piece in split_word(model, word)]
         is_faithful = "".join(parts) == word  # sentencepiece has uses of its own for a few characters
         pieces[word] = _with_joiners(parts if is_faithful else word)
