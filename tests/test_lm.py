@@ -4,6 +4,7 @@ import json
 import lzma
 import math
 import random
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -15,8 +16,10 @@ from asrpipe.errors import InputError
 from asrpipe.lang import lm_store
 from asrpipe.lang.arpa import read_arpa
 from asrpipe.lang.kneser_ney import train_kneser_ney
-from asrpipe.lang.lm_lookup import for_kernels, score_word
-from asrpipe.lang.ngram import ROOT, build_model
+from asrpipe.lang.lm_lookup import for_kernels, perplexity, score_word
+from asrpipe.lang.lm_mixing import fit_weights, mix_lms
+from asrpipe.lang.lm_pruning import prune_lm
+from asrpipe.lang.ngram import ROOT
 
 
 def log10_prob(model, context, word):
@@ -97,12 +100,13 @@ def test_texts_and_lms_may_be_compressed(tmp_path, suffix, module):
     assert asrpipe("lm", "ppl", packed, text).out == asrpipe("lm", "ppl", plain, text).out
 
 
-def distributions(sentences, order, **options):
-    """Yield the probability of every word after each beginning of a sentence, and of the sentence reversed."""
-    model = build_model(*train_kneser_ney(sentences, order, **options), "lm")
+def assert_sums_to_one(model, sentences):
+    """After each beginning of some sentences, and of one reversed."""
     for sentence in (sentences[0], sentences[-1], sentences[0][::-1]):
         for length in range(len(sentence) + 1):
-            yield [10 ** log10_prob(model, ["<s>", *sentence[:length]], word) for word in model.words[1:]]
+            history = ["<s>", *sentence[:length]]
+            probabilities = [10 ** log10_prob(model, history, word) for word in model.words if word != "<s>"]
+            assert min(probabilities) > 0 and sum(probabilities) == pytest.approx(1, abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -111,32 +115,80 @@ def test_high_orders_on_tiny_and_repeated_texts_are_distributions(seed):
     alphabet = "abcdef"[: chance.randint(1, 6)]
     prompts = [chance.choices(alphabet, k=chance.randint(0, 12)) for _ in range(chance.choice([1, 3, 40]))]
     sentences = prompts * chance.randint(1, 4) + prompts[:1]
-    for probabilities in distributions(sentences, order=chance.randint(5, 9)):
-        assert min(probabilities) > 0 and sum(probabilities) == pytest.approx(1, abs=1e-4)
+    assert_sums_to_one(train_kneser_ney(sentences, order=chance.randint(5, 9)), sentences)
 
 
-@pytest.mark.parametrize("max_ngrams", [0, 10, 100, 10_000])
-def test_a_pruned_lm_with_more_words_is_a_distribution(max_ngrams):
-    chance = random.Random(0)
-    sentences = [chance.choices("abcde", [9, 5, 3, 1, 1], k=8) for _ in range(40)]
-    words, tables = train_kneser_ney(sentences, 4, more_words="axy", max_ngrams=max_ngrams)
-    assert {"x", "y"} < set(words) and sum(len(table.log_probs) for table in tables[1:]) <= max_ngrams
-    for probabilities in distributions(sentences, 4, more_words="axy", max_ngrams=max_ngrams):
-        assert min(probabilities) > 0 and sum(probabilities) == pytest.approx(1, abs=1e-4)
+def random_text(seed, alphabet="abcde"):
+    chance = random.Random(seed)
+    return [chance.choices(alphabet, [9, 5, 3, 1, 1], k=chance.randint(1, 8)) for _ in range(60)]
 
 
-def test_pruning_spares_favoured_sentences_and_short_ngrams():
-    sentences = [list("rare"), *[list("common")] * 50]
-    for favoured, max_ngrams, sizes in [(1, 9, [5, 4]), (0, 13, [7, 6]), (0, 18, [12, 6])]:
-        words, tables = train_kneser_ney(sentences, 3, max_ngrams=max_ngrams, favoured=favoured)
-        assert [len(table.log_probs) for table in tables[1:]] == sizes
-        assert (words.index("r") in tables[2].words) == bool(favoured)
+@pytest.mark.parametrize("size", [1, 15, 100, 10_000])
+def test_a_pruned_lm_has_its_size_and_sums_to_one(size):
+    whole = train_kneser_ney(random_text(0), 4, more_words="axy")
+    pruned = prune_lm(whole, max_ngrams=size)
+    assert pruned.words == whole.words and sum(pruned.sizes) == min(max(size, len(whole.words)), sum(whole.sizes))
+    assert_sums_to_one(pruned, random_text(1))
+
+
+def test_a_vocabulary_limit_and_a_count_cut_off():
+    model = train_kneser_ney(random_text(0), 3, max_words=3, min_count=3)
+    assert set(model.words) == {"<s>", "</s>", "<unk>", "a", "b", "c"}
+    assert sum(model.sizes) < sum(train_kneser_ney(random_text(0), 3, max_words=3).sizes)
+    assert_sums_to_one(model, random_text(1))
+
+
+def test_a_mixture_has_the_weighted_probability_of_each_ngram_and_sums_to_one():
+    texts = random_text(0), random_text(1, "edxya")
+    models = train_kneser_ney(texts[0], 3), train_kneser_ney(texts[1], 2)
+    mixed = mix_lms(models, [1, 3])
+    assert_sums_to_one(mixed, [*texts[0], *texts[1]])
+    for *history, word in (sentence[:3] for sentence in texts[0] if len(sentence) > 2):
+        first, second = (10 ** log10_prob(model, history, word) * (word in model.numbers) for model in models)
+        assert 10 ** log10_prob(mixed, history, word) == pytest.approx(0.25 * first + 0.75 * second, rel=1e-4)
+
+
+def test_the_fitted_weights_are_the_shares_of_the_texts():
+    models = [train_kneser_ney([[word] * 30], 1) for word in "ab"]
+    assert fit_weights(models, [["a"] * 300 + ["b"] * 700 + ["unknown"] * 50]) == pytest.approx([0.3, 0.7], abs=0.01)
+
+
+def test_pruning_beats_count_cut_offs_of_the_same_size(shared):
+    with lzma.open(shared / "novels/novels.txt.xz", "rt") as novels:
+        train = [line.split() for line in islice(novels, 20_000)]
+    paths = (shared / "LibriSpeech/dev-mini").rglob("*.txt")
+    dev = [line.split()[1:] for path in paths for line in path.read_text().splitlines()]
+    cut = train_kneser_ney(train, 3, min_count=3)
+    pruned = prune_lm(train_kneser_ney(train, 3), max_ngrams=sum(cut.sizes))
+    assert perplexity(pruned, dev)["ppl_without_oovs"] < perplexity(cut, dev)["ppl_without_oovs"]
+
+
+def test_mix_and_prune_from_the_command_line(tmp_path, kaldi, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in {"one": random_text(0), "two": random_text(1, "edxya"), "dev": random_text(2)}.items():
+        (tmp_path / name).write_text("".join(" ".join(words) + "\n" for words in text))
+        asrpipe("lm", "train", name, f"{name}.arpa", "--vocab-size=10")
+    assert float(asrpipe("lm", "mix", "one.arpa", "two.arpa", "mixed.gz", "--dev", "dev").out.split()[0]) > 0.9
+    asrpipe("lm", "prune", "mixed.gz", "loose", "--threshold=1e-4")
+    asrpipe("lm", "prune", "mixed.gz", "tight", "--size=30")
+    sizes = [sum(read_arpa(tmp_path / name).sizes) for name in ("tight", "loose", "mixed.gz")]
+    assert 30 == sizes[0] < sizes[1] < sizes[2]
+    assert_sums_to_one(read_arpa(tmp_path / "loose"), random_text(2))
+    assert "Warn" not in kaldi("arpa2fst loose G.fst 2>&1").title()
+    for arguments, message in [
+        (("prune", "mixed.gz", "out"), "--size N"),
+        (("prune", "mixed.gz", "mixed.gz", "--size=9"), "a file that the command reads"),
+        (("mix", "one.arpa", "two.arpa", "out", "--weights=1"), "with 2 numbers"),
+        (("mix", "one.arpa", "two.arpa", "--weights=1,1"), "number of files"),
+        (("train", "one", "out", "--size=9"), "is for 'lm prune'"),
+    ]:
+        assert message in asrpipe("lm", *arguments, status=2).err
 
 
 def test_a_text_that_occurs_twice_leaves_room_for_what_it_lacks():
     """Nearly all counts are 2, so the discount for a count of 1 is estimated at 0.005."""
     pairs = [[f"a{n}", f"b{n}"] for n in range(100)]
-    model = build_model(*train_kneser_ney([*pairs, *pairs, pairs[0], ["x", "y"]], 2), "lm")
+    model = train_kneser_ney([*pairs, *pairs, pairs[0], ["x", "y"]], 2)
     assert 10 ** log10_prob(model, ["x"], "y") == pytest.approx(0.5, abs=0.01)
 
 
