@@ -57,6 +57,11 @@ def read_lexicon(path: Path) -> Lexicon:
     return lexicon
 
 
+def has_probabilities(path: Path) -> bool:
+    """Whether the lexicon is in the form of Kaldi's lexiconp.txt."""
+    return bool(_probability_fields(list(_read_rows(path))))
+
+
 def _read_rows(path: Path) -> Iterator[_Row]:
     for line_number, line in read_lines(path):
         if line.startswith(_COMMENT_LINE):
