@@ -10,11 +10,12 @@ import pytest
 import reference
 
 from asrpipe.decoding.graph import load_graph
+from asrpipe.decoding.graph_builder import build_graph
 from asrpipe.errors import InputError
-from asrpipe.lang.arpa import read_arpa, write_arpa
+from asrpipe.lang.arpa import read_arpa
+from asrpipe.lang.arpa_writer import write_arpa
 from asrpipe.lang.kneser_ney import train_kneser_ney
 from asrpipe.lang.lexicon import read_lexicon
-from asrpipe.lang.tlg import build_tlg
 from asrpipe.lang.units import Units
 
 ARPA = """\\data\\
@@ -46,8 +47,9 @@ def lm_from(folder, text):
 def test_kneser_ney_equals_its_definition_and_sums_to_one(tmp_path, size, order):
     chance = random.Random(size)
     sentences = [[f"w{int(chance.paretovariate(0.8))}" for _ in range(chance.randint(0, 6))] for _ in range(size)]
-    words, tables = train_kneser_ney(sentences, order)
-    write_arpa(tmp_path / "lm.arpa", words, tables)
+    model = train_kneser_ney(sentences, order)
+    words = model.words
+    write_arpa(tmp_path / "lm.arpa", model)
     table, expected = reference.arpa_table((tmp_path / "lm.arpa").read_text()), reference.kneser_ney(sentences, order)
     for sentence in [*sentences[:6], ["w2", "<unk>", "w1"]]:
         history = tuple(word for word in ["<s>", *sentence[:3]] if word in words)[-order:][1:] if sentence else ()
@@ -165,7 +167,7 @@ def test_the_graph_is_ctc_times_lexicon_times_lm(tmp_path):
     """With a homophone, a word that begins another, a variant and a doubled phone."""
     lexicon = {"a": {("A",): 1.0}, "b": {("B",): 1.0, ("A",): 0.5}, "ab": {("A", "B", "B"): 1.0}}
     units, table = Units.phones(lexicon), reference.arpa_table(ARPA)
-    build_tlg(units, lm_from(tmp_path, ARPA), "lm", tmp_path)
+    build_graph(units, lm_from(tmp_path, ARPA), "lm", tmp_path)
     graph, scores = load_graph(tmp_path), np.random.default_rng(0).normal(size=(5, 3))
     acoustic = {}
     for path in product(range(3), repeat=len(scores)):
@@ -187,7 +189,7 @@ def test_the_graph_has_the_costs_that_kaldi_expects(shared, tmp_path):
     folder = shared / "formats/arpa/kaldi"
     units = Units.phones({"a": {("A",): 1.0}, "b": {("B",): 1.0}})
     for name in ("missing_backoffs.arpa", "unused_backoffs.arpa", "input.arpa"):
-        build_tlg(units, read_arpa(folder / name), name, tmp_path)
+        build_graph(units, read_arpa(folder / name), name, tmp_path)
     graph = load_graph(tmp_path)
     found = {
         " ".join(map(graph.words.get, k)): v for k, v in reference.all_sentences(graph.fst, np.zeros((6, 3))).items()
@@ -201,4 +203,4 @@ def test_the_graph_has_the_costs_that_kaldi_expects(shared, tmp_path):
 @pytest.mark.parametrize("units", [Units.characters(["AB"]), Units.phones({word: {("X",): 1} for word in ("A", "B")})])
 def test_an_lm_in_the_wrong_case_is_refused(tmp_path, units):
     with pytest.raises(InputError, match=r"only 0 of the LM's 3 words .* letter case"):
-        build_tlg(units, lm_from(tmp_path, ARPA), "lm", tmp_path)
+        build_graph(units, lm_from(tmp_path, ARPA), "lm", tmp_path)

@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 from benchmarking import time_and_memory
 
-from asrpipe.lang.arpa import read_arpa, write_arpa
+from asrpipe.lang.arpa import read_arpa
+from asrpipe.lang.arpa_writer import write_arpa
 from asrpipe.lang.kneser_ney import train_kneser_ney
 from asrpipe.lang.units import Units
 
@@ -25,10 +26,10 @@ _BUILD = """
 import sys
 from pathlib import Path
 from asrpipe.lang.arpa import read_arpa
-from asrpipe.lang.tlg import build_tlg
+from asrpipe.decoding.graph_builder import build_graph
 from asrpipe.lang.units import Units
 folder = Path(sys.argv[1])
-build_tlg(Units.load(folder), read_arpa(folder / "lm.arpa"), "lm", folder)
+build_graph(Units.load(folder), read_arpa(folder / "lm.arpa"), "lm", folder)
 """
 
 
@@ -60,7 +61,7 @@ def write_lm(path: Path, words: list[str], num_tokens: int) -> None:
     weights = 1 / np.arange(1, len(words) + 1)
     drawn = rng.choice(words, num_tokens - len(words), p=weights / weights.sum())
     sentences = rng.permutation([*words, *drawn]).reshape(-1, WORDS_PER_SENTENCE)
-    write_arpa(path, *train_kneser_ney(sentences.tolist(), 3))
+    write_arpa(path, train_kneser_ney(sentences.tolist(), 3))
 
 
 def measure(name: str, units: Units, folder: Path) -> None:

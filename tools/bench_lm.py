@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 from benchmarking import ASRPIPE, median_seconds, run
 
+from asrpipe.decoding.graph_builder import build_graph
 from asrpipe.kaldi.ark import write_ark
-from asrpipe.lang.arpa import read_arpa, write_arpa
+from asrpipe.lang.arpa import read_arpa
+from asrpipe.lang.arpa_writer import write_arpa
 from asrpipe.lang.kneser_ney import train_kneser_ney
 from asrpipe.lang.lexicon import read_lexicon
 from asrpipe.lang.lm_store import load_lm
-from asrpipe.lang.tlg import build_tlg
 from asrpipe.lang.units import Units
 
 VOCABULARY = 200_000
@@ -30,7 +31,7 @@ def make_large_arpa(path: Path) -> None:
     rng = np.random.default_rng(0)
     word_ids = rng.choice(VOCABULARY, (SENTENCES, WORDS_PER_SENTENCE), p=weights / weights.sum())
     sentences = ([f"w{word_id}" for word_id in row] for row in word_ids.tolist())
-    write_arpa(path, *train_kneser_ney(sentences, 3))
+    write_arpa(path, train_kneser_ney(sentences, 3))
 
 
 def measure_loading(arpa: Path, cache: Path) -> None:
@@ -50,7 +51,7 @@ def measure_graph(lang: Path, graph: Path) -> None:
     units = Units.phones(read_lexicon(lang / "lexicon.txt"))
 
     def build() -> None:
-        build_tlg(units, read_arpa(lang / "lm.arpa.gz"), "lm", graph)
+        build_graph(units, read_arpa(lang / "lm.arpa.gz"), "lm", graph)
 
     build_seconds = median_seconds({"build": build}, rounds=1)["build"]
     one_frame = np.zeros((1, len(units.symbols)), np.float32)

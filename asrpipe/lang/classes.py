@@ -75,12 +75,21 @@ def tree_fingerprint(hmms: Hmms) -> str:
     return digest([hmms.model.as_text(), hmms.tree and hmms.tree.as_text(), sorted(hmms.phones.items())])
 
 
+def spelling_of(classes: Classes) -> Units:
+    """The units that words are spelled in, with their lexicon if they have one."""
+    return classes if isinstance(classes, Units) else classes.hmms.spelling
+
+
+def with_spelling(classes: Classes, units: Units) -> Classes:
+    return units if isinstance(classes, Units) else replace(classes, hmms=replace(classes.hmms, spelling=units))
+
+
 def with_lexicon_of(later: Classes, classes: Classes) -> Classes:
     """The classes with the lexicon of later ones, if those stand for the same things, and else unchanged."""
     if isinstance(classes, Units):
         return later if isinstance(later, Units) and later.symbols == classes.symbols else classes
     if isinstance(later, FrameClasses) and tree_fingerprint(later.hmms) == tree_fingerprint(classes.hmms):
-        return replace(classes, hmms=replace(classes.hmms, spelling=later.hmms.spelling))
+        return with_spelling(classes, later.hmms.spelling)
     return classes
 
 

@@ -14,25 +14,21 @@ from asrpipe.kaldi.transition_model import TransitionModel
 from asrpipe.lang.arc_list import EPSILON, Arc, fst_from_arcs
 from asrpipe.lang.fst_ops import determinise_and_minimise, from_kaldifst, to_kaldifst
 from asrpipe.lang.hmms import Hmms, Transition
-from asrpipe.lang.ngram import NgramModel
-from asrpipe.lang.overlap import words_for_units
-from asrpipe.lang.word_graph import build_word_graph
-from asrpipe.progress import log
+from asrpipe.lang.word_graph import Grammar, build_word_graph
 
 MAX_TRIPHONES = 10_000_000  # across word boundaries; each takes about 500 bytes while the graph is built
 _BETWEEN_PHONES = 0  # the state of H where every HMM begins and ends
 
 
-def build_hclg(hmms: Hmms, lm: NgramModel, lm_name: str, folder: Path) -> None:
+def build_hclg(hmms: Hmms, grammar: Grammar, folder: Path) -> Fst:
     """Write HCLG.fst, words.txt, num_pdfs, and the pronunciations that give word times.
 
     HMM transitions cost nothing, as their probabilities are uniform.
     """
     tree = hmms.require_tree()
     path = folder / "HCLG.fst"
-    words = words_for_units(lm, hmms.spelling, lm_name, is_usable=hmms.pronunciations)
     max_phone = max(hmms.model.topology)
-    lg, disambig_labels = build_word_graph(words, hmms.pronunciations, max_phone, lm, lm_name, path, hmms.silence)
+    lg, disambig_labels = build_word_graph(grammar, hmms.pronunciations, max_phone, path, hmms.silence)
 
     if tree.width == 3:
         _check_num_triphones(folder)
@@ -44,7 +40,7 @@ def build_hclg(hmms: Hmms, lm: NgramModel, lm_name: str, folder: Path) -> None:
     graph = _add_self_loops(from_kaldifst(hclg, scratch=path), hmms.model)
     write_fst(path, graph)
     write_text(folder / "num_pdfs", f"{hmms.model.num_pdfs}\n")
-    log.info("  the graph has %d states", len(graph.states))
+    return graph
 
 
 def _check_num_triphones(folder: Path) -> None:

@@ -24,6 +24,11 @@ def words_for_units(
     return usable_lm_words(lm, is_usable, characters, "can be spelled with the training text's characters", lm_name)
 
 
+def require_overlap(lm: NgramModel, units: Units, lm_name: str) -> None:
+    """Refuse an LM that has hardly any of the lexicon's words."""
+    _split_words(lm, units.pronunciations, units.lexicon, "are in the lexicon", lm_name)
+
+
 def usable_lm_words(
     lm: NgramModel, is_usable: Callable[[str], object], known: Collection[str], criterion: str, lm_name: str
 ) -> list[str]:
@@ -32,6 +37,15 @@ def usable_lm_words(
     `criterion` describes the test, and completes the message "3 of the LM's 9 words ...". `known` holds the usable
     words or characters, so that the error can tell whether letter case is the cause.
     """
+    usable, missing, summary = _split_words(lm, is_usable, known, criterion, lm_name)
+    log.info("  %s%s", summary, f"; left out: {some_of(missing)}" if missing else "")
+    return usable
+
+
+def _split_words(
+    lm: NgramModel, is_usable: Callable[[str], object], known: Collection[str], criterion: str, lm_name: str
+) -> tuple[list[str], list[str], str]:
+    """The usable words, the others, and a sentence that counts them."""
     unigrams = lm.nodes[FIRST_UNIGRAM : FIRST_UNIGRAM + len(lm.words)]
     probabilities = {
         word: probability
@@ -45,5 +59,4 @@ def usable_lm_words(
         missing_characters = "".join(missing)
         hint = case_hint(missing, known) or case_hint(missing_characters, known)
         raise InputError(f"{lm_name}: only {summary}.{hint or ' Use an LM for this language and these units.'}")
-    log.info("  %s%s", summary, f"; left out: {some_of(missing)}" if missing else "")
-    return usable
+    return usable, missing, summary

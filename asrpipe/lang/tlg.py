@@ -5,18 +5,15 @@ Label 0 is epsilon, so unit n has the label n + 1: input label n reads score col
 
 from pathlib import Path
 
-from asrpipe.kaldi.fst import write_fst
+from asrpipe.kaldi.fst import Fst, write_fst
 from asrpipe.kaldi.tables import write_symbols
 from asrpipe.lang.ctc_topology import apply_ctc_topology
 from asrpipe.lang.fst_ops import from_kaldifst
-from asrpipe.lang.ngram import NgramModel
-from asrpipe.lang.overlap import words_for_units
 from asrpipe.lang.units import Units
-from asrpipe.lang.word_graph import build_word_graph
-from asrpipe.progress import log
+from asrpipe.lang.word_graph import Grammar, build_word_graph
 
 
-def build_tlg(units: Units, lm: NgramModel, lm_name: str, folder: Path) -> None:
+def build_tlg(units: Units, grammar: Grammar, folder: Path) -> Fst:
     """Write TLG.fst, words.txt, tokens.txt, and the pronunciations that give word times."""
 
     def pronounce(word: str, is_continuation: bool) -> dict[tuple[int, ...], float]:
@@ -27,9 +24,8 @@ def build_tlg(units: Units, lm: NgramModel, lm_name: str, folder: Path) -> None:
 
     path = folder / "TLG.fst"
     num_units = len(units.symbols)
-    words = words_for_units(lm, units, lm_name)
-    lg, disambig_labels = build_word_graph(words, pronounce, num_units, lm, lm_name, path)
+    lg, disambig_labels = build_word_graph(grammar, pronounce, num_units, path)
     tlg = apply_ctc_topology(from_kaldifst(lg, scratch=path), disambig_labels)
     write_fst(path, tlg)
     write_symbols(folder / "tokens.txt", ["<eps>", *units.symbols])
-    log.info("  the graph has %d states", len(tlg.states))
+    return tlg

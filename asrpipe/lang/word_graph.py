@@ -1,6 +1,6 @@
 """LG = min(det(L ∘ G)): the part of a decoding graph that CTC and hybrid systems share.
 
-The lexicon L turns phones, or other units, into words. The grammar G is the n-gram LM. As in Kaldi, disambiguation
+The lexicon L turns phones, or other units, into words. The grammar G is often an n-gram LM. As in Kaldi, disambiguation
 symbols make their composition determinisable: #0 marks the LM's back-off arcs, and #1, #2, ... end the pronunciations
 that are shared by several words or are the prefix of another.
 """
@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import kaldifst
 import numpy as np
@@ -43,20 +43,27 @@ class _LexiconEntry(NamedTuple):
     continues: bool = False  # a piece that another must follow
 
 
+class Grammar(NamedTuple):
+    """G, in which `words[n]` has the label n + 1. The label after the last word's is #0."""
+
+    name: str  # for messages
+    words: Sequence[str]
+    fst: Fst
+
+    @classmethod
+    def of_lm(cls, lm: NgramModel, words: Sequence[str], name: str) -> Self:
+        return cls(name, words, _grammar_fst(lm, words, backoff_word=len(words) + 1))
+
+
 def build_word_graph(
-    words: Sequence[str],
-    pronounce: Pronouncer,
-    max_phone: int,
-    lm: NgramModel,
-    lm_name: str,
-    graph_path: Path,
-    silence: int | None = None,
+    grammar: Grammar, pronounce: Pronouncer, max_phone: int, graph_path: Path, silence: int | None = None
 ) -> tuple[kaldifst.StdVectorFst, range]:
     """Return LG, and the input labels of its disambiguation symbols, which come after `max_phone`.
 
-    `words[n]` gets the output label n + 1, and the phone `silence` may come before and after each word. `graph_path`
-    is used as a scratch file. Beside it are written words.txt, and the pronunciations that give word times.
+    The phone `silence` may come before and after each word. `graph_path` is used as a scratch file. Beside it are
+    written words.txt, and the pronunciations that give word times.
     """
+    words = grammar.words
     places_in_word = (False, True) if any(map(continues, words)) else (False,)
     entries = [
         _LexiconEntry(label, phones, -math.log(probability), is_continuation, continues(word))
@@ -70,10 +77,10 @@ def build_word_graph(
     lexicon, disambig_labels = _lexicon_fst(entries, max_phone, backoff_word)
     lg = kaldifst.compose(
         to_kaldifst(lexicon, "olabel", scratch=graph_path),
-        to_kaldifst(_grammar_fst(lm, words, backoff_word), "ilabel", scratch=graph_path),
+        to_kaldifst(grammar.fst, "ilabel", scratch=graph_path),
     )
     if not lg.num_states:
-        raise InputError(f"{lm_name}: this LM allows no sentence of words that have a pronunciation. Use another.")
+        raise InputError(f"{grammar.name} allows no sentence of words that have a pronunciation. Use another.")
     determinise_and_minimise(lg)
 
     folder = graph_path.parent
