@@ -1,0 +1,1 @@
+"""Lattices, and all that is done with one after the search."""
