@@ -1,13 +1,11 @@
 """The start and end of each recognised word, from the frames of its units."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from asrpipe.kaldi.graph_dir import read_align_lexicon
 from asrpipe.lang.pieces import group_pieces
 from asrpipe.lang.units import Units
 
@@ -34,12 +32,6 @@ def join_timed_pieces(pieces: Sequence[TimedWord]) -> list[TimedWord]:
         confidences = [part.confidence for part in parts if part.confidence is not None]
         words.append(TimedWord(word, parts[0].start, parts[-1].end, min(confidences, default=None)))
     return words
-
-
-def ctm_line(key: str, start: float, end: float, word: str, confidence: float | None = None) -> str:
-    """A line of a CTM file, on channel 1. `start` and `end` are in seconds."""
-    line = f"{key} 1 {start:.3f} {end - start:.3f} {word}"
-    return line if confidence is None else f"{line} {confidence:.2f}"
 
 
 class UnitSpans(NamedTuple):
@@ -81,8 +73,8 @@ class WordAligner:
     The word labels themselves do not tell, since a graph puts one wherever its word becomes certain.
     """
 
-    def __init__(self, graph_folder: Path) -> None:
-        self._pronunciations = read_align_lexicon(graph_folder)
+    def __init__(self, pronunciations: Mapping[int, list[list[int]]]) -> None:
+        self._pronunciations = pronunciations
 
     def __call__(self, words: Sequence[int], spans: UnitSpans, pause: int | None) -> list[Span] | None:
         """Each word's frames, or None if the units do not spell the words. A closing `pause` unit is left out."""
