@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from asrpipe.config.choice import PluginConfig, one_of
-from asrpipe.config.section import AbsolutePath, FileName, OneOrMany, Section
+from asrpipe.config.section import AbsolutePath, FileName, OneOrMany, Section, Text
 
 LmWeights = Annotated[list[PositiveFloat], OneOrMany, Field(min_length=1)]
 WordPenalties = Annotated[list[float], OneOrMany, Field(min_length=1)]
@@ -18,6 +18,9 @@ HYBRID_DEFAULTS: dict[str, Any] = {
     "lm_weights": [4, 5, 6, 7, 8, 10, 12],
     "word_penalties": [-1.0, -0.5, 0.0, 0.5, 1.0],
 }
+CHAIN_DEFAULTS: dict[str, Any] = {"beam": 15.0, "lattice_beam": 8.0, "lm_weights": [0.5, 0.7, 1, 1.4, 2, 2.8, 4]}
+"""They replace a hybrid's, for a model that was trained on a Kaldi chain model's alignments."""
+_LATER_KEYS = ("tune_on", "mbr", "neural_lm", "neural_nbest", "neural_share")
 
 
 class ScoreKind(Enum):
@@ -100,9 +103,9 @@ class TunedDecoderConfig(DecoderConfig):
 
     def search_settings(self) -> dict[str, Any]:
         settings = super().search_settings()
-        if self.tune_on == "wer":  # as in the records from before this key, whose decodes stay valid
-            del settings["tune_on"]
-        return settings
+        # A later key at its default is left out, as in the records from before it, whose decodes stay valid.
+        changed = self.model_dump(exclude_defaults=True)
+        return {key: value for key, value in settings.items() if key in changed or key not in _LATER_KEYS}
 
 
 class LmDecoderConfig(TunedDecoderConfig):
@@ -147,6 +150,14 @@ class GraphDecoderConfig(LmDecoderConfig):
     """Keep the lattices as `lat.1.gz`."""
     rescore_lm: FileName | None = None
     """A larger ARPA file, which replaces the graph's LM in the lattices."""
+    neural_lm: Text | None = None
+    """A causal LM's name on the Hugging Face hub, or its folder. It rescores the best sentences, and needs `hf`."""
+    neural_nbest: PositiveInt = 20
+    """How many sentences of each lattice the neural LM rescores. The lattice then has only those."""
+    neural_share: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The neural LM's share of their graph costs."""
+    mbr: bool = False
+    """Write the words with the fewest expected errors (minimum Bayes risk), in place of those of the best path."""
 
     @model_validator(mode="after")
     def _needs_an_lm(self) -> "GraphDecoderConfig":
