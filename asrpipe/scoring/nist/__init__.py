@@ -1,0 +1,1 @@
+"""Scoring a CTM file against an STM file, as `sclite -D` does."""
