@@ -89,6 +89,15 @@ def ffmpeg():
 
 
 @pytest.fixture(scope="session")
+def sctk():
+    """Runs a shell line with NIST's programs on the path, and returns its output."""
+    if not shutil.which("sctk"):
+        pytest.skip("sctk is not installed: run tools/install_oracles.sh")
+    environment = os.environ | {"PATH": f"/usr/lib/sctk/bin{os.pathsep}{os.environ['PATH']}"}
+    return lambda command: subprocess.check_output(command, shell=True, env=environment, text=True)
+
+
+@pytest.fixture(scope="session")
 def an4(shared, tmp_path_factory):
     """The released AN4 model as an exported folder, with the flat LM, and some dev utterances with their words."""
     folder = tmp_path_factory.mktemp("an4")

@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Puts real Kaldi in .kaldi, and installs sox, ffmpeg and Chromium, for the tests. asrpipe itself needs none of them.
+# Puts real Kaldi in .kaldi, and installs sox, ffmpeg, sclite and Chromium, for the tests. asrpipe itself needs none of them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 if [ ! -x .kaldi/bin/compute-fbank-feats ]; then
   micromamba create --quiet --yes --prefix "$PWD/.kaldi" --channel conda-forge 'kaldi=*=cpu*'
 fi
-if ! command -v sox >/dev/null || ! command -v ffmpeg >/dev/null || ! command -v chromium >/dev/null; then
+if ! type sox ffmpeg sctk chromium &>/dev/null; then
   as_root=$([ "$(id -u)" = 0 ] || echo sudo)
   $as_root apt-get update -qq
   $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-    sox ffmpeg chromium fonts-dejavu-core
+    sox ffmpeg sctk chromium fonts-dejavu-core
 fi

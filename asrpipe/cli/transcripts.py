@@ -1,8 +1,10 @@
 """Reading references and hypotheses, with the options for it that `score` and `compare` share."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from asrpipe.cli.arguments import add_overrides
 from asrpipe.lang.scripts import looks_unspaced
@@ -10,15 +12,18 @@ from asrpipe.progress import log
 from asrpipe.scoring.transcripts import as_characters, check_scorable, read_transcripts
 from asrpipe.scoring.wer import CER, WER, Measure, Transcripts
 
+if TYPE_CHECKING:
+    from asrpipe.config.text import TextConfig
+
 _REFERENCES_SAMPLED = 200
 
 
-def add_transcript_options(parser: ArgumentParser) -> None:
+def add_transcript_options(parser: ArgumentParser, formats: Sequence[str] = ("auto", "text", "trn")) -> None:
     add_overrides(parser, "case=upper punctuation=remove map=FILE: the config's text section")
     unit = parser.add_mutually_exclusive_group()
     unit.add_argument("--cer", action="store_true", help="count characters, without the spaces")
     unit.add_argument("--per", type=Path, metavar="LEXICON", help="count phones: words are spelled with this lexicon")
-    parser.add_argument("--format", choices=["auto", "text", "trn"], default="auto", help="Kaldi text, or sclite trn")
+    parser.add_argument("--format", choices=formats, default="auto", help="of the files, if their names do not tell")
 
 
 def chosen_measure(arguments: Namespace) -> Measure:
@@ -45,18 +50,23 @@ def read_for_scoring(arguments: Namespace, reference_path: Path, *hypothesis_pat
     return texts
 
 
-def _normalise_all(texts: list[Transcripts], arguments: Namespace) -> list[Transcripts]:
-    """Apply the text settings, and with --per turn words into phones. The references come first in `texts`."""
+def text_settings(arguments: Namespace) -> "TextConfig":
     from asrpipe.config.layers import override_layer
     from asrpipe.config.text import TextConfig
     from asrpipe.config.validation import validate
+
+    settings = [override.removeprefix("text.") for override in arguments.overrides]
+    return validate(TextConfig, [override_layer(settings)])
+
+
+def _normalise_all(texts: list[Transcripts], arguments: Namespace) -> list[Transcripts]:
+    """Apply the text settings, and with --per turn words into phones. The references come first in `texts`."""
     from asrpipe.lang.lexicon import read_lexicon
     from asrpipe.lang.normalise import Normaliser
     from asrpipe.lang.units import Units
     from asrpipe.scoring.phones import as_phones
 
-    settings = [override.removeprefix("text.") for override in arguments.overrides]
-    normalise = Normaliser(validate(TextConfig, [override_layer(settings)]))
+    normalise = Normaliser(text_settings(arguments))
     if arguments.per:
         units = Units.phones(read_lexicon(arguments.per))
         references, *systems = texts

@@ -3,6 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from asrpipe.datadirs.audio_finder import audio_info
 from asrpipe.datadirs.manifest import Clip, Manifest
@@ -12,31 +14,50 @@ from asrpipe.files import read_lines, split_fields
 
 SUFFIXES = (".stm",)
 
-_IGNORED = "ignore_time_segment_in_scoring"
+IGNORED = "ignore_time_segment_in_scoring"
 _ALTERNATIVES = re.compile(r"\{([^{}/]*)/[^{}]*\}")  # { what is / what's }, where @ is no word
 _OPTIONAL_WORD = re.compile(r"\((\S+)\)")
+
+
+class StmLine(NamedTuple):
+    """A line of the file, without its labels."""
+
+    place: str
+    recording: str
+    channel: str
+    speaker: str
+    start: float
+    end: float
+    words: list[str]
 
 
 def recognises(manifest: Manifest) -> bool:
     return manifest.suffix in SUFFIXES
 
 
-def read(manifest: Manifest) -> Iterator[Clip]:
-    by_recording = defaultdict(list)
-    for number, line in read_lines(manifest.path):
+def read_stm_lines(path: Path) -> Iterator[StmLine]:
+    for number, line in read_lines(path):
         if line.startswith(";;"):
             continue
-        place = f"{manifest.path}:{number}"
+        place = f"{path}:{number}"
         fields = split_fields(line)
         if len(fields) < 5:
             raise InputError(f"{place}: expected 'recording channel speaker start end words'. Correct the line.")
         recording, channel, speaker, start, end, *words = fields
+        if words and words[0].startswith("<") and words[0].endswith(">"):
+            words = words[1:]
         times = parse_time(start, "start", place), parse_time(end, "end", place)
+        yield StmLine(place, recording, channel, speaker, *times, words)
+
+
+def read(manifest: Manifest) -> Iterator[Clip]:
+    by_recording = defaultdict(list)
+    for place, recording, channel, speaker, start, end, words in read_stm_lines(manifest.path):
         text = _spoken_text(words)
-        if text.lower() == _IGNORED:
+        if text.lower() == IGNORED:
             manifest.omissions.add("segment(s) that are marked to be ignored", place)
         elif text:
-            by_recording[recording].append((channel.upper(), Clip(place, "", text, speaker, "", *times, tier="")))
+            by_recording[recording].append((channel.upper(), Clip(place, "", text, speaker, "", start, end, tier="")))
     for recording, entries in by_recording.items():
         place = entries[0][1].place
         if audio := manifest.expect_audio(recording, place):
@@ -45,9 +66,7 @@ def read(manifest: Manifest) -> Iterator[Clip]:
 
 
 def _spoken_text(words: list[str]) -> str:
-    """The words without the labels and the marks for scoring. Of several alternatives, the first is taken."""
-    if words and words[0].startswith("<") and words[0].endswith(">"):
-        words = words[1:]
+    """The words without the marks for scoring. Of several alternatives, the first is taken."""
     text = _ALTERNATIVES.sub(lambda match: match[1].replace("@", ""), " ".join(words))
     return " ".join(word[1:-1] if _OPTIONAL_WORD.fullmatch(word) else word for word in split_fields(text))
 
