@@ -11,16 +11,17 @@ from asrpipe.alignment.gaussians import DiagGmms
 from asrpipe.alignment.phone_set import SILENCE, PhoneSet
 from asrpipe.alignment.tying import tie_states
 from asrpipe.decoding.graph import load_hmm_graph
+from asrpipe.decoding.graph_builder import build_graph
 from asrpipe.decoding.graph_decoder import GraphDecoder
 from asrpipe.decoding.graph_search import SearchOptions
 from asrpipe.decoding.greedy import collapse
-from asrpipe.decoding.grid import Weights
-from asrpipe.lang.arpa import read_arpa, write_arpa
+from asrpipe.lang.arpa import read_arpa
+from asrpipe.lang.arpa_writer import write_arpa
 from asrpipe.lang.classes import FrameClasses
-from asrpipe.lang.hclg import build_hclg
 from asrpipe.lang.kneser_ney import train_kneser_ney
 from asrpipe.lang.lm_lookup import perplexity
 from asrpipe.lang.units import Units
+from asrpipe.lattices.weights import Weights
 
 UNITS = Units.phones({"x": {("A",): 1.0, ("A", "B"): 1.0}, "y": {("B",): 1.0}, "z": {("B", "A"): 1.0}})
 
@@ -67,8 +68,8 @@ def test_the_tree_finds_the_context_that_matters(tied):
 @pytest.mark.parametrize("seed", range(4))
 def test_hclg_finds_the_sentence_that_forced_alignment_scores_best(tied, tmp_path, seed):
     hmms, scores = tied[0], np.random.default_rng(seed).normal(0, 30, (14, 15)).astype(np.float32)
-    write_arpa(tmp_path / "lm", *train_kneser_ney([["x", "y"], ["z"], ["y", "y", "x"]], 1))
-    build_hclg(hmms, lm := read_arpa(tmp_path / "lm"), "lm", tmp_path)
+    write_arpa(tmp_path / "lm", train_kneser_ney([["x", "y"], ["z"], ["y", "y", "x"]], 1))
+    build_graph(FrameClasses(hmms), lm := read_arpa(tmp_path / "lm"), "lm", tmp_path)
     graph = load_hmm_graph(tmp_path, hmms.model, hmms.model.pdfs)
     decoder, aligner = GraphDecoder(graph, SearchOptions(beam=1000), hmms.model, True), Aligner(FrameClasses(hmms))
 

@@ -9,20 +9,21 @@ import pytest
 import reference
 
 from asrpipe.decoding.graph import load_graph
+from asrpipe.decoding.graph_builder import build_graph
 from asrpipe.decoding.graph_search import GraphSearch, SearchOptions
-from asrpipe.decoding.grid import Weights
-from asrpipe.decoding.lattice import best_path
-from asrpipe.decoding.word_times import WordAligner, ctc_spans
 from asrpipe.kaldi.ark import write_ark
 from asrpipe.kaldi.fst import make_arcs, make_fst
 from asrpipe.lang import ctc_topology
 from asrpipe.lang.arc_list import fst_from_arcs
-from asrpipe.lang.arpa import read_arpa, write_arpa
+from asrpipe.lang.arpa import read_arpa
+from asrpipe.lang.arpa_writer import write_arpa
 from asrpipe.lang.ctc_topology import apply_ctc_topology
 from asrpipe.lang.fst_ops import from_kaldifst, to_kaldifst
 from asrpipe.lang.kneser_ney import train_kneser_ney
-from asrpipe.lang.tlg import build_tlg
 from asrpipe.lang.units import Units
+from asrpipe.lattices.lattice import best_path
+from asrpipe.lattices.reading import LatticeLang
+from asrpipe.lattices.weights import Weights
 
 
 def random_word_graph(rng, num_units, num_states=4):
@@ -100,17 +101,18 @@ def test_a_graph_over_many_characters_gives_words_and_times_here_and_in_kaldi(tm
     characters = [chr(0x4E00 + number) for number in range(300)]
     units = Units.phones({character: {(character,): 1.0} for character in characters})
     text = rng.permutation(characters * 3).reshape(-1, 10).tolist()
-    write_arpa(tmp_path / "lm", *train_kneser_ney(text, 3))
-    build_tlg(units, read_arpa(tmp_path / "lm"), "lm", tmp_path)
+    write_arpa(tmp_path / "lm", train_kneser_ney(text, 3))
+    build_graph(units, read_arpa(tmp_path / "lm"), "lm", tmp_path)
     frames = np.array([7, 7, 0, 7, 8, 8, 290, 100, 0, 0, 100])
     scores = np.full((len(frames), len(units.symbols)), -30, np.float32)
     scores[range(len(frames)), frames] = 0
     expected = [7, 7, 8, 290, 100, 100]
 
-    path = best_path(GraphSearch(load_graph(tmp_path))(scores, SearchOptions(lattice_beam=8)), Weights(1))
-    assert path["word"][path["word"] > 0].tolist() == expected
-    spans = ctc_spans(path["input"][path["input"] > 0], blank=1)
-    assert WordAligner(tmp_path)(expected, spans, None) == [(0, 2), (3, 4), (4, 6), (6, 7), (7, 8), (10, 11)]
+    lattice = GraphSearch(load_graph(tmp_path))(scores, SearchOptions(lattice_beam=8)).lattice
+    path = best_path(lattice, Weights(1))
+    assert lattice.words_of(path) == expected
+    spans = LatticeLang.of_graph(tmp_path, units).word_spans(lattice, path)
+    assert spans == [(0, 2), (3, 4), (4, 6), (6, 7), (7, 8), (10, 11)]
 
     write_ark(tmp_path / "scores.ark", [("u", scores)])
     as_vector = f"fstconvert --fst_type=vector {tmp_path}/TLG.fst"  # the only type that decode-faster reads

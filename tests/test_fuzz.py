@@ -24,7 +24,6 @@ from asrpipe.datadirs.validate import ValidationReport
 from asrpipe.decoding.graph import make_graph
 from asrpipe.decoding.graph_decoder import GraphDecoder
 from asrpipe.decoding.graph_search import SearchOptions
-from asrpipe.decoding.grid import Weights
 from asrpipe.errors import InputError
 from asrpipe.kaldi.ark import write_ark
 from asrpipe.kaldi.datadir import Recording, Segment, read_data_dir
@@ -37,6 +36,7 @@ from asrpipe.lang.arpa import read_arpa
 from asrpipe.lang.lexicon import read_lexicon
 from asrpipe.lang.lm_lookup import perplexity
 from asrpipe.lang.normalise import Normaliser
+from asrpipe.lattices.weights import Weights
 from asrpipe.scoring.transcripts import read_transcripts
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 400))

@@ -8,11 +8,12 @@ import reference
 from asrpipe.decoding.graph import load_graph, make_graph
 from asrpipe.decoding.graph_search import GraphSearch, SearchOptions
 from asrpipe.decoding.greedy import greedy_labels
-from asrpipe.decoding.grid import Grid, Weights
-from asrpipe.decoding.lattice import best_path
+from asrpipe.decoding.grid import Grid
 from asrpipe.decoding.token_passing import nth_lowest
 from asrpipe.errors import InputError
 from asrpipe.kaldi.fst import make_arcs, make_fst, read_fst, write_fst
+from asrpipe.lattices.lattice import best_path
+from asrpipe.lattices.weights import Weights
 
 UNLIMITED = SearchOptions(beam=math.inf, max_active=10**9)
 WORDS = {0: "<eps>", 1: "one", 2: "two", 3: "three"}
@@ -41,9 +42,7 @@ def random_case(seed):
 
 def words_and_cost(lattice, weights):
     path = best_path(lattice, weights)
-    words = tuple(path["word"][path["word"] > 0].tolist())
-    final = lattice.finals[path["target"][-1] if len(path) else 0]
-    return words, path["acoustic"].sum() + weights[0] * (path["graph"].sum() + final + weights[1] * len(words))
+    return tuple(lattice.words_of(path)), lattice.costs(weights)[path].sum()
 
 
 @pytest.mark.parametrize("capacity", [4, 1000])
@@ -51,7 +50,7 @@ def test_an_unlimited_beam_equals_brute_force(capacity):
     for seed in range(200):
         (graph, scores), weights = random_case(seed), Weights(0.7, 0.4)
         expected = reference.all_sentences(graph.fst, scores, *weights)
-        lattice = GraphSearch(graph, capacity)(scores, UNLIMITED._replace(graph_scale=0.7, word_penalty=0.4))
+        lattice, _ = GraphSearch(graph, capacity)(scores, UNLIMITED._replace(graph_scale=0.7, word_penalty=0.4))
         words, cost = words_and_cost(lattice, weights)
         assert cost == pytest.approx(min(expected.values()), abs=1e-3) == expected[words], seed
 
@@ -59,8 +58,8 @@ def test_an_unlimited_beam_equals_brute_force(capacity):
 def test_a_wide_lattice_holds_the_best_path_for_any_weights():
     for seed in range(0, 200, 2):
         graph, scores = random_case(seed)
-        lattice = GraphSearch(graph, 8)(scores, UNLIMITED._replace(lattice_beam=1000.0))
-        assert (lattice.edges["source"] < lattice.edges["target"]).all()
+        lattice, _ = GraphSearch(graph, 8)(scores, UNLIMITED._replace(lattice_beam=1000.0))
+        assert (lattice.arcs["source"] < lattice.arcs["target"]).all()
         for weights in (Weights(0.2, -1), Weights(3, 2)):
             expected = min(reference.all_sentences(graph.fst, scores, *weights).values())
             assert words_and_cost(lattice, weights)[1] == pytest.approx(expected, abs=1e-3), seed
@@ -81,7 +80,7 @@ def test_pruning_follows_beam_max_active_and_min_active():
     scores = np.array([[0, -5], [0, 0], [-10, 0]], np.float32)
 
     def word(**options):
-        return words_and_cost(GraphSearch(graph)(scores, SearchOptions(**options)), Weights(1))[0]
+        return words_and_cost(GraphSearch(graph)(scores, SearchOptions(**options)).lattice, Weights(1))[0]
 
     assert word(beam=6.0, min_active=0) == word(beam=4.0, min_active=3) == (2,)
     assert word(beam=4.0, min_active=0) == word(beam=6.0, min_active=0, max_active=1) == (1,)
@@ -90,8 +89,8 @@ def test_pruning_follows_beam_max_active_and_min_active():
 @pytest.mark.parametrize("frames", [1, 3])
 def test_without_a_final_state_the_best_partial_path_is_given(frames):
     graph = graph_of([(0, 1, 1, 0, 1), (1, 1, 0, 0, 2)], [np.inf, np.inf, 0])
-    lattice = GraphSearch(graph)(np.zeros((frames, 1)), SearchOptions())
-    assert not lattice.complete and words_and_cost(lattice, Weights(1))[0] == (1,)
+    lattice, complete = GraphSearch(graph)(np.zeros((frames, 1)), SearchOptions())
+    assert not complete and words_and_cost(lattice, Weights(1))[0] == (1,)
 
 
 def test_bad_scores_and_graphs_are_refused():

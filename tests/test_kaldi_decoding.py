@@ -1,6 +1,7 @@
 """`asrpipe decode` in the place of latgen-faster-mapped."""
 
 import gzip
+import re
 import shutil
 
 import kaldiio
@@ -52,7 +53,7 @@ def test_n_best_lists_and_their_costs_equal_kaldis(system, decoded):
 def test_word_times_equal_kaldis(system, decoded):
     ours = [line.split() for line in (decoded / "hyp.ctm").read_text().splitlines()]
     assert [row[:5] for row in ours] == [line.split() for line in (system / "decode/hyp.ctm").read_text().splitlines()]
-    assert 0 < min(float(row[5]) for row in ours) < 0.7 and max(float(row[5]) for row in ours) == 1
+    assert 0 < min(float(row[5]) for row in ours) < 0.7 and max(float(row[5]) for row in ours) == 0.99
 
 
 @pytest.mark.parametrize("weight", [7, 12, 17])
@@ -76,6 +77,36 @@ def test_the_sweep_widens_past_kaldis_grid(system, tmp_path):
 def test_rescoring_with_the_graphs_own_lm_changes_nothing(system, decoded, tmp_path):
     decode(system, tmp_path, "--rescore", *[system / "lang/train_3gram.arpa"] * 2)
     assert read_text(tmp_path / "hyp.txt") == read_text(decoded / "hyp.txt")
+
+
+def test_a_chain_system_needs_no_options(shared, tmp_path):
+    chain = shared / "kaldi-an4/chain"
+    arguments = ("decode", chain / "graph", f"ark:{chain}/output.ark", tmp_path, "--model", chain / "final.mdl")
+    asrpipe(*arguments)
+    assert read_text(tmp_path / "hyp.txt") == read_text(chain / "hyp.txt")
+    assert asrpipe("score", chain / "ref.txt", tmp_path / "hyp.txt").out.startswith("%WER 24.17 ")
+    seconds = {key: 0.03 * len(scores) for key, scores in read_matrices(f"ark:{chain}/output.ark")}
+    ends = {key: float(start) + float(length) for key, _, start, length, _ in ctm_rows(tmp_path / "hyp.ctm")}
+    assert all(0.5 * seconds[key] < end <= seconds[key] + 1e-6 for key, end in ends.items())
+    assert float(asrpipe(*arguments, "--ref", chain / "ref.txt").out.split()[1]) <= 24.17
+
+
+def ctm_rows(path):
+    return [line.split() for line in path.read_text().splitlines()]
+
+
+def test_sclite_takes_the_ctm_by_recording(system, sctk, tmp_path):
+    said = read_text(system / "decode/hyp.txt")
+    places = {key: (f"call-{'AB'[number % 2]}", 100 - 10 * number) for number, key in enumerate(said)}
+    segments = [f"{key} {side} {start} {start + 9}\n" for key, (side, start) in places.items()]
+    (tmp_path / "segments").write_text("".join(segments))
+    (tmp_path / "reco2file_and_channel").write_text("call-A call A\ncall-B call B\n")
+    lines = [f"call {side[-1]} s {start} {start + 9} {' '.join(said[key])}\n" for key, (side, start) in places.items()]
+    (tmp_path / "stm").write_text("".join(sorted(lines, key=lambda line: (line[5], int(line.split()[3])))))
+    decode(system, tmp_path / "out", "--data", tmp_path)
+    table = sctk(f"sclite -r {tmp_path}/stm stm -h {tmp_path}/out/recordings.ctm ctm -f 0 -o rsum stdout")
+    words = sum(map(len, said.values()))
+    assert re.search(rf"Sum +\| +10 +{words} +\| +{words} +0 +0 +0 ", table), table
 
 
 def test_transition_ids_in_binary_and_text(system, tmp_path):

@@ -10,11 +10,11 @@ from untrained import untrained_checkpoint
 
 from asrpipe.config.decoders import GraphDecoderConfig, GreedyDecoderConfig, PrefixDecoderConfig
 from asrpipe.config.features import ExtractionConfig
-from asrpipe.decoding.grid import Weights
 from asrpipe.features.online import OnlineFeatures
 from asrpipe.features.spectral import FeatureExtractor
 from asrpipe.features.transforms import as_model_input
 from asrpipe.inference.loading import load_system
+from asrpipe.lattices.weights import Weights
 from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.recognition.online_scores import OnlineScores
 

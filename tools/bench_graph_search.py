@@ -21,11 +21,11 @@ from asrpipe.corpora.librispeech import LibriSpeech
 from asrpipe.decoding.graph import load_graph
 from asrpipe.decoding.graph_decoder import GraphDecoder
 from asrpipe.decoding.graph_search import SearchOptions
-from asrpipe.decoding.grid import Weights
 from asrpipe.kaldi.datadir import write_data_dir
 from asrpipe.kaldi.rspecifier import read_matrices
 from asrpipe.kaldi.tables import read_symbols, read_table, read_text, write_table
 from asrpipe.kaldi.transition_model import read_transition_model
+from asrpipe.lattices.weights import Weights
 from asrpipe.markdown import table
 from asrpipe.scoring.wer import score
 from asrpipe.workers import map_in_threads

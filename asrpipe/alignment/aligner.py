@@ -17,11 +17,11 @@ from asrpipe.alignment.training_graph import (
 )
 from asrpipe.decoding.graph import Graph, read_only
 from asrpipe.decoding.graph_search import GraphSearch, SearchOptions
-from asrpipe.decoding.grid import Weights
-from asrpipe.decoding.lattice import best_path
 from asrpipe.kaldi.fst import Fst
 from asrpipe.lang.classes import Classes, FrameClasses
 from asrpipe.lang.units import Units
+from asrpipe.lattices.lattice import Lattice, best_path
+from asrpipe.lattices.weights import Weights
 
 BEAMS = (20.0, 80.0, 1000.0)  # each is tried if the one before reaches no final state
 MIN_ACTIVE = 20
@@ -110,16 +110,16 @@ class Aligner:
             search = GraphSearch(Graph(read_only(graph.fst), column_of_label, {}, Path()), SEARCH_CAPACITY)
             for beam in BEAMS:
                 options = SearchOptions(beam, min_active=MIN_ACTIVE, acoustic_scale=self._acoustic_scale)
-                lattice = search(scores, options)
-                if lattice.complete:
+                lattice, is_complete = search(scores, options)
+                if is_complete:
                     path = best_path(lattice, Weights(1 / self._acoustic_scale))
-                    return self._path_to_alignment(path, graph.nodes)
+                    return self._path_to_alignment(lattice, path[:-1], graph.nodes)
         raise Unalignable("the audio is too short for the transcript, or does not match it")
 
-    def _path_to_alignment(self, path: np.ndarray, nodes: list[PhoneNode]) -> Alignment:
+    def _path_to_alignment(self, lattice: Lattice, path: np.ndarray, nodes: list[PhoneNode]) -> Alignment:
         """Cut a path, which has one arc for each frame, into phones."""
-        labels = path["input"].copy()
-        entered_nodes = path["word"]  # the arcs' output labels: 0 within a phone
+        labels = lattice.labels_of(path)
+        entered_nodes = lattice.arcs["word"][path]  # the arcs' output labels: 0 within a phone
         starts = np.flatnonzero(entered_nodes)
         if not len(starts):
             ends = starts

@@ -11,7 +11,7 @@ import numpy as np
 from asrpipe.alignment.aligner import Unalignable
 from asrpipe.alignment.archive import NO_ALIGNMENT
 from asrpipe.errors import InputError, some_of
-from asrpipe.files import read_lines
+from asrpipe.kaldi.chain import read_subsampling
 from asrpipe.kaldi.graph_dir import ALIGN_LEXICON, read_align_lexicon
 from asrpipe.kaldi.int_vectors import read_int_vectors
 from asrpipe.kaldi.tables import read_symbols
@@ -103,7 +103,7 @@ def with_alignment_subsampling(hmms: Hmms, folder: Path, files: Sequence[Path], 
         )
     ratio = float(np.median(ratios))
     factor = max(1, round(ratio))
-    may_subsample = hmms.model.is_chain or _states_subsampling_factor(folder, factor)
+    may_subsample = hmms.model.is_chain or read_subsampling(folder) == factor
     if abs(ratio / factor - 1) > RATE_TOLERANCE or (factor > 1 and not may_subsample):
         hint = ""
         if factor == CHAIN_SUBSAMPLING:
@@ -123,12 +123,6 @@ def _length_ratios(files: Sequence[Path], frames: Mapping[str, int]) -> Iterator
         for key, alignment in read_int_vectors(path):
             if frames.get(key) and len(alignment):
                 yield frames[key] / len(alignment)
-
-
-def _states_subsampling_factor(folder: Path, factor: int) -> bool:
-    """Whether the folder has a frame_subsampling_factor file with this value."""
-    path = folder / "frame_subsampling_factor"
-    return path.exists() and [line for _, line in read_lines(path)] == [str(factor)]
 
 
 def checked_alignments(

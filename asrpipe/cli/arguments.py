@@ -1,7 +1,10 @@
 """Argument types and options that several commands share."""
 
 from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from asrpipe.errors import InputError
 
 _INT32_LIMIT = 2**31
 _LARGEST_NUMBER = 1e30  # larger ones are lowered to this, so that a beam may be given as 'inf'
@@ -24,6 +27,17 @@ def number_between(lowest: float, highest: float) -> Callable[[str], float]:
         return value
 
     return number
+
+
+def positive_numbers(text: str) -> list[float]:
+    """An argument type for a list such as `0.3,0.7`."""
+    return [number_between(1e-9, _LARGEST_NUMBER)(part) for part in text.split(",")]
+
+
+def refuse_overwriting(out: Path, inputs: Iterable[Path | None]) -> None:
+    """Refuse an output file that is a folder, or one of the command's own inputs."""
+    if out.is_dir() or (out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs)):
+        raise InputError(f"{out}: this is a folder, or a file that the command reads. Name a new file.")
 
 
 def add_jobs(parser: ArgumentParser) -> None:

@@ -24,14 +24,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--beam", type=_POSITIVE, default=16.0, metavar="B", help="default: 16")
     add("--max-active", type=positive_int, default=7000, metavar="N", help="default: 7000")
     add("--min-active", type=_AT_LEAST_ZERO, default=200, metavar="N", help="default: 200")
-    add("--acoustic-scale", type=number_between(1e-6, 1e6), metavar="S", help="default: 0.1 with --model, else 1")
+    add(
+        "--acoustic-scale",
+        type=number_between(1e-6, 1e6),
+        metavar="S",
+        help="default: 1, or 0.1 if --model is no chain",
+    )
     add("--word-penalty", type=number_between(-1e6, 1e6), default=0.0, metavar="P", help="a graph cost for each word")
     add("--skip-blanks", type=number_between(0.5, 1), metavar="P", help="for CTC: skip frames with a blank this likely")
-    add("--frame-shift", type=_POSITIVE, metavar="SECONDS", help="for hyp.ctm (default: that of our arks, else 0.01)")
+    add("--frame-shift", type=_POSITIVE, metavar="SECONDS", help="for hyp.ctm (default: the scores' or model's)")
     add("--lattice-beam", type=_AT_LEAST_ZERO, metavar="B", help="write lat.1.gz, and confidences in hyp.ctm")
     add("--nbest", type=positive_int, default=0, metavar="N", help="write nbest.txt and its costs")
     add("--ref", type=Path, metavar="TEXT", help="sweep LM weight and penalty, and decode at the best: for dev only")
     add("--rescore", type=Path, nargs=2, metavar=("OLD", "NEW"), help="replace the graph's LM; both are ARPA files")
+    add("--mbr", action="store_true", help="write the words with the fewest expected errors, not the best path's")
+    add("--calibration", type=Path, metavar="DIR", help="calibrate the confidences as dev's decode with --ref did")
+    add("--data", type=Path, metavar="DIR", help="a data directory with segments: also write recordings.ctm")
     add_jobs(parser)
 
 

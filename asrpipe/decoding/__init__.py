@@ -2,7 +2,7 @@
 
 from asrpipe.config.decoders import ScoreKind
 from asrpipe.decoding.decoder import Decoder
-from asrpipe.decoding.grid import Weights
-from asrpipe.decoding.word_times import TimedWord
+from asrpipe.lattices.weights import Weights
+from asrpipe.lattices.word_times import TimedWord
 
 __all__ = ["Decoder", "ScoreKind", "TimedWord", "Weights"]

@@ -1,29 +1,41 @@
 """Writing a decoded set into a Kaldi-style folder."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
+from asrpipe.decoding.ctm import CTM, RECORDINGS_CTM, ctm_line
 from asrpipe.decoding.decoder import Normalise
-from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.sweep import SweepResult
-from asrpipe.errors import some_of
-from asrpipe.files import published_path, write_text
+from asrpipe.errors import check_version, some_of
+from asrpipe.files import published_path, read_json, write_json, write_lines, write_text
 from asrpipe.kaldi.tables import write_text_table
+from asrpipe.lattices.calibration import Calibration, calibrated
+from asrpipe.lattices.weights import Weights
+from asrpipe.lattices.word_times import TimedWord
+from asrpipe.layout import LATTICE_LANG
 from asrpipe.progress import log
+from asrpipe.scoring.edits import align_words
 from asrpipe.scoring.wer import WER, ErrorCounts, Transcripts, score
 
 HYPOTHESES = "hyp.txt"
 LATTICES = "lat.1.gz"
 WEIGHTS = "weights.json"  # in an experiment: the point that the set was decoded at
+CALIBRATION = "calibration.json"  # of the confidences in hyp.ctm
+CALIBRATION_VERSION = 1
+OUTPUT_FILES = (
+    *(HYPOTHESES, CTM, RECORDINGS_CTM, LATTICES, LATTICE_LANG, CALIBRATION, "nbest.*txt"),
+    *("wer_[0-9]*", "oracle_wer", "scoring_kaldi/best_wer"),
+)
+"""Patterns for what a command replaces in an OUT_DIR."""
 
 
 class DecodedUtterance(NamedTuple):
     """All that one utterance adds to a decode folder."""
 
     key: str
-    words: list[str]
+    words: list[TimedWord]
     is_complete: bool
     oracle_errors: int | None
     entries: dict[str, bytes]  # by file name
@@ -42,18 +54,20 @@ def write_decode_folder(
     folder: Path,
     utterances: Iterable[DecodedUtterance],
     weights: Weights,
+    frame_shift: float,
     references: Transcripts,
     normalise: Normalise = list,
     swept: SweepResult | None = None,
+    calibration: Calibration | Literal["fit"] | None = None,
 ) -> DecodeSummary:
     """Write the utterances, which were decoded at `weights`. `swept` has the errors at every point of a sweep."""
-    hypotheses = {}
+    timed_words = {}
     partial = []
     oracle_errors = {}
     files: dict[str, BinaryIO] = {}
     with ExitStack() as stack:
         for utterance in utterances:
-            hypotheses[utterance.key] = utterance.words
+            timed_words[utterance.key] = utterance.words
             if not utterance.is_complete:
                 partial.append(utterance.key)
             if utterance.oracle_errors is not None:
@@ -62,6 +76,12 @@ def write_decode_folder(
                 if name not in files:
                     files[name] = stack.enter_context(open(folder / name, "wb"))
                 files[name].write(entry)
+    if calibration == "fit":
+        calibration = _fit_calibration(timed_words, references, normalise)
+    if calibration:
+        write_json(folder / CALIBRATION, {"version": CALIBRATION_VERSION, **calibration._asdict()})
+    write_lines(folder / CTM, ctm_lines(timed_words, frame_shift, calibration))
+    hypotheses = {key: [word.word for word in words] for key, words in timed_words.items()}
     write_text_table(folder / HYPOTHESES, hypotheses)
     if LATTICES in files:
         write_text(folder / "num_jobs", "1\n")
@@ -79,6 +99,36 @@ def write_decode_folder(
         if oracle_errors:
             _write_oracle_rate(folder, oracle_errors, references)
     return DecodeSummary(weights, len(hypotheses), len(partial), counts)
+
+
+def read_calibration(folder: Path) -> Calibration | None:
+    if not (folder / CALIBRATION).exists():
+        return None
+    stored = read_json(folder / CALIBRATION)
+    check_version(stored["version"], CALIBRATION_VERSION, folder / CALIBRATION)
+    return Calibration(stored["slope"], stored["offset"])
+
+
+def ctm_lines(
+    timed_words: Mapping[str, list[TimedWord]], frame_shift: float, calibration: Calibration | None
+) -> Iterator[str]:
+    for key, words in timed_words.items():
+        for word, start, end, confidence in calibrated(words, calibration):
+            yield ctm_line(key, start * frame_shift, end * frame_shift, word, confidence)
+
+
+def _fit_calibration(
+    timed_words: Mapping[str, list[TimedWord]], references: Transcripts, normalise: Normalise
+) -> Calibration:
+    confidences, is_right = [], []
+    for key in filter(references.__contains__, timed_words):
+        scored = [(part, word.confidence) for word in timed_words[key] for part in normalise([word.word])]
+        edits = align_words(references[key], [part for part, _ in scored])
+        for (_, confidence), edit in zip(scored, (edit for edit in edits if edit.kind != "D"), strict=True):
+            if confidence is not None:
+                confidences.append(confidence)
+                is_right.append(edit.kind == "C")
+    return Calibration.fit(confidences, is_right)
 
 
 def _write_error_rates(folder: Path, swept: SweepResult, missing: int) -> None:

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from asrpipe.config.decoders import ScoreKind
-from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.scores import GrowingMatrix
-from asrpipe.decoding.word_times import TimedWord
 from asrpipe.lang.classes import Classes
+from asrpipe.lattices.weights import Weights
+from asrpipe.lattices.word_times import TimedWord
 
 SearchResult = TypeVar("SearchResult")
 Normalise = Callable[[Iterable[str]], list[str]]  # turns a hypothesis's words into those that are scored
@@ -44,6 +44,10 @@ class OnlineSearch(ABC):
     @abstractmethod
     def finish(self) -> list[TimedWord]:
         """The words of the whole utterance, as `Decoder.timed` gives them."""
+
+    def path_costs(self) -> np.ndarray | None:
+        """After `finish`: what each frame adds to the cost of the best path, if the search can tell."""
+        return None
 
 
 class Decoder(ABC, Generic[SearchResult]):

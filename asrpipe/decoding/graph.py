@@ -14,7 +14,6 @@ from asrpipe.kaldi.fst import Fst, read_fst
 from asrpipe.kaldi.graph_dir import graph_file
 from asrpipe.kaldi.tables import read_symbols
 from asrpipe.kaldi.transition_model import TransitionModel
-from asrpipe.lang.units import WORD_END
 
 MAX_LABELS = 1 << 24
 ARCS_CHECKED = 100_000
@@ -28,13 +27,6 @@ class Graph:
     columns: np.ndarray
     words: dict[int, str]
     path: Path
-
-    @cached_property
-    def pause_label(self) -> int | None:
-        """The input label that ends each word, where the units are characters."""
-        tokens = self.path.with_name("tokens.txt")
-        symbols = read_symbols(tokens) if tokens.exists() else {}
-        return next((label for label, symbol in symbols.items() if symbol == WORD_END), None)
 
     @cached_property
     def width(self) -> int:

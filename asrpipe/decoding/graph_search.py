@@ -1,17 +1,26 @@
 """The graph search, which turns one utterance's scores into a lattice."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from asrpipe.decoding.graph import Graph
-from asrpipe.decoding.lattice import Lattice
 from asrpipe.decoding.lattice_builder import lattice_from_trellis
 from asrpipe.decoding.scores import GrowingMatrix, check_scores
 from asrpipe.decoding.token_passing import SearchOptions, advance
 from asrpipe.decoding.trellis import FRAME, LINK, TOKEN, Trellis, best_arcs, prune
 from asrpipe.errors import InputError
+from asrpipe.lattices.lattice import Lattice
 
 INITIAL_CAPACITY = 1 << 20  # tokens and links; the trellis is pruned whenever it fills up
 GROW_AT_SHARE = 0.25  # the capacity doubles when at least this share of the links survives pruning
+
+
+class SearchOutcome(NamedTuple):
+    """A state-level lattice. Unless it is `complete`, no path reached a final state, and all are partial."""
+
+    lattice: Lattice
+    complete: bool
 
 
 class GraphSearch:
@@ -27,7 +36,7 @@ class GraphSearch:
         self._links = np.empty(capacity, LINK)
         self.begin(SearchOptions())
 
-    def __call__(self, scores: np.ndarray, options: SearchOptions) -> Lattice:
+    def __call__(self, scores: np.ndarray, options: SearchOptions) -> SearchOutcome:
         """Search [frames, columns] of scores, higher being better. A lattice beam of 0 keeps only the best path."""
         self.begin(options)
         self.accept(scores)
@@ -52,7 +61,7 @@ class GraphSearch:
         words = self.graph.fst.arcs["output"][best_arcs(self._trellis, self._frames_done - 1)]
         return words[words > 0].tolist()
 
-    def finish(self) -> Lattice:
+    def finish(self) -> SearchOutcome:
         self._pass_tokens()  # an utterance without scores still has its first frame
         trellis, scores, frames_done, options = self._trellis, self._scores.rows, self._frames_done, self._options
         self.begin(options)  # so that an idle search does not hold on to the scores
@@ -66,7 +75,7 @@ class GraphSearch:
 
         prune(trellis, frames_done - 1, final_costs - final_costs.min(), options.lattice_beam)
         trellis = trellis._replace(frames=trellis.frames[: frames_done + 1])
-        return lattice_from_trellis(trellis, self.graph, scores, complete)
+        return SearchOutcome(lattice_from_trellis(trellis, self.graph, scores, complete), complete)
 
     @property
     def _trellis(self) -> Trellis:

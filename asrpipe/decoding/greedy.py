@@ -7,11 +7,11 @@ import numpy as np
 
 from asrpipe.config.decoders import GreedyDecoderConfig
 from asrpipe.decoding.decoder import Decoder, GatheringSearch
-from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.scores import check_scores
-from asrpipe.decoding.word_times import TimedWord, ctc_spans, spelled_words
 from asrpipe.lang.classes import Classes
 from asrpipe.lang.units import Units
+from asrpipe.lattices.weights import Weights
+from asrpipe.lattices.word_times import TimedWord, ctc_spans, spelled_words
 
 
 def greedy_labels(scores: np.ndarray) -> list[int]:

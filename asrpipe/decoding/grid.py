@@ -3,17 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
+
+from asrpipe.lattices.weights import Weights
 
 MIN_AXIS_TO_WIDEN = 3  # on a shorter axis, every value is an edge
 WIDENING_STEPS = (1, 2)  # how far past the edge the new values lie
-
-
-class Weights(NamedTuple):
-    """A point on the grid. As in Kaldi, a path costs acoustic + lm_weight * (graph + word_penalty * words)."""
-
-    lm_weight: float
-    word_penalty: float = 0.0
 
 
 @dataclass(frozen=True)

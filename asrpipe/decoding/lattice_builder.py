@@ -1,11 +1,11 @@
-"""Turning a pruned trellis into a lattice: tokens become nodes in topological order, and links become edges."""
+"""Turning a pruned trellis into a lattice: tokens become nodes in topological order, and links become arcs."""
 
 import numpy as np
 
 from asrpipe.decoding.graph import Graph
-from asrpipe.decoding.lattice import EDGE, Lattice
 from asrpipe.decoding.trellis import COST_TOLERANCE, Trellis
 from asrpipe.jit import kernel
+from asrpipe.lattices.lattice import ARC, Lattice
 
 
 def lattice_from_trellis(trellis: Trellis, graph: Graph, scores: np.ndarray, complete: bool) -> Lattice:
@@ -13,49 +13,54 @@ def lattice_from_trellis(trellis: Trellis, graph: Graph, scores: np.ndarray, com
     frames = trellis.frames
     tokens = trellis.tokens[: frames["first_token"][-1]]
     links = trellis.links[: frames["first_link"][-1]]
-    node_of_token, edges = _sorted_edges(tokens, links, frames, graph.fst.arcs, graph.columns, scores)
-
-    finals = np.full(len(tokens), np.inf, np.float32)
-    last_frame = slice(frames["first_token"][-2], None)
-    finals[node_of_token[last_frame]] = graph.fst.states["final"][tokens["state"][last_frame]] if complete else 0
-
-    tokens_per_frame = np.diff(frames["first_token"])
-    node_frames = np.repeat(np.arange(len(tokens_per_frame), dtype=np.int32), tokens_per_frame)
-    return Lattice(edges, finals, node_frames, complete)
+    last_states = tokens["state"][frames["first_token"][-2] :]
+    finals = graph.fst.states["final"][last_states] if complete else np.zeros(len(last_states), np.float32)
+    arcs, labels = _sorted_arcs(tokens, links, frames, finals, graph.fst.arcs, graph.columns, scores)
+    return Lattice(arcs, labels, len(tokens) + 1)
 
 
 @kernel
-def _sorted_edges(
-    tokens: np.ndarray, links: np.ndarray, frames: np.ndarray, arcs: np.ndarray, columns: np.ndarray, scores: np.ndarray
+def _sorted_arcs(
+    tokens: np.ndarray,
+    links: np.ndarray,
+    frames: np.ndarray,
+    finals: np.ndarray,
+    graph_arcs: np.ndarray,
+    columns: np.ndarray,
+    scores: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each token's node, and the links as edges that are sorted by source."""
+    """The links as arcs that are sorted by source, and their labels. `finals` is for the last frame's tokens."""
     first_out, next_out = _outgoing_links(links, len(tokens))
     token_of_node = _topological_order(tokens, links, frames, first_out, next_out)
     node_of_token = np.empty(len(tokens), np.uint32)
     for node in range(len(tokens)):
         node_of_token[token_of_node[node]] = node
 
-    edges = np.empty(len(links), EDGE)
-    edge_count = 0
-    t = 0
+    arcs = np.zeros(len(links) + len(finals), ARC)
+    labels = np.zeros(len(arcs), np.int32)
+    first_final = len(tokens) - len(finals)
+    count = t = 0
     for node in range(len(tokens)):
+        token = token_of_node[node]
         while node >= frames[t + 1].first_token:
             t += 1
-        index = first_out[token_of_node[node]]
+        index = first_out[token]
         while index >= 0:
-            arc = arcs[links[index].arc]
+            step = graph_arcs[links[index].arc]
             target = node_of_token[links[index].target]
             if target > node:  # otherwise the link closes an epsilon cycle
-                edge = edges[edge_count]
-                edge.source = node
-                edge.target = target
-                edge.input = arc.input
-                edge.word = arc.output
-                edge.graph = arc.weight
-                edge.acoustic = -scores[t, columns[arc.input]] if arc.input else 0.0
-                edge_count += 1
+                arc = arcs[count]
+                arc.source, arc.target, arc.word, arc.graph = node, target, step.output, step.weight
+                if step.input:
+                    arc.acoustic, arc.first_label, arc.frames = -scores[t, columns[step.input]], count, 1
+                    labels[count] = step.input
+                count += 1
             index = next_out[index]
-    return node_of_token, edges[:edge_count]
+        if token >= first_final and finals[token - first_final] < np.inf:
+            arc = arcs[count]
+            arc.source, arc.target, arc.graph = node, len(tokens), finals[token - first_final]
+            count += 1
+    return arcs[:count], labels
 
 
 @kernel

@@ -7,7 +7,6 @@ import numpy as np
 
 from asrpipe.config.decoders import PrefixDecoderConfig
 from asrpipe.decoding.decoder import ALLOWED_WORDS, LM, Decoder, NbestEntry, OnlineSearch
-from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.prefix_search import (
     PrefixNBest,
     PrefixOptions,
@@ -18,12 +17,13 @@ from asrpipe.decoding.prefix_search import (
 )
 from asrpipe.decoding.scores import GrowingMatrix, check_scores
 from asrpipe.decoding.vocabulary import Vocabulary, make_vocabulary
-from asrpipe.decoding.word_times import TimedWord, UnitSpans, spelled_words
 from asrpipe.errors import InputError
 from asrpipe.files import read_lines
 from asrpipe.lang.classes import Classes
 from asrpipe.lang.lm_store import open_lm
 from asrpipe.lang.units import Units
+from asrpipe.lattices.weights import Weights
+from asrpipe.lattices.word_times import TimedWord, UnitSpans, spelled_words
 
 
 class PrefixDecoder(Decoder[np.ndarray]):

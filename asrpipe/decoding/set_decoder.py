@@ -8,10 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from asrpipe.decoding.decode_folder import LATTICES, DecodedUtterance
-from asrpipe.decoding.decoder import Decoder, Normalise
-from asrpipe.decoding.grid import Weights
-from asrpipe.decoding.word_times import ctm_line
+from asrpipe.decoding.decoder import Decoder, NbestEntry, Normalise
 from asrpipe.errors import InputError
+from asrpipe.lattices.weights import Weights
 from asrpipe.progress import Progress
 from asrpipe.scoring.transcripts import as_characters, characters_of
 from asrpipe.scoring.wer import ErrorCounts, Transcripts, count_errors
@@ -27,7 +26,6 @@ class SetDecoder:
 
     decoder: Decoder[Any]
     threads: int
-    frame_shift: float  # in seconds
     references: Transcripts
     n_best: int = 0
     write_lattices: bool = True
@@ -85,27 +83,23 @@ class SetDecoder:
     def _describe(self, search: tuple[str, Any], weights: Weights) -> DecodedUtterance:
         key, result = search
         timed_words = self.decoder.timed(result, weights)
-        ctm = [
-            ctm_line(key, start * self.frame_shift, end * self.frame_shift, word, confidence)
-            for word, start, end, confidence in timed_words
-        ]
-        lines = {"hyp.ctm": ctm} | self._n_best_lines(key, result, weights)
+        lines = n_best_lines(key, self.decoder.n_best(result, weights, self.n_best) if self.n_best else [])
         entries = {name: "".join(f"{line}\n" for line in rows).encode() for name, rows in lines.items()}
         if self.write_lattices and (lattice := self.decoder.lattice_entry(key, result)):
             entries[LATTICES] = gzip.compress(lattice, 1, mtime=0)  # gzip members may be joined
         oracle_errors = None
         if key in self.references:
             oracle_errors = self.decoder.oracle_errors(result, self.references[key], self.normalise)
-        words = [word.word for word in timed_words]
-        return DecodedUtterance(key, words, self.decoder.is_complete(result), oracle_errors, entries)
+        return DecodedUtterance(key, timed_words, self.decoder.is_complete(result), oracle_errors, entries)
 
-    def _n_best_lines(self, key: str, result: Any, weights: Weights) -> dict[str, list[str]]:
-        entries = self.decoder.n_best(result, weights, self.n_best) if self.n_best else []
-        ranked = {f"{key}-{rank}": entry for rank, entry in enumerate(entries, 1)}
-        if not ranked:
-            return {}
-        return {
-            "nbest.txt": [" ".join([name, *entry.words]) for name, entry in ranked.items()],
-            "nbest.graph_cost.txt": [f"{name} {entry.graph:.7g}" for name, entry in ranked.items()],
-            "nbest.acoustic_cost.txt": [f"{name} {entry.acoustic:.7g}" for name, entry in ranked.items()],
-        }
+
+def n_best_lines(key: str, entries: list[NbestEntry]) -> dict[str, list[str]]:
+    """What an utterance adds to each of the three files of an N-best list."""
+    ranked = {f"{key}-{rank}": entry for rank, entry in enumerate(entries, 1)}
+    if not ranked:
+        return {}
+    return {
+        "nbest.txt": [" ".join([name, *entry.words]) for name, entry in ranked.items()],
+        "nbest.graph_cost.txt": [f"{name} {entry.graph:.7g}" for name, entry in ranked.items()],
+        "nbest.acoustic_cost.txt": [f"{name} {entry.acoustic:.7g}" for name, entry in ranked.items()],
+    }

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from asrpipe.decoding.grid import Grid, Weights
+from asrpipe.decoding.grid import Grid
+from asrpipe.lattices.weights import Weights
 from asrpipe.progress import log
 from asrpipe.scoring.wer import WER, ErrorCounts, Measure, Transcripts, count_errors
 

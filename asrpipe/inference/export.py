@@ -53,6 +53,7 @@ def export_model(model: LoadedModel, system: TrainedSystem, decoder: SystemDecod
             "int8": int8 or was_int8,
             "network": shape._asdict(),
             "chosen_weights": decoder.chosen_weights and decoder.chosen_weights._asdict(),
+            "calibration": decoder.calibration and decoder.calibration._asdict(),
             "results": _results(model, system, decoder),
             "config": _with_own_files(system.config, decoder, folder).as_dict(),
             "units": card.units.as_dict(),

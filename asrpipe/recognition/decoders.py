@@ -21,7 +21,7 @@ from asrpipe.config.decoders import (
     TunedDecoderConfig,
 )
 from asrpipe.decoding.decoder import ALLOWED_WORDS, LM, Decoder
-from asrpipe.decoding.grid import Grid, Weights
+from asrpipe.decoding.grid import Grid
 from asrpipe.errors import InputError, check_version
 from asrpipe.files import copy_if_different, read_json, read_lines, write_json
 from asrpipe.kaldi.graph_dir import graph_file
@@ -29,6 +29,8 @@ from asrpipe.kaldi.tables import read_symbols
 from asrpipe.lang.classes import Classes, score_kind
 from asrpipe.lang.lm_store import open_lm
 from asrpipe.lang.pieces import continues
+from asrpipe.lattices.calibration import Calibration
+from asrpipe.lattices.weights import Weights
 from asrpipe.plugins.loader import ClassLoader, check_arguments
 from asrpipe.plugins.source import PluginCode
 from asrpipe.workflow.record import RECORD
@@ -49,6 +51,7 @@ class SystemDecoder:
     config: DecoderConfig
     folder: Path | None = None  # with its graph or LM
     chosen_weights: Weights | None = None  # on dev
+    calibration: Calibration | None = None  # of the confidences, fitted there too
     priors: PriorsConfig | None = None  # those that a hybrid's scores had when the weights were chosen
     chosen_for: str | None = None  # the fingerprint of the network that the weights were chosen for
     code: PluginCode | None = None  # of a plug-in decoder
@@ -143,6 +146,8 @@ class SystemDecoder:
             "priors": priors,
             "code": self.code and self.code.as_dict(),
         }
+        if self.calibration:
+            tuning["calibration"] = self.calibration._asdict()
         path = self.folder / TUNING
         if not (path.exists() and read_json(path) == tuning):
             write_json(path, tuning)
@@ -168,6 +173,7 @@ class SystemDecoder:
             self,
             config=TypeAdapter(AnyDecoderConfig).validate_python(tuning["settings"]),
             chosen_weights=Weights(**tuning["weights"]),
+            calibration=Calibration(**tuning["calibration"]) if "calibration" in tuning else None,
             priors=priors,
             chosen_for=tuning["network"],
             code=PluginCode.from_dict(tuning["code"], folder / TUNING) if tuning["code"] else None,

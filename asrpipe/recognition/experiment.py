@@ -9,9 +9,9 @@ from asrpipe.config.experiment import Config
 from asrpipe.config.layers import file_layers
 from asrpipe.config.validation import validate
 from asrpipe.decoding.decode_folder import WEIGHTS
-from asrpipe.decoding.grid import Weights
 from asrpipe.files import read_json
 from asrpipe.lang.units import Units
+from asrpipe.lattices.weights import Weights
 from asrpipe.layout import ExperimentFolder
 from asrpipe.plugins.source import PluginCode
 from asrpipe.recognition.card import ModelCard

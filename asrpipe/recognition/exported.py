@@ -11,11 +11,12 @@ from pydantic import ValidationError
 from asrpipe.config.decoders import PluginDecoderConfig
 from asrpipe.config.experiment import Config
 from asrpipe.config.section import absolute
-from asrpipe.decoding.grid import Weights
 from asrpipe.errors import InputError, check_version
 from asrpipe.files import digest, file_digest, write_json
 from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
+from asrpipe.lattices.calibration import Calibration
+from asrpipe.lattices.weights import Weights
 from asrpipe.layout import ExperimentFolder
 from asrpipe.plugins.source import PluginCode
 from asrpipe.recognition.card import ModelCard
@@ -104,7 +105,8 @@ class ExportedModel:
         decoder = SystemDecoder(name, settings)
         if decoder.is_tunable:
             weights = stored["chosen_weights"] and Weights(**stored["chosen_weights"])
-            decoder = replace(decoder, folder=self.folder / DECODER, chosen_weights=weights)
+            calibration = Calibration(**stored["calibration"]) if stored.get("calibration") else None
+            decoder = replace(decoder, folder=self.folder / DECODER, chosen_weights=weights, calibration=calibration)
         shape = NetworkShape(**stored["network"])
         return TrainedSystem(
             self.name,

@@ -9,7 +9,7 @@ import numpy as np
 
 from asrpipe.alignment.aligner import Aligner, Unalignable
 from asrpipe.alignment.times import Interval, textgrid, tiers
-from asrpipe.decoding.word_times import ctm_line
+from asrpipe.decoding.ctm import ctm_line
 from asrpipe.errors import some_of
 from asrpipe.features.store import FeatureStore
 from asrpipe.files import digest
