@@ -68,11 +68,11 @@ def test_more_text_is_normalised_and_followed(experiment, tmp_path):
 
 
 def test_a_text_that_is_too_large_is_thinned(experiment, tmp_path, monkeypatch):
-    monkeypatch.setattr(lm, "MAX_COUNTED", 2 * 3)
+    monkeypatch.setattr(lm, "MAX_COUNTED", 2 * 3 * 3)  # sentences, tokens with <s> and </s>, and the order
     (tmp_path / "more.txt").write_text("aa\nbb\ncc\ndd\n")
     assert "1 of every 2" in experiment.run("--stop-stage=2", f"lang.lm_text={tmp_path}/more.txt").err
-    words = set(read_arpa(experiment.folder / "lang/lm_3gram/lm.arpa").words)
-    assert {"aa", "cc", "bad"} < words and "bb" not in words
+    arpa = (experiment.folder / "lang/lm_3gram/lm.arpa").read_text()
+    assert [word for word in ("aa", "bb", "cc", "dd", "bad") if f"<s> {word}" in arpa] == ["aa", "cc", "bad"]
 
 
 def test_evaluate_takes_more_text(finished, tones, tmp_path):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from asrpipe.config.section import AbsolutePath, FileName, OneOrMany, Section
 
@@ -19,6 +19,9 @@ class LangConfig(Section):
     """The number of BPE units that sentencepiece makes for `subword`, the blank included."""
     lexicon: FileName | None = None
     """A lexicon in Kaldi's or CMUdict's form. Without one, words are spelled. `corpus:NAME` is a corpus's own file."""
+    guess_pronunciations: bool | None = None
+    """Guess those of the words of the transcripts and the LM that the lexicon lacks. It is on by default, except in an
+    experiment whose training began without it."""
     lm: FileName | None = None
     """An ARPA or iARPA file, which may be compressed with gzip, bzip2 or xz. Without one, a Kneser-Ney model is trained
     on the training text."""
@@ -28,7 +31,12 @@ class LangConfig(Section):
     """What a graph's trained LM counts. With `subword`, the graph can write words that no text had. It needs characters
     as the network's units."""
     lm_text: Annotated[list[AbsolutePath], OneOrMany] = []
-    """More texts for the trained LM, with a sentence on each line. They are normalised as the transcripts are."""
+    """More texts for the trained LM, with a sentence on each line. They are normalised as the transcripts are,
+    and mixed with those at weights that are fitted on dev."""
+    lm_words: PositiveInt = 100_000
+    """With `lm_text`, the LM has the transcripts' words, and the commonest others up to this many."""
+    lm_ngrams: PositiveInt = 500_000
+    """With `lm_text` or over subwords, a graph's LM is pruned to this size. The whole LM then rescores the lattices."""
     lm_skips_dev: bool | None = None
     """Leave the dev set's sentences out of the trained LM's text. By default, this is done if dev is held out."""
     graph: AbsolutePath | None = None

@@ -83,6 +83,12 @@ def _plan(
     # To unset what is not set changes nothing, so it must not cost a graph its chosen weights.
     overridden = {key for key, value in flatten(overrides.tree).items() if (value, stored.get(key)) != (None, None)}
     plan = Plan(config, *_sets(system, config, data_dirs, overridden))
+    plan.guesses_pronunciations = config.lang.guess_pronunciations is not False
+    if "lang.lm_text" in overridden and "data.train" not in overridden and not _has_own_training_set(system, plan):
+        plan.has_training_set = False
+        plan.notes.append(
+            "The LM is of lang.lm_text alone. To mix the model's training text in, name it in data.train."
+        )
     classes = system.card.main_classes
     units = plan.tasks.add(CheckpointClasses(out.units, classes if isinstance(classes, Units) else classes.hmms))
     plan.classes = PlannedClasses(units.path, config.model.main_head.is_framewise, foresee=lambda pending: classes)
@@ -93,6 +99,16 @@ def _plan(
     plan.model = PlannedModel(model.path or _add_converted_model(plan, model), priors, system.trust_model)
     plan.add_stages(RESULT_MODULES)
     return plan
+
+
+def _has_own_training_set(system: TrainedSystem, plan: Plan) -> bool:
+    if not (system.experiment and system.is_trusted):
+        return False
+    try:
+        plan.reader(plan.training_sets["train"]).check("data.train", plan.config.features.streams)
+    except InputError:
+        return False
+    return True
 
 
 def _add_converted_model(plan: Plan, model: LoadedModel) -> Path:
@@ -118,7 +134,7 @@ def _evaluation_config(system: TrainedSystem, out: ExperimentFolder, overrides: 
     tree["executor"] = tree["executor"] | {"type": "local"} if is_own_experiment else {}
     if LM_KEYS.intersection(overridden):  # then neither an older LM nor a graph may outrank it
         tree["lang"] |= {"graph": None, "lm": None}
-    config = validate(Config, [Layer("the checkpoint", tree), overrides])
+    config = validate(Config, [Layer("the checkpoint", tree), overrides, _own_folders(overrides)])
     idle = [key for key in overridden if is_under(key, _ONLY_FOR_TRAINING) and key not in _BATCH_SIZE_KEYS]
     warn_unused(idle, "nothing is trained here")
     searching = {
@@ -126,6 +142,13 @@ def _evaluation_config(system: TrainedSystem, out: ExperimentFolder, overrides: 
     }
     warn_about_unused_keys(config, [Layer(overrides.source, searching)])
     return config
+
+
+def _own_folders(overrides: Layer) -> Layer:
+    """A name such as dev-mini may be that of a subset of the model's corpus, but a folder of that name goes first."""
+    names = {key: flatten(overrides.tree).get(f"data.{key}") for key in ("train", "dev")}
+    paths = {key: str(absolute(name)) for key, name in names.items() if isinstance(name, str) and Path(name).exists()}
+    return Layer(overrides.source, {"data": paths} if paths else {})
 
 
 def _sets(

@@ -15,8 +15,8 @@ from asrpipe.config.decoders import (
 )
 from asrpipe.config.lang import LangConfig
 from asrpipe.config.section import CORPUS_FILE_PREFIX
-from asrpipe.decoding.grid import Weights
 from asrpipe.errors import nearest
+from asrpipe.lattices.weights import Weights
 from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.stages.graphs import add_decoder, describe_lm, ready_graph
 from asrpipe.progress import log
@@ -24,7 +24,7 @@ from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.recognition.system import TrainedSystem
 
 _WEIGHT_KEYS = ("lm_weights", "word_penalties")
-LM_KEYS = {"lang.lm", "lang.lm_order", "lang.lm_units", "lang.lm_text"}
+LM_KEYS = {"lang.lm", "lang.lm_order", "lang.lm_units", "lang.lm_text", "lang.lm_words", "lang.lm_ngrams"}
 _LANG_SOURCES = {*LM_KEYS, "lang.graph"}
 
 
@@ -109,8 +109,8 @@ def _with_new_folder(
     """A decoder whose folder is made in this run, unless it names a ready graph for which weights have been chosen."""
     if isinstance(settings, GraphDecoderConfig) and (graph := ready_graph(settings, plan.config.lang)):
         tuned = system.decoder_for_graph(graph, like=SystemDecoder(name, settings))
+        system.open_decoder(tuned)  # a graph that does not fit is refused with the model's name
         if tuned.chosen_weights and isinstance(tuned.config, GraphDecoderConfig) and "rescore_lm" not in own_keys:
-            system.open_decoder(tuned)
             changed = settings.model_dump(include=own_keys)
             return _with_overridden_settings(tuned, tuned.config.model_copy(update=changed), own_keys)
     return add_decoder(plan, name, settings)

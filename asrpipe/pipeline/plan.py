@@ -57,6 +57,8 @@ class Plan:
     launcher: Launcher = train_locally
     notes: list[str] = field(default_factory=list)  # for the table of results
     decoders: dict[str, SystemDecoder] = field(default_factory=dict)
+    has_training_set: bool = True  # an evaluation may have to do without
+    guesses_pronunciations: bool = True
     classes: PlannedClasses = field(init=False)
     model: PlannedModel = field(init=False)
 

@@ -21,17 +21,19 @@ from asrpipe.errors import InputError
 from asrpipe.files import atomic_folder, read_lines, split_fields, write_lines
 from asrpipe.kaldi.graph_dir import TREE_STAMP, graph_file
 from asrpipe.lang.arpa import read_arpa
-from asrpipe.lang.classes import Classes
+from asrpipe.lang.classes import Classes, spelling_of
 from asrpipe.lang.lexicon import case_hint, headword
-from asrpipe.lang.lm_store import save_lm
+from asrpipe.lang.lm_store import open_lm, save_lm
+from asrpipe.lang.ngram import NgramModel
 from asrpipe.lang.overlap import words_for_units
 from asrpipe.lang.units import Units
 from asrpipe.pipeline.plan import Plan, PlannedClasses
 from asrpipe.pipeline.stages.corpus_files import ConfiguredFile, add_file
-from asrpipe.pipeline.stages.lm import add_trained_lm
+from asrpipe.pipeline.stages.lang import GUESS_KEY
+from asrpipe.pipeline.stages.lm import FULL_LM, add_trained_lm
 from asrpipe.plugins.source import PluginCode
 from asrpipe.recognition.decoders import SystemDecoder
-from asrpipe.workflow.record import Inputs, hash_of, hash_of_files
+from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Storage, Task
 
 MIN_SPELLABLE_SHARE = 0.05  # of a prefix decoder's allowed words
@@ -57,36 +59,45 @@ class _FromFiles(Task):
 
     def inputs(self) -> Inputs:
         files = {name: hash_of_files(file.path) for name, file in self.files.items()}
+        trained = self.files[LM].made_by if LM in self.files else None
+        if trained and (trained / FULL_LM).is_dir():
+            files["whole LM"] = hash_of(inputs_of(trained))
         return {"units and lexicon": self.classes.fingerprint(), **files}
 
     def _store_lm(self, name: str, units: Units, folder: Path) -> None:
         arpa = self.files[name].path
-        model = read_arpa(arpa)
+        model = self._full_lm(name) or read_arpa(arpa)
         words_for_units(model, units, str(arpa))  # refuses an LM whose words the units cannot spell
         save_lm(model, folder / name)
 
+    def _full_lm(self, name: str) -> NgramModel | None:
+        """The whole of an LM that the experiment trained and then pruned."""
+        trained = self.files[name].made_by
+        return open_lm(trained / FULL_LM) if trained and (trained / FULL_LM).is_dir() else None
 
+
+@dataclass
 class BuiltGraph(_FromFiles):
     """TLG or HCLG, built from the model's own classes and an LM."""
 
+    guesses: bool  # the pronunciations that the lexicon lacks
+
+    def inputs(self) -> Inputs:
+        return super().inputs() | ({GUESS_KEY: True} if self.guesses else {})
+
     def build(self, folder: Path, context: Context) -> None:
-        from asrpipe.decoding.graph_fit import stamp_tree
-        from asrpipe.lang.hclg import build_hclg
-        from asrpipe.lang.tlg import build_tlg
+        from asrpipe.decoding.graph_builder import build_graph
 
         classes = self.classes.load()
         arpa = self.files[LM].path
         lm = read_arpa(arpa)
-        if isinstance(classes, Units):
-            units = classes
-            build_tlg(units, lm, str(arpa), folder)
-        else:
-            units = classes.hmms.spelling
-            build_hclg(classes.hmms, lm, str(arpa), folder)
-            stamp_tree(folder, classes.hmms)
+        build_graph(classes, lm, str(arpa), folder, self.guesses)
         if RESCORE_LM in self.files:
+            self._store_lm(RESCORE_LM, spelling_of(classes), folder)
+        elif full_lm := self._full_lm(LM):
+            save_lm(full_lm, folder / RESCORE_LM)
+        if (folder / RESCORE_LM).exists():
             save_lm(lm, folder / LM)
-            self._store_lm(RESCORE_LM, units, folder)
 
 
 class PrefixWords(_FromFiles):
@@ -143,8 +154,9 @@ class GivenGraph(Task):
         for name in (graph_file(self.source).name, "words.txt", "tokens.txt", TREE_STAMP):
             if (self.source / name).exists():
                 shutil.copyfile(self.source / name, folder / name)
-        if (self.source / "phones").is_dir():
-            _copy_files(self.source / "phones", folder / "phones")
+        for name in ("phones", LM, RESCORE_LM):
+            if (self.source / name).is_dir():
+                _copy_files(self.source / name, folder / name)
 
     def publish(self, context: Context) -> None:
         """Release 0.1 only linked to the user's files. Put copies in place of such links."""
@@ -204,7 +216,8 @@ def _graph_task(config: GraphDecoderConfig, plan: Plan, decoder: SystemDecoder) 
     files = {LM: _add_lm(plan, config, key)}
     if config.rescore_lm:
         files[RESCORE_LM] = add_file(plan, config.rescore_lm, f"{key}.rescore_lm")
-    return BuiltGraph(path, plan.classes, files)
+    has_lexicon = plan.config.lang.lexicon is not None
+    return BuiltGraph(path, plan.classes, files, guesses=has_lexicon and plan.guesses_pronunciations)
 
 
 @_folder_task.register
@@ -265,7 +278,7 @@ def describe_lm(config: LmDecoderConfig, lang: LangConfig) -> str:
     if not order:
         return "no LM"
     units = " over subwords" if _is_over_subwords(config, lang) else ""
-    return f"a {order}-gram{units} of the training text{' and lang.lm_text' if lang.lm_text else ''}"
+    return f"a {order}-gram{units} {'with lang.lm_text' if lang.lm_text else 'of the training text'}"
 
 
 def _has_outlived_its_name(name: str, config: LmDecoderConfig, lang: LangConfig) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from asrpipe.config.lang import LangConfig
 from asrpipe.data.labels import NO_LABEL, strings_file, write_strings
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import read_json, split_fields
@@ -18,11 +19,12 @@ from asrpipe.pipeline.plan import Plan, PlannedClasses
 from asrpipe.pipeline.stages.corpus_files import ConfiguredFile, add_file
 from asrpipe.pipeline.stages.data import Data, add_data
 from asrpipe.progress import log
-from asrpipe.workflow.record import Inputs, hash_of_files, inputs_of
+from asrpipe.workflow.record import Inputs, hash_of_files, inputs_of, recorded_inputs
 from asrpipe.workflow.task import Context, Storage, Task
 
 MAX_UNKNOWN_WORDS = 0.3  # as a share of the training text, even where the lexicon has <unk>
 MAX_LEFT_OUT = 0.05  # if a larger share of the training utterances has an unknown word, the lexicon gets an <unk>
+GUESS_KEY = "lang.guess_pronunciations"
 
 
 @dataclass
@@ -37,6 +39,7 @@ class UnitsAndLabels(Task):
     lexicon: ConfiguredFile | None  # for phones
     subwords: int | None  # with neither, the units are characters
     keeps_version_1: bool  # for an experiment that was trained with it, whose units must not change
+    guesses: bool  # the pronunciations that the lexicon lacks
 
     @property
     def _split(self) -> Split:
@@ -52,6 +55,8 @@ class UnitsAndLabels(Task):
 
     def inputs(self) -> Inputs:
         inputs: Inputs = {} if self._split == "words" else {"text.split": self._split}
+        if self.lexicon and self.guesses:
+            inputs[GUESS_KEY] = True
         return inputs | {
             "training text": hash_of_files(self.data["train"].text),
             "dev text": hash_of_files(self.data["dev"].text),
@@ -65,7 +70,7 @@ class UnitsAndLabels(Task):
 
     def build(self, folder: Path, context: Context) -> None:
         transcripts = read_table(self.data["train"].text).values()
-        units = self._make_units(transcripts)
+        units = self._make_units(transcripts, folder)
         word_counts = _count_words(transcripts)
         self._report_unknown_words(word_counts, units)
         if units.kind != "phone":
@@ -106,9 +111,12 @@ class UnitsAndLabels(Task):
             return {"lang.units": "phone"}
         return {"lang.units": "subword", "lang.subwords": subwords} if subwords else {"lang.units": "char"}
 
-    def _make_units(self, transcripts: Collection[str]) -> Units:
+    def _make_units(self, transcripts: Collection[str], folder: Path | None = None) -> Units:
+        """Any guessed pronunciations are listed in the folder."""
         if self.lexicon:
             lexicon = read_lexicon(self.lexicon.path)
+            if self.guesses:
+                lexicon |= _guesses(lexicon, _count_words(transcripts), folder)
             if not self.keeps_version_1 and _needs_unknown_word(lexicon, transcripts):
                 lexicon = with_unknown_word(lexicon)
             return Units.phones(lexicon)
@@ -132,6 +140,19 @@ class UnitsAndLabels(Task):
             )
         else:
             log.warning("%s Their utterances are left out.", problem)
+
+
+def _guesses(lexicon: Lexicon, counts: Counter[str], folder: Path | None) -> Lexicon:
+    """There are none for a lexicon that lacks so much that it is refused."""
+    missing = [word for word in counts if word not in lexicon]
+    if not 0 < sum(counts[word] for word in missing) <= MAX_UNKNOWN_WORDS * counts.total():
+        return {}
+    from asrpipe.lang.letter_to_sound import LetterToSound, list_guesses
+
+    guesses = LetterToSound(lexicon).guess(missing)
+    if folder:
+        list_guesses(guesses, "the training text", folder)
+    return guesses
 
 
 def _needs_unknown_word(lexicon: Lexicon, transcripts: Collection[str]) -> bool:
@@ -163,13 +184,23 @@ def _was_trained_with_version_1(folder: ExperimentFolder) -> bool:
     return not any(key.endswith(UnitsAndLabels.kind()) for key in settings)
 
 
+def guesses_pronunciations(lang: LangConfig, folder: ExperimentFolder) -> bool:
+    """By default, an experiment whose training began without guesses keeps its labels and its graphs."""
+    if lang.guess_pronunciations is not None:
+        return lang.guess_pronunciations
+    recorded = recorded_inputs(folder.units) or {}
+    began_without = any(folder.checkpoints.glob("*.pt")) and recorded.get("lang.lexicon") and GUESS_KEY not in recorded
+    return not began_without
+
+
 def add_units(plan: Plan) -> UnitsAndLabels:
     lang = plan.config.lang
     data = {name: add_data(plan, origin) for name, origin in plan.training_sets.items()}
     lexicon = add_file(plan, lang.lexicon, "lang.lexicon") if lang.lexicon and lang.unit_kind == "phone" else None
     subwords = lang.subwords if lang.unit_kind == "subword" else None
     keeps_version_1 = _was_trained_with_version_1(plan.folder)
-    return plan.tasks.add(UnitsAndLabels(plan.folder.units, data, lexicon, subwords, keeps_version_1))
+    plan.guesses_pronunciations = guesses = guesses_pronunciations(lang, plan.folder)
+    return plan.tasks.add(UnitsAndLabels(plan.folder.units, data, lexicon, subwords, keeps_version_1, guesses))
 
 
 def add_tasks(plan: Plan) -> None:
