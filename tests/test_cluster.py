@@ -49,7 +49,13 @@ def test_a_cluster_gives_the_bytes_of_a_local_run(tmp_path, cluster):
     there.run(*options, "--stop-stage=2")
     there.run(*options, cluster, "--stage=3", f"cache_dir={tmp_path}/second")
     assert torch.equal(there.weights("final"), local.weights("final"))
-    for pattern in ("align/hmms/ali.*.ark", "logits/dev/*.ark", "decode_graph_dev/[hl]*.*", "results.json"):
+    for pattern in (
+        "align/hmms/ali.*.ark",
+        "logits/dev/*.ark",
+        "decode_graph_dev/hyp.*",
+        "decode_graph_dev/lat.1.gz",
+        "results.json",
+    ):
         ours, theirs = ([path.read_bytes() for path in sorted(run.folder.glob(pattern))] for run in (there, local))
         assert ours == theirs and ours
     counts = [len(job_logs(there, name)) for name in ("align.hmms", "train", "logits.dev", "decode_graph_dev")]

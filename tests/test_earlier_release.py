@@ -82,7 +82,13 @@ def experiment(old, request, monkeypatch):
 
 
 def words(model):
-    return asrpipe("transcribe", "--no-vad", model, *sorted(Path().glob("test/*.wav")), "--format=ctm").out
+    audio = sorted(Path().glob("test/*.wav"))
+    return without_confidences(asrpipe("transcribe", "--no-vad", model, *audio, "--format=ctm").out)
+
+
+def without_confidences(ctm):
+    """The release's came from no confusion network."""
+    return [line.split()[:5] for line in ctm.splitlines()]
 
 
 def without_cer(results):
@@ -95,13 +101,19 @@ def test_the_numbers_have_not_moved(experiment, tmp_path):
     fresh.run(f"cache_dir={tmp_path}/cache")
     assert torch.equal(fresh.weights("final"), experiment.weights("final"))
     assert without_cer(fresh.results()) == experiment.results()
-    for pattern in ("logits/*/*.ark", "decode_*/hyp.*", "decode_*/lat.1.gz", "decode_*/*wer*"):
+    for pattern in ("logits/*/*.ark", "decode_*/hyp.txt", "decode_*/*wer*"):
         ours, theirs = ([path.read_bytes() for path in sorted(run.folder.glob(pattern))] for run in (fresh, experiment))
         assert ours == theirs and ours
+    for name in ("decode_graph_dev", "decode_graph_test"):
+        new, old = fresh.folder / name, experiment.folder / name
+        expected = without_confidences((old / "hyp.ctm").read_text())
+        assert without_confidences((new / "hyp.ctm").read_text()) == expected
+        assert without_confidences(asrpipe("lattice", "best", old, "--format=ctm").out) == expected
+        assert asrpipe("lattice", "nbest", old, "-n3").out == asrpipe("lattice", "nbest", new, "-n3").out
 
 
 def test_an_old_experiment_gives_its_words_is_up_to_date_and_trains_on(experiment, old, tmp_path):
-    expected, results = experiment.config.with_suffix(".ctm").read_text(), experiment.results()
+    expected, results = without_confidences(experiment.config.with_suffix(".ctm").read_text()), experiment.results()
     assert words(experiment.folder) == expected
     asrpipe("evaluate", experiment.folder / "checkpoints/final.pt")
     assert without_cer(Experiment(None, experiment.folder / "evaluate_final").results()) == results

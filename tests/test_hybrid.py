@@ -11,13 +11,14 @@ from test_encoders import ENCODERS
 
 from asrpipe.alignment.phone_set import PhoneSet
 from asrpipe.config.load import load_config
+from asrpipe.decoding.graph_builder import build_graph
 from asrpipe.errors import InputError
 from asrpipe.kaldi.ark import MatrixTable
 from asrpipe.kaldi.int_vectors import read_int_vectors
 from asrpipe.kaldi.tables import read_symbols, read_text
 from asrpipe.kaldi.transition_model import read_transition_model
 from asrpipe.lang.arpa import read_arpa
-from asrpipe.lang.hclg import build_hclg
+from asrpipe.lang.classes import FrameClasses
 from asrpipe.lang.units import Units
 
 FRAME_HEADS = ("model.heads.mono={labels: phones, loss: {type: ce, label_smoothing: 0.1}, weight: 0.3}",)
@@ -276,6 +277,7 @@ def test_chain_alignments_are_used_at_their_rate(hybrid, trained, tmp_path):
     outcome = hybrid.run(f"align.kaldi_dir={folder}", "train.epochs=8", "train.mmi.epochs=2")
     assert "a label for every 3 frames" in outcome.err
     assert hybrid.results()["test", "graph"]["wer"] <= 20
+    assert hybrid.results()["test", "graph"]["lm_weight"] < 4
     assert '"frame_shift": 0.03' in (hybrid.folder / "logits/test/scores.json").read_text()
 
 
@@ -295,7 +297,9 @@ def test_an_hclg_over_hundreds_of_one_phone_words_is_refused(tmp_path):
     words = [chr(0x4E00 + number) for number in range(299)]
     write_unigram_lm(tmp_path / "lm", words)
     with pytest.raises(InputError, match=r"27,000,000 different triphones.*CTC"):  # with silence, 300 cubed
-        build_hclg(PhoneSet(Units.characters(words)).monophones(), read_arpa(tmp_path / "lm"), "lm", tmp_path)
+        build_graph(
+            FrameClasses(PhoneSet(Units.characters(words)).monophones()), read_arpa(tmp_path / "lm"), "lm", tmp_path
+        )
 
 
 @pytest.mark.parametrize(

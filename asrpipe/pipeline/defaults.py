@@ -1,9 +1,10 @@
-"""The feature options that follow from the training data, unless the config sets them."""
+"""The settings that follow from the training data, unless the config sets them."""
 
 from pathlib import Path
 from typing import Any, TypeVar
 
 from asrpipe.audio import read_audio_info
+from asrpipe.config.decoders import CHAIN_DEFAULTS, HYBRID_DEFAULTS, DecoderConfig, GraphDecoderConfig, ScoreKind
 from asrpipe.config.experiment import Config
 from asrpipe.config.features import AUDIO, FeaturesConfig
 from asrpipe.config.unused import warn_unused
@@ -12,6 +13,7 @@ from asrpipe.files import read_lines
 from asrpipe.kaldi.datadir import Recording, frame_shift
 from asrpipe.kaldi.scp import locate_entry
 from asrpipe.kaldi.tables import split_key
+from asrpipe.kaldi.transition_model import read_transition_model
 from asrpipe.pipeline.set_reader import SetReader
 from asrpipe.progress import log
 
@@ -21,7 +23,32 @@ LOWEST_RATE = 8000
 
 
 def suited_to_the_data(config: Config, train_set: SetReader) -> Config:
-    """The config with the streams, frame shift and sample rate that its training set calls for."""
+    decoders = config.decoders
+    if _learns_from_a_chain_model(config):
+        decoders = {name: _with_chain_defaults(decoder) for name, decoder in decoders.items()}
+    return config.model_copy(update={"features": _suited_features(config, train_set), "decoders": decoders})
+
+
+def _learns_from_a_chain_model(config: Config) -> bool:
+    if config.score_kind is not ScoreKind.HMM_STATES or not config.align.kaldi_dir:
+        return False
+    try:
+        return read_transition_model(config.align.kaldi_dir / "final.mdl").is_chain
+    except InputError:  # stage 3 will report it
+        return False
+
+
+def _with_chain_defaults(decoder: DecoderConfig) -> DecoderConfig:
+    """A chain model's graph has its transitions at full scale, and a third of the frames."""
+    if not isinstance(decoder, GraphDecoderConfig):
+        return decoder
+    settings = decoder.model_dump(exclude_unset=True)
+    defaults = {key: value for key, value in CHAIN_DEFAULTS.items() if settings.get(key) == HYBRID_DEFAULTS[key]}
+    return GraphDecoderConfig(**settings | defaults)
+
+
+def _suited_features(config: Config, train_set: SetReader) -> FeaturesConfig:
+    """The options with the streams, frame shift and sample rate that the training set calls for."""
     features = config.features
     train = Path(train_set.source)
     is_users_own = train_set.corpus is None
@@ -40,7 +67,7 @@ def suited_to_the_data(config: Config, train_set: SetReader) -> Config:
     if streams != [AUDIO] and features.speeds != [1]:
         warn_unused(["features.speeds"], "the features of an scp file cannot be perturbed")
         given["speeds"] = [1.0]
-    return config.model_copy(update={"features": FeaturesConfig(**inferred | given)})
+    return FeaturesConfig(**inferred | given)
 
 
 def _highest_rate(train_set: SetReader) -> int:

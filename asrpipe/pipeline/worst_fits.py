@@ -7,11 +7,11 @@ from typing import Any
 
 from asrpipe.config.decoders import GreedyDecoderConfig
 from asrpipe.decoding.decode_folder import HYPOTHESES
-from asrpipe.decoding.grid import Weights
 from asrpipe.files import split_fields
 from asrpipe.kaldi.tables import read_table, write_text_table
 from asrpipe.lang.classes import Classes
 from asrpipe.lang.units import Units
+from asrpipe.lattices.weights import Weights
 from asrpipe.pipeline.stages.fit import Fit, listed_scores
 from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.report.gather import compact_alignment

@@ -9,23 +9,25 @@ from functools import cached_property, partial
 from itertools import chain
 from os.path import isfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from asrpipe.config.align import PriorsConfig
-from asrpipe.config.decoders import GraphDecoderConfig, PluginDecoderConfig, TunedDecoderConfig
+from asrpipe.config.decoders import GraphDecoderConfig, LmDecoderConfig, PluginDecoderConfig, TunedDecoderConfig
 from asrpipe.config.text import TextConfig
-from asrpipe.decoding.decode_folder import WEIGHTS, write_decode_folder
+from asrpipe.decoding.ctm import CHANNEL_TABLE, CTM, RECORDINGS_CTM, lines_by_recording
+from asrpipe.decoding.decode_folder import LATTICES, WEIGHTS, read_calibration, write_decode_folder
 from asrpipe.decoding.decoder import Decoder
-from asrpipe.decoding.grid import Weights
 from asrpipe.decoding.set_decoder import Matrices, SetDecoder
 from asrpipe.decoding.sweep import SweepResult, sweep
 from asrpipe.errors import InputError, some_of
-from asrpipe.files import read_json, write_json
+from asrpipe.files import read_json, write_if_different, write_json
 from asrpipe.kaldi.tables import read_text
 from asrpipe.lang.classes import load_classes, with_lexicon_of
 from asrpipe.lang.normalise import Normaliser
+from asrpipe.lattices.calibration import Calibration
+from asrpipe.lattices.weights import Weights
 from asrpipe.pipeline.plan import Plan, PlannedClasses
-from asrpipe.pipeline.stages.data import add_data, text_settings
+from asrpipe.pipeline.stages.data import Data, add_data, text_settings
 from asrpipe.pipeline.stages.evaluate import SCORES_INFO, main_scores
 from asrpipe.progress import log
 from asrpipe.recognition.decoders import SystemDecoder
@@ -38,6 +40,7 @@ from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Task
 
 RESULTS = "results"  # the one file of each shard
+SHARD_VERSION = 2  # of what is pickled there
 
 
 @dataclass
@@ -48,11 +51,19 @@ class Decode(Task):
 
     scores: Path
     decoder: SystemDecoder
-    text: Path  # which need not exist
-    text_config: TextConfig
+    data: Data
     classes: PlannedClasses
     owns_folder: bool  # whether a task of this run makes the decoder's folder
     dev_decode: Path | None = None  # the folder with the weights to use; without it, they are the decoder's own
+
+    @property
+    def text(self) -> Path:
+        """It need not exist."""
+        return self.data.text
+
+    @property
+    def text_config(self) -> TextConfig:
+        return self.data.text_config
 
     def reads(self) -> list[Path]:
         return list(filter(None, [self.scores, self.text, self.classes.folder, self.decoder.folder, self.dev_decode]))
@@ -95,6 +106,20 @@ class Decode(Task):
     def _weights(self) -> Weights:
         return Weights(**read_json(self.dev_decode / WEIGHTS)) if self.dev_decode else self.decoder.weights
 
+    def _calibration(self) -> Calibration | Literal["fit"] | None:
+        return read_calibration(self.dev_decode) if self.dev_decode else self.decoder.calibration
+
+    def publish(self, context: Context) -> None:
+        """The words by recording. Stage 0 does not keep the table of channels, so that comes from the user's folder."""
+        segments, source = self.data.path / "segments", Path(self.data.origin.source)
+        if not (segments.exists() or (source / CHANNEL_TABLE).exists()):
+            return
+        if source.exists() or not (self.path / RECORDINGS_CTM).exists():
+            lines = lines_by_recording(
+                self.path / CTM, segments, source / CHANNEL_TABLE, self.data.reader.config.channel
+            )
+            write_if_different(self.path / RECORDINGS_CTM, "".join(f"{line}\n" for line in lines).encode())
+
     def build(self, folder: Path, context: Context) -> None:
         weights = self._weights()
         count = context.executor.count_shards(self.stage, len(main_scores(self.scores)))
@@ -104,15 +129,29 @@ class Decode(Task):
     def _run_shards(
         self, context: Context, step: Inputs, count: int, build: Callable[[Part, Path, int], None]
     ) -> list[Path]:
-        return [shard / RESULTS for shard in self.in_shards(context, self.inputs() | step, count, build)]
+        return [
+            shard / RESULTS
+            for shard in self.in_shards(context, self.inputs() | step | {"shards": SHARD_VERSION}, count, build)
+        ]
 
     def _write(self, folder: Path, shards: list[Path], weights: Weights, swept: SweepResult | None = None) -> None:
         utterances = chain.from_iterable(map(read_spool, shards))
         normalise = Normaliser(self.text_config)
-        write_decode_folder(folder, utterances, weights, self._references(), normalise, swept)
+        frame_shift, references = read_json(self.scores / SCORES_INFO)["frame_shift"], self._references()
+        write_decode_folder(folder, utterances, weights, frame_shift, references, normalise, swept, self._calibration())
+        if (folder / LATTICES).exists() and isinstance(self.decoder.config, GraphDecoderConfig):
+            self._describe_lattices(folder, weights, frame_shift)
         if self.decoder.is_tunable:
             write_json(folder / WEIGHTS, weights._asdict())
         vars(self).pop("_opened_decoder", None)  # a large graph must not stay in memory for the rest of the run
+
+    def _describe_lattices(self, folder: Path, weights: Weights, frame_shift: float) -> None:
+        from asrpipe.lattices.folder import LatticeSettings, write_settings
+        from asrpipe.lattices.reading import LatticeLang
+
+        assert self.decoder.folder
+        lang = LatticeLang.of_graph(self.decoder.folder, load_classes(self.scores))
+        write_settings(folder, LatticeSettings(lang, weights, frame_shift))
 
     def _references(self) -> Transcripts:
         """Empty if there are none. A decoder without weights may give phones, so only stage 7 scores it."""
@@ -130,7 +169,6 @@ class Decode(Task):
         return SetDecoder(
             self._opened_decoder,
             threads,
-            read_json(self.scores / SCORES_INFO)["frame_shift"],
             self._references(),
             settings.get("nbest", 0),
             settings.get("write_lattices", True),
@@ -155,6 +193,9 @@ class TuneOnDev(Decode):
 
     def _weight_inputs(self) -> Inputs:
         return {"tune": True}
+
+    def _calibration(self) -> Calibration | Literal["fit"] | None:
+        return "fit" if isinstance(self.decoder.config, LmDecoderConfig) else None
 
     @property
     def _config(self) -> TunedDecoderConfig:
@@ -184,9 +225,11 @@ class TuneOnDev(Decode):
         self._write(folder, shards, swept.best, swept)
 
     def publish(self, context: Context) -> None:
+        super().publish(context)
         if self.owns_folder:
-            weights = Weights(**read_json(self.path / WEIGHTS))
-            replace(self.decoder, chosen_weights=weights, priors=self.priors, chosen_for=self.network).save_tuning()
+            weights, calibration = Weights(**read_json(self.path / WEIGHTS)), read_calibration(self.path)
+            tuned = replace(self.decoder, chosen_weights=weights, calibration=calibration)
+            replace(tuned, priors=self.priors, chosen_for=self.network).save_tuning()
 
     def _search(self, part: Part, folder: Path, threads: int) -> None:
         searches = self._set_decoder(part, threads).search(self._matrices(part), self.decoder.grid.middle)
@@ -212,9 +255,9 @@ def add_tasks(plan: Plan) -> None:
             path = plan.folder.decode(name, origin.name)
             if path in plan.tasks:
                 raise InputError(f"decoders.{name}: another decoder and set also make {path.name}. Rename it.")
-            scores, text = plan.folder.logits(origin.name), add_data(plan, origin).text
+            scores, data = plan.folder.logits(origin.name), add_data(plan, origin)
             owns_folder = decoder.folder is not None and decoder.folder in plan.tasks
-            common = (path, scores, decoder, text, plan.config.text, plan.classes, owns_folder)
+            common = (path, scores, decoder, data, plan.classes, owns_folder)
             if not (plan.dev and decoder.is_tunable):
                 plan.tasks.add(Decode(*common))
             elif origin == plan.dev:
