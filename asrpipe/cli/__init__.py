@@ -20,8 +20,11 @@ COMMANDS = {
     "data": "import, subset, split or combine data directories",
     "features": "compute Kaldi-equal fbank or MFCC features for a data directory",
     "align": "find when each word and phone of a transcript was said",
-    "lm": "train an n-gram language model, or measure its perplexity",
+    "lm": "train, prune or mix n-gram language models, or measure their perplexity",
+    "lexicon": "guess the pronunciations that a lexicon lacks",
+    "graph": "build a graph for a trained model, from another LM or lexicon",
     "decode": "search a graph with a Kaldi table of scores",
+    "lattice": "read, rescore, combine or search lattices",
     "score": "count word, character or phone errors",
     "compare": "tell whether two systems really differ",
     "report": "write an HTML page about experiments and their errors",
@@ -91,7 +94,7 @@ def _dispatch(argv: list[str]) -> None:
     )
     command.add_arguments(parser)
     log_to_console()
-    if name == "data":  # argparse cannot intermix arguments with subcommands, and these take no overrides to mix in
+    if name in ("data", "lattice"):  # argparse cannot intermix arguments with subcommands, and they take no overrides
         command.execute(parser.parse_args(arguments))
     else:
         command.execute(parser.parse_intermixed_args(arguments))

@@ -212,6 +212,12 @@ class TrainedSystem:
         log.warning(message, folder, *decoder.chosen_weights, self.name)
         return replace(decoder, priors=None)
 
+    def best_graph_decoder(self) -> SystemDecoder | None:
+        """Of the decoders that search a graph, the best on dev, or else the first."""
+        rates = self.experiment.dev_error_rates() if self.experiment else {}
+        decoders = [decoder for decoder in self.decoders.values() if isinstance(decoder.config, GraphDecoderConfig)]
+        return min(decoders, key=lambda decoder: rates.get(decoder.name, np.inf), default=None)
+
     def _best_on_dev(self) -> str:
         """Without results, it is the first decoder that is not greedy."""
         rates = self.experiment.dev_error_rates() if self.experiment else {}
