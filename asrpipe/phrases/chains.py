@@ -1,0 +1,65 @@
+"""A word as a chain of states, each of which reads the best of some columns of the scores."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from asrpipe.kaldi.tree import possible_pdfs
+from asrpipe.lang.classes import Classes, FrameClasses
+from asrpipe.lang.hmms import Hmms
+
+Columns = frozenset[int]
+BLANK = frozenset({0})
+
+
+class State(NamedTuple):
+    """A state takes one frame to enter, and any number to stay in."""
+
+    entering: Columns
+    staying: Columns
+    is_optional: bool = False
+
+
+def chains_of(word: str, classes: Classes) -> list[list[State]]:
+    """A chain for each of the word's pronunciations."""
+    if isinstance(classes, FrameClasses):
+        return [_hmm_chain(phones, classes) for phones in classes.hmms.pronunciations(word)]
+    return [_ctc_chain([classes.numbers[symbol] for symbol in symbols]) for symbols in classes.pronunciations(word)]
+
+
+def pause_of(classes: Classes) -> State:
+    """What may come between the words of a phrase."""
+    if not isinstance(classes, FrameClasses):
+        return State(BLANK, BLANK, is_optional=True)
+    silence = frozenset(classes.columns[classes.hmms.model.phones == classes.hmms.silence].tolist())
+    return State(silence, silence, is_optional=True)
+
+
+def _ctc_chain(units: Sequence[int]) -> list[State]:
+    states = []
+    for position, unit in enumerate(units):
+        if position:
+            states.append(State(BLANK, BLANK, is_optional=units[position - 1] != unit))
+        states.append(State(frozenset({unit}), frozenset({unit})))
+    return states
+
+
+def _hmm_chain(phones: Sequence[int], classes: FrameClasses) -> list[State]:
+    """The neighbouring words are not known, so a phone at an edge may have the pdf of any context."""
+    hmms = classes.hmms
+    states = []
+    for position, phone in enumerate(phones):
+        for state in hmms.model.topology[phone][:-1]:
+            pdf_classes = (state.forward_pdf_class, state.self_loop_pdf_class)
+            if classes.phone_names:
+                entering = staying = frozenset({classes.symbols.index(classes.phone_names[phone])})
+            else:
+                entering, staying = (_pdfs(hmms, phones, position, pdf_class) for pdf_class in pdf_classes)
+            states.append(State(entering, staying))
+    return states
+
+
+def _pdfs(hmms: Hmms, phones: Sequence[int], position: int, pdf_class: int) -> Columns:
+    tree = hmms.require_tree()
+    places = range(position - tree.centre, position - tree.centre + tree.width)
+    window = [phones[place] if 0 <= place < len(phones) else None for place in places]
+    return frozenset(possible_pdfs(tree.root, (*window, pdf_class)))
