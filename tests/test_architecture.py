@@ -60,11 +60,11 @@ def test_the_workflow_engine_knows_nothing_of_speech():
     assert packages_imported_by("workflow") <= {"workflow", "errors", "files", "nested", "progress", "workers"}
 
 
-def test_only_the_accumulator_imports_torch_from_recognition_down():
+def test_only_the_accumulator_and_the_neural_lm_import_torch_from_recognition_down():
     users = {owner for owner, parts in imports() if parts[0] == "torch"}
-    assert {owner for owner in users if FLOOR_OF[owner] <= FLOOR_OF["recognition"]} == {"metrics"}
+    assert {owner for owner in users if FLOOR_OF[owner] <= FLOOR_OF["recognition"]} == {"metrics", "lattices"}
     modules = [f"asrpipe.recognition.{path.stem}" for path in (PACKAGE / "recognition").glob("[!_]*.py")]
-    assert "torch" not in modules_loaded_by(f"import {', '.join(modules)}")
+    assert "torch" not in modules_loaded_by(f"import asrpipe.lattices.neural_lm, {', '.join(modules)}")
 
 
 def test_a_sound_file_reaches_its_words_without_the_pipeline_or_training(finished, tones):

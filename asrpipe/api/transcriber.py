@@ -31,6 +31,10 @@ class Transcriber:
         vad: Find the speech first, and recognise only that.
         pause: The seconds without speech that end a segment.
         threads: How many files are read, and how many segments are searched, at a time. By default, one for each core.
+        words: Words and phrases to listen for, known to the model or not: a list, or the Path of a file.
+        grammar: All that may be recognised: a list of phrases, or the path of such a list or of a JSGF grammar.
+
+    `transcribe`, `transcribe_files` and `stream` take `words` and `grammar` too, in place of these for one call.
 
     Raises:
         InputError: If the model cannot be read, or its parts do not belong together.
@@ -47,45 +51,70 @@ class Transcriber:
         vad: bool = True,
         pause: float = DEFAULT_PAUSE,
         threads: int | None = None,
+        words: Any = None,
+        grammar: Any = None,
     ) -> None:
         self._pause = checked_pause(pause)
         self._threads = threads or available_cores()
         system = load_system(checkpoint, device, trust_model)
         system.require_code()
         self._recogniser = Recogniser(system, system.choose_decoder(decoder, Path(graph) if graph else None), vad)
+        self._usual = self._recogniser.listening_for(words, grammar)
         self._has_said_no_partials = False
+
+    def _listening_for(self, words: Any, grammar: Any) -> Recogniser:
+        return self._usual if words is None and grammar is None else self._recogniser.listening_for(words, grammar)
 
     @property
     def sample_rate(self) -> int:
         """The rate that the model works at. Audio at any other is resampled."""
         return self._recogniser.rate
 
-    def transcribe(self, audio: Any, sample_rate: int | None = None, *, channel: int | None = None) -> Transcript:
+    def transcribe(
+        self,
+        audio: Any,
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        words: Any = None,
+        grammar: Any = None,
+    ) -> Transcript:
         """The words of a recording of any length.
 
         `audio` is the path of a file; or an array of floats in [-1, 1] or of int16, together with its `sample_rate`.
         """
         recording: AudioFile | AudioArray
         if not isinstance(audio, str | os.PathLike):
-            recording = AudioArray(checked_samples(audio, channel), checked_rate(sample_rate))
+            recording = AudioArray(checked_samples(audio, channel), checked_rate(sample_rate), channel)
         elif sample_rate is None:
             recording = AudioFile(Path(audio), channel)
         else:
             raise InputError(f"{audio} states its own sample rate. Give sample_rate only with an array.")
-        [outcome] = transcribe_recordings(self._recogniser, [recording], self._pause, self._threads)
+        [outcome] = transcribe_recordings(self._listening_for(words, grammar), [recording], self._pause, self._threads)
         if isinstance(outcome, InputError):
             raise outcome
         return outcome
 
     def transcribe_files(
-        self, paths: Sequence[str | os.PathLike[str]], *, channel: int | None = None
+        self,
+        paths: Sequence[str | os.PathLike[str]],
+        *,
+        channel: int | None = None,
+        words: Any = None,
+        grammar: Any = None,
     ) -> Iterator[Transcript | InputError]:
         """Work on several files at once. Yields each one's transcript in turn, or the error that it would raise."""
         files = [AudioFile(Path(path), channel) for path in paths]
-        return transcribe_recordings(self._recogniser, files, self._pause, self._threads)
+        return transcribe_recordings(self._listening_for(words, grammar), files, self._pause, self._threads)
 
     def stream(
-        self, sample_rate: int = 16000, *, pause: float | None = None, channel: int | None = None
+        self,
+        sample_rate: int = 16000,
+        *,
+        pause: float | None = None,
+        channel: int | None = None,
+        words: Any = None,
+        grammar: Any = None,
     ) -> RecognitionStream:
         """Begin a live recording, whose samples go to the stream's `accept`."""
         rate, pause = checked_rate(sample_rate), self._pause if pause is None else checked_pause(pause)
@@ -94,4 +123,4 @@ class Transcriber:
             self._has_said_no_partials = True
             message = "the network of %s needs whole utterances, so it goes segment by segment, with no partial words"
             log.warning(message, system.name)
-        return RecognitionStream(self._recogniser, rate, pause, channel)
+        return RecognitionStream(self._listening_for(words, grammar), rate, pause, channel)

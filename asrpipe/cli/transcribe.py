@@ -47,6 +47,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--pause", type=float, metavar="SECONDS", help="the time without speech that ends a segment (default: 0.6)")
     add("--decoder", metavar="NAME", help="one of the experiment's (default: the best on dev)")
     add("--graph", type=Path, metavar="DIR", help="a graph folder to search, such as an experiment's graph_<decoder>")
+    add("--words", type=Path, metavar="FILE", help="words and phrases to listen for, one on each line, known or not")
+    add("--grammar", type=Path, metavar="FILE", help="recognise only these phrases, or what this JSGF grammar allows")
     add_channel(parser)
     add_device(parser)
     add_jobs(parser)
@@ -109,6 +111,8 @@ def _open_model(arguments: Namespace) -> "Transcriber":
         vad=not arguments.no_vad,
         pause=DEFAULT_PAUSE if arguments.pause is None else arguments.pause,
         threads=arguments.nj,
+        words=arguments.words,
+        grammar=arguments.grammar,
     )
 
 
@@ -119,7 +123,7 @@ def _transcripts(model: "Transcriber", paths: list[Path], arguments: Namespace) 
     def whole(path: Path, outcome: "Transcript | InputError") -> Iterator["Transcript"]:
         if isinstance(outcome, InputError):
             raise outcome
-        if not (outcome.words or arguments.no_vad):
+        if not (outcome.words or arguments.no_vad or arguments.grammar):
             log.info("%s: no speech was found. To recognise all of its audio, add --no-vad", path)
         yield outcome
 
