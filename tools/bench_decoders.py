@@ -1,6 +1,6 @@
 """The speed and WER of our decoders and of their peers, on the same scores.
 
-usage: python tools/bench_decoders.py DATA WORK [graph_search] [prefix_search] [lm]
+usage: python tools/bench_decoders.py DATA WORK [graph_search] [lattices] [prefix_search] [lm]
 
 DATA holds LibriSpeech/ and kaldi-librispeech/. WORK keeps the scores and the large LM from run to run.
 """
@@ -15,6 +15,6 @@ if __name__ == "__main__":
     work = Path(sys.argv[2]).resolve()
     work.mkdir(parents=True, exist_ok=True)
     cores = os.sched_getaffinity(0)
-    for part in sys.argv[3:] or ["graph_search", "prefix_search", "lm"]:
+    for part in sys.argv[3:] or ["graph_search", "lattices", "prefix_search", "lm"]:
         import_module(f"bench_{part}").main(data, work)
         os.sched_setaffinity(0, cores)  # a part may have restricted the process to one core
