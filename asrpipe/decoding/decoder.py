@@ -19,6 +19,7 @@ Normalise = Callable[[Iterable[str]], list[str]]  # turns a hypothesis's words i
 # What a decoder's folder may hold, besides a graph.
 LM = "lm"
 RESCORE_LM = "rescore_lm"
+CLASS_LM = "class_lm"  # which rescores together with that one
 ALLOWED_WORDS = "allowed_words.txt"
 
 

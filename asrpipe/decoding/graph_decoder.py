@@ -8,13 +8,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from asrpipe.config.decoders import GraphDecoderConfig
-from asrpipe.decoding.decoder import LM, RESCORE_LM, Decoder, NbestEntry, Normalise, OnlineSearch
+from asrpipe.decoding.decoder import CLASS_LM, LM, RESCORE_LM, Decoder, NbestEntry, Normalise, OnlineSearch
 from asrpipe.decoding.graph import Graph
 from asrpipe.decoding.graph_fit import load_graph_for
 from asrpipe.decoding.graph_search import GraphSearch, SearchOptions
 from asrpipe.decoding.scores import check_scores
 from asrpipe.errors import InputError
 from asrpipe.kaldi.transition_model import TransitionModel
+from asrpipe.lang.class_lm import ClassLm
 from asrpipe.lang.classes import Classes, FrameClasses
 from asrpipe.lang.lm_store import open_lm
 from asrpipe.lattices.archive import lattice_entry
@@ -81,7 +82,8 @@ class GraphDecoder(Decoder[SearchedLattice]):
         blanks = BlankOptions(config.blank_penalty, config.skip_blanks)
         rescorings: list[Rescoring] = []
         if config.rescore_lm or (folder / RESCORE_LM).is_dir():
-            rescorings.append(Rescorer(graph.words, open_lm(folder / LM), open_lm(folder / RESCORE_LM)))
+            class_lm = ClassLm.open(folder / CLASS_LM) if (folder / CLASS_LM).is_dir() else None
+            rescorings.append(Rescorer(graph.words, open_lm(folder / LM), open_lm(folder / RESCORE_LM), class_lm))
         if config.neural_lm:
             rescorings.append(NeuralRescorer(graph.words, config.neural_lm, config.neural_share, config.neural_nbest))
         return cls(graph, pruning, model, model is not None, blanks, rescorings, config.mbr)

@@ -14,17 +14,22 @@ EM_ITERATIONS = 100
 
 
 def fit_weights(models: Sequence[NgramModel], sentences: Iterable[Sequence[str]]) -> np.ndarray:
-    """The weights under which the mixture gives the sentences the highest probability, by the EM algorithm.
+    """The weights under which the mixture gives the sentences the highest probability.
 
-    A word that no model knows counts for nothing, and one imagined word for each model keeps its weight above zero.
+    A word that no model knows counts for nothing.
     """
     sentences = [[*(word for word in sentence if word not in (START, END)), END] for sentence in sentences]
-    probabilities = np.array([_word_probabilities(model, sentences) for model in models])  # [models, words]
-    probabilities = probabilities[:, probabilities.any(axis=0)]
-    weights = np.full(len(models), 1 / len(models))
+    probabilities = np.array([_word_probabilities(model, sentences) for model in models])
+    return mixture_weights(probabilities[:, probabilities.any(axis=0)])
+
+
+def mixture_weights(probabilities: np.ndarray) -> np.ndarray:
+    """The EM algorithm on [models, words]. One imagined word for each model keeps its weight above zero."""
+    num_models, num_words = probabilities.shape
+    weights = np.full(num_models, 1 / num_models)
     for _ in range(EM_ITERATIONS):
         shares = weights[:, None] * probabilities / (weights @ probabilities)
-        weights = (shares.sum(axis=1) + 1) / (shares.shape[1] + len(models))
+        weights = (shares.sum(axis=1) + 1) / (num_words + num_models)
     return weights
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from asrpipe.jit import ensure_capacity, kernel
+from asrpipe.lang.class_lm import ClassLm
 from asrpipe.lang.lm_lookup import OOV_LOG_PROB, KernelLm, for_kernels, score_word
 from asrpipe.lang.lm_store import load_lm
 from asrpipe.lang.ngram import ROOT, NgramModel
@@ -17,22 +19,46 @@ from asrpipe.lattices.weights import Weights
 _NODE_COPY = np.dtype([("lm_state", "<i8"), ("next", "<i8"), ("number", "<i8")])
 
 
-class Rescorer:
-    """A function on lattices that replaces the `old` LM with the `new` one. `words` is the graph's symbol table."""
+class _Pass(NamedTuple):
+    """One n-gram model, whose costs are added `scale` times."""
 
-    def __init__(self, words: Mapping[int, str], old: NgramModel, new: NgramModel) -> None:
-        self._passes = []
-        for model, scale in ((old, -1.0), (new, 1.0)):
-            lm = for_kernels(model)
-            lm_word_ids = np.full(max(words) + 1, lm.unknown)  # indexed by the graph's word ids
-            lm_word_ids[list(words)] = [model.numbers.get(word, lm.unknown) for word in words.values()]
-            self._passes.append((lm, lm_word_ids, scale))
+    lm: KernelLm
+    lm_word_ids: np.ndarray  # indexed by the graph's word ids
+    scale: float
+
+
+class Rescorer:
+    """A function on lattices that replaces the `old` LM with the `new` one. `words` is the graph's symbol table.
+
+    A `class_lm` over the new one's words takes its share of that one's place.
+    """
+
+    def __init__(
+        self, words: Mapping[int, str], old: NgramModel, new: NgramModel, class_lm: ClassLm | None = None
+    ) -> None:
+        new_ids, share = _lm_word_ids(words, new), class_lm.share if class_lm else 0.0
+        self._passes = [
+            _Pass(for_kernels(old), _lm_word_ids(words, old), -1.0),
+            _Pass(for_kernels(new), new_ids, 1 - share),
+        ]
+        self._word_costs = np.zeros(len(new_ids), np.float32)
+        if class_lm:
+            self._passes.append(_Pass(for_kernels(class_lm.ngrams), class_lm.classes[new_ids], share))
+            self._word_costs[1:] = -share * class_lm.log_probs[new_ids[1:]]
 
     def __call__(self, lattice: Lattice, weights: Weights) -> Lattice:
         for lm, lm_word_ids, scale in self._passes:
             arcs, num_nodes = _compose_with_lm(lattice.arcs, lattice.first_arcs(), lm, lm_word_ids, scale)
             lattice = Lattice(arcs, lattice.labels, num_nodes)
+        lattice.arcs["graph"] += self._word_costs[lattice.arcs["word"]]
         return lattice
+
+
+def _lm_word_ids(words: Mapping[int, str], model: NgramModel) -> np.ndarray:
+    unknown = for_kernels(model).unknown
+    ids = np.full(max(words) + 1, unknown)
+    ids[list(words)] = [model.numbers.get(word, unknown) for word in words.values()]
+    return ids
 
 
 def open_rescorer(words: Mapping[int, str], old: Path, new: Path) -> Rescorer:
@@ -41,7 +67,7 @@ def open_rescorer(words: Mapping[int, str], old: Path, new: Path) -> Rescorer:
     models = [load_lm(old), load_lm(new)]
     for path, model in zip((old, new), models, strict=True):
         usable_lm_words(model, known.__contains__, known, "are in the graph", str(path))
-    return Rescorer(words, *models)
+    return Rescorer(words, old=models[0], new=models[1])
 
 
 @kernel

@@ -24,7 +24,7 @@ from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.recognition.system import TrainedSystem
 
 _WEIGHT_KEYS = ("lm_weights", "word_penalties")
-LM_KEYS = {"lang.lm", "lang.lm_order", "lang.lm_units", "lang.lm_text", "lang.lm_words", "lang.lm_ngrams"}
+LM_KEYS = {"lang.lm", *(f"lang.lm_{key}" for key in ("order", "units", "text", "words", "ngrams", "classes"))}
 _LANG_SOURCES = {*LM_KEYS, "lang.graph"}
 
 

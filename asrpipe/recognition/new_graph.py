@@ -1,12 +1,13 @@
 """`asrpipe graph`: another graph for a trained system."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from asrpipe.config.decoders import GraphDecoderConfig
 from asrpipe.config.section import CORPUS_FILE_PREFIX
-from asrpipe.decoding.decoder import LM, RESCORE_LM
+from asrpipe.decoding.decoder import CLASS_LM, LM, RESCORE_LM
 from asrpipe.decoding.graph_builder import build_graph
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import merged_folder
@@ -26,7 +27,7 @@ from asrpipe.workflow.record import RECORD
 
 _EARLIER_OUTPUT = (
     *("TLG.fst", "HCLG.fst", "tokens.txt", ALIGN_LEXICON, TREE_STAMP, GUESSES),
-    *(LM, RESCORE_LM, TUNING, PRIOR_COUNTS),
+    *(LM, RESCORE_LM, CLASS_LM, TUNING, PRIOR_COUNTS),
 )
 
 
@@ -57,6 +58,8 @@ def write_graph(system: TrainedSystem, sources: GraphSources, out: Path) -> None
         if rescore_lm:
             save_lm(lm, folder / LM)
             save_lm(rescore_lm, folder / RESCORE_LM)
+        if own and own.folder and (own.folder / CLASS_LM).is_dir() and not (sources.lm or sources.rescore_lm):
+            shutil.copytree(own.folder / CLASS_LM, folder / CLASS_LM)
     if own and own.chosen_weights:
         replace(own, folder=out, config=own.config.model_copy(update={"rescore_lm": None})).save_tuning()
         message = "  it has the weights that were chosen for the decoder %s: LM weight %g, word penalty %g"

@@ -16,7 +16,7 @@ from asrpipe.config.decoders import (
 )
 from asrpipe.config.lang import LangConfig
 from asrpipe.config.section import CORPUS_FILE_PREFIX
-from asrpipe.decoding.decoder import ALLOWED_WORDS, LM, RESCORE_LM
+from asrpipe.decoding.decoder import ALLOWED_WORDS, CLASS_LM, LM, RESCORE_LM
 from asrpipe.errors import InputError
 from asrpipe.files import atomic_folder, read_lines, split_fields, write_lines
 from asrpipe.kaldi.graph_dir import TREE_STAMP, graph_file
@@ -96,6 +96,8 @@ class BuiltGraph(_FromFiles):
             self._store_lm(RESCORE_LM, spelling_of(classes), folder)
         elif full_lm := self._full_lm(LM):
             save_lm(full_lm, folder / RESCORE_LM)
+            if (class_lm := arpa.with_name(CLASS_LM)).is_dir():
+                _copy_files(class_lm, folder / CLASS_LM)
         if (folder / RESCORE_LM).exists():
             save_lm(lm, folder / LM)
 
@@ -154,7 +156,7 @@ class GivenGraph(Task):
         for name in (graph_file(self.source).name, "words.txt", "tokens.txt", TREE_STAMP):
             if (self.source / name).exists():
                 shutil.copyfile(self.source / name, folder / name)
-        for name in ("phones", LM, RESCORE_LM):
+        for name in ("phones", LM, RESCORE_LM, CLASS_LM):
             if (self.source / name).is_dir():
                 _copy_files(self.source / name, folder / name)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from asrpipe.config.lang import LangConfig
 from asrpipe.config.text import TextConfig
+from asrpipe.decoding.decoder import CLASS_LM
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import read_lines, split_fields
 from asrpipe.kaldi.tables import read_rows, read_table
@@ -71,6 +72,7 @@ class TrainedLm(Task):
             inputs["lang.lm_ngrams"] = self.lang.lm_ngrams
         if self.lang.lm_text:
             inputs |= {"lang.lm_text": hash_of_files(*self.lang.lm_text), "lang.lm_words": self.lang.lm_words}
+            inputs["lang.lm_classes"] = self.lang.lm_classes
             inputs["text of the weights"] = self.dev_text and hash_of_files(self.dev_text)
             inputs |= text_settings(self.text_config)
         if self.skipped_text:
@@ -79,18 +81,23 @@ class TrainedLm(Task):
 
     def build(self, folder: Path, context: Context) -> None:
         from asrpipe.lang.arpa_writer import write_arpa
+        from asrpipe.lang.class_lm import train_class_lm, with_fitted_share
         from asrpipe.lang.lm_pruning import prune_lm
 
-        model = self._estimate(folder)
+        texts, dev = self._texts_and_dev(folder)
+        model, weights = self._estimate(texts, dev)
         if self._is_pruned and sum(model.sizes) > self.lang.lm_ngrams:
+            if self.lang.lm_classes and not self.over_subwords:
+                class_lm = with_fitted_share(train_class_lm(texts, weights, self.lang.lm_classes), model, dev)
+                log.info("  an LM over %d classes of words gets a share of %.2f", self.lang.lm_classes, class_lm.share)
+                class_lm.save(folder / CLASS_LM)
             log.info("  the graph gets %d of its %d n-grams", self.lang.lm_ngrams, sum(model.sizes))
             save_lm(model, folder / FULL_LM)
             model = prune_lm(model, max_ngrams=self.lang.lm_ngrams)
         write_arpa(folder / TRAINED_ARPA, model)
 
-    def _estimate(self, folder: Path) -> NgramModel:
-        from asrpipe.lang.lm_mixing import fit_weights, mix_lms
-
+    def _texts_and_dev(self, folder: Path) -> tuple[list[LmText], list[list[str]]]:
+        """The texts over one vocabulary, and dev's sentences. Both are in the LM's units."""
         transcripts = list(_transcripts(self.text))
         texts = self._read_texts(transcripts, folder)
         dev = [split_fields(line) for line in _transcripts(self.dev_text)]
@@ -99,20 +106,23 @@ class TrainedLm(Task):
         if self.over_subwords:
             dev_words = {word for words in dev for word in words}
             pieces = cut_into_pieces(word_counts(texts), self.text_config.split, dev_words)
-            required = single_characters(
-                split_fields(" ".join(transcripts)) if self.text else [], self.text_config.split
-            )
+            required = single_characters(split_fields(" ".join(transcripts)), self.text_config.split)
             texts, max_words = [in_pieces(text, pieces) for text in texts], None
             dev = [[piece for word in words for piece in pieces[word]] for words in dev]
-        texts = with_one_vocabulary(self._small_enough(texts), required, max_words)
+        return with_one_vocabulary(self._small_enough(texts), required, max_words), dev
+
+    def _estimate(self, texts: list[LmText], dev: list[list[str]]) -> tuple[NgramModel, list[float]]:
+        """The mixture of the texts' LMs, and their weights in it."""
+        from asrpipe.lang.lm_mixing import fit_weights, mix_lms
+
         models = [estimate_kneser_ney(text, self.order) for text in texts]
         if len(models) == 1:
-            return models[0]
+            return models[0], [1.0]
         weights = fit_weights(models, dev).tolist()
         names = [*(["the training text"] if self.text else []), *(path.name for path in self.lang.lm_text)]
         shares = ", ".join(f"{name} {weight:.2f}" for name, weight in zip(names, weights, strict=True))
         log.info("  the weights of the texts, %s: %s", "fitted on dev" if dev else "with no dev set to fit on", shares)
-        return mix_lms(models, weights)
+        return mix_lms(models, weights), weights
 
     def _read_texts(self, transcripts: list[str], folder: Path) -> list[LmText]:
         left_out = self._sentences_to_leave_out(set(transcripts))
