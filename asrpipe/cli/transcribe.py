@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from asrpipe.cli.arguments import add_channel, add_device, add_jobs, add_model, positive_int
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import write_lines
+from asrpipe.memory import gc_paused
 from asrpipe.progress import log
 from asrpipe.recognition.formats import FORMATS, ONE_FILE_PER_RECORDING, formatter
 
@@ -96,6 +97,7 @@ def _recordings(arguments: Namespace) -> list[Path]:
     return paths
 
 
+@gc_paused()
 def _open_model(arguments: Namespace) -> "Transcriber":
     from asrpipe.api.transcriber import Transcriber
     from asrpipe.recognition.segmenters import DEFAULT_PAUSE

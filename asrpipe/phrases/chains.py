@@ -34,6 +34,11 @@ def pause_of(classes: Classes) -> State:
     return State(silence, silence, is_optional=True)
 
 
+def ctc_units(chain: list[State], classes: Classes) -> int:
+    """The number of units in a chain, between which are its blanks. A hybrid's has none."""
+    return 0 if isinstance(classes, FrameClasses) else (len(chain) + 1) // 2
+
+
 def _ctc_chain(units: Sequence[int]) -> list[State]:
     states = []
     for position, unit in enumerate(units):

@@ -12,7 +12,6 @@ from asrpipe.config.decoders import GraphDecoderConfig
 from asrpipe.decoding.decoder import OnlineSearch
 from asrpipe.decoding.graph_builder import build_grammar_graph
 from asrpipe.decoding.graph_decoder import GraphDecoder
-from asrpipe.decoding.scores import GrowingMatrix
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import read_raw_lines
 from asrpipe.lang.arc_list import fst_from_arcs
@@ -26,6 +25,7 @@ from asrpipe.phrases.acceptor import END, START, Acceptor, AcceptorBuilder
 from asrpipe.phrases.chains import chains_of
 from asrpipe.phrases.jsgf import is_jsgf, read_jsgf
 from asrpipe.phrases.pronouncer import Pronouncer
+from asrpipe.phrases.search import ScoreKeepingSearch
 from asrpipe.phrases.word_list import Phrase
 from asrpipe.progress import log
 
@@ -90,23 +90,16 @@ class GrammarDecoder:
         return float((sums - np.minimum.accumulate(sums)).max())
 
 
-class _GrammarSearch(OnlineSearch):
+class _GrammarSearch(ScoreKeepingSearch):
     """One segment's search, which gives no words unless a whole sentence of the grammar fits."""
 
     def __init__(self, grammar: GrammarDecoder) -> None:
         self._grammar = grammar
-        self._search = grammar.decoder.start_search(grammar.weights)
-        self._scores = GrowingMatrix()
-
-    def accept(self, scores: np.ndarray) -> None:
-        self._search.accept(scores)
-        self._scores.append(scores)
-
-    def partial(self) -> list[str]:
-        return self._search.partial()
+        self._graph_search = grammar.decoder.start_search(grammar.weights)
+        super().__init__(self._graph_search)
 
     def finish(self) -> list[TimedWord]:
-        grammar, result = self._grammar, self._search.result()
+        grammar, result = self._grammar, self._graph_search.result()
         if not (result.complete and len(self._scores.rows)):
             return []
         labels = result.lattice.labels_of(best_path(result.lattice, grammar.weights))

@@ -11,23 +11,25 @@ from typing import NamedTuple
 import numpy as np
 
 from asrpipe.decoding.decoder import OnlineSearch
-from asrpipe.decoding.scores import GrowingMatrix
 from asrpipe.errors import some_of
 from asrpipe.jit import inner_kernel, kernel
 from asrpipe.lattices.calibration import bounded
 from asrpipe.lattices.word_times import TimedWord
-from asrpipe.phrases.chains import Columns, State, chains_of, pause_of
+from asrpipe.phrases.chains import Columns, State, chains_of, ctc_units, pause_of
 from asrpipe.phrases.pronouncer import Pronouncer
+from asrpipe.phrases.search import ScoreKeepingSearch
 from asrpipe.phrases.word_list import Phrase
 from asrpipe.progress import log
 
 # These are LM costs, in nats.
-PHRASE_COST = 7.0  # in a list of up to USUAL_PHRASES; those of a longer one share the same probability
+PHRASE_COST = 7.0  # in a list of up to USUAL_PHRASES
+COST_PER_LOG_LENGTH = 1.5  # of a longer list. At 1, its phrases would share the same probability
 CUT_COST_PER_SECOND = 80.0  # of beginning or ending so far inside a recognised word, whose rest is left unexplained
 MAX_CUT_COST = 10.0
-LETTER_COST = 1.5  # what a recognised word is taken to have paid, if its search does not tell
+WORD_COST = 4.0  # what a recognised word is taken to have paid, if its search does not tell
 BEAM = 10.0
 USUAL_PHRASES = 100
+CTC_UNIT_BONUS = 1.5  # an acoustic score for each unit of a phrase, since CTC is far too sure of its own spelling
 
 _STATE = np.dtype([("entering", "<i4"), ("staying", "<i4"), ("is_optional", "?")], align=True)
 _CHAIN = np.dtype([("first", "<i4"), ("end", "<i4"), ("phrase", "<i4"), ("word", "<i4")])  # its states, and its place
@@ -50,7 +52,7 @@ class Spotter:
         self._pause = pause_of(pronouncer.classes)
         states: list[tuple[int, int, bool]] = []
         chains = []
-        weights, unknown = [], []
+        weights, unknown, lengths = [], [], []
         for phrase in phrases:
             words = [phrase.text] if phrase.pronunciation else phrase.text.split()
             classes = pronouncer.classes_with({word: pronouncer(word, phrase.pronunciation) for word in words})
@@ -65,13 +67,16 @@ class Spotter:
                     chains.append((first, len(states), len(self._phrases), position))
             self._phrases.append(words)
             weights.append(phrase.weight)
+            lengths.append(sum(ctc_units(variants[0], classes) for variants in by_word))
         if unknown:
             message = (
                 "the model cannot spell or pronounce %d listed word(s): %s. Write how each sounds, as in WORD /.../"
             )
             log.warning(message, len(unknown), some_of(unknown, 20))
         self._states, self._chains = np.array(states, _STATE), np.array(chains, _CHAIN)
-        self._costs = math.log(max(1, len(weights) / USUAL_PHRASES)) + PHRASE_COST - np.log(weights)
+        length_cost = COST_PER_LOG_LENGTH * math.log(max(1, len(weights) / USUAL_PHRASES))
+        self._costs = PHRASE_COST + length_cost - np.log(weights)
+        self._bonuses = CTC_UNIT_BONUS * np.array(lengths)
         self._columns = np.array([column for columns in self._numbers for column in columns], np.int64)
         self._first_columns = np.cumsum([0, *map(len, self._numbers)])
 
@@ -101,7 +106,8 @@ class Spotter:
             np.ascontiguousarray(scores.T, np.float32), self._columns, self._first_columns, path_costs
         )
         cut_costs = lm_weight * self._cut_costs(words, len(scores))
-        found = _match(excess, self._states, self._chains, cut_costs, lm_weight * self._costs, lm_weight * BEAM)
+        costs = lm_weight * self._costs - self._bonuses
+        found = _match(excess, self._states, self._chains, cut_costs, costs, lm_weight * BEAM)
         hits = []
         for phrase, gain, *times in found:
             confidence = bounded(1 / (1 + math.exp(-gain / lm_weight / 2)))
@@ -119,21 +125,13 @@ class Spotter:
         return np.minimum(CUT_COST_PER_SECOND * self._frame_shift * depths, MAX_CUT_COST)
 
 
-class SpottingSearch(OnlineSearch):
+class SpottingSearch(ScoreKeepingSearch):
     """Another search, whose final words a spotter revises."""
 
     def __init__(self, search: OnlineSearch, spotter: Spotter, lm_weight: float) -> None:
-        self._search = search
+        super().__init__(search)
         self._spotter = spotter
         self._lm_weight = lm_weight
-        self._scores = GrowingMatrix()
-
-    def accept(self, scores: np.ndarray) -> None:
-        self._search.accept(scores)
-        self._scores.append(scores)
-
-    def partial(self) -> list[str]:
-        return self._search.partial()
 
     def finish(self) -> list[TimedWord]:
         words, scores = self._search.finish(), self._scores.rows
@@ -142,8 +140,8 @@ class SpottingSearch(OnlineSearch):
         if (path_costs := self._search.path_costs()) is not None:
             return self._spotter.revise(words, scores, path_costs, self._lm_weight)
         path_costs = -scores.max(axis=1).astype(float)
-        for word, start, end, _ in words:
-            path_costs[start:end] += LETTER_COST * (len(word) + 1) / max(end - start, 1)
+        for _, start, end, _ in words:
+            path_costs[start:end] += WORD_COST / max(end - start, 1)
         return self._spotter.revise(words, scores, path_costs, lm_weight=1.0)
 
 
