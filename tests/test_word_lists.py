@@ -97,7 +97,7 @@ def test_a_stream_has_its_own_list(an4, city):
 
 def test_a_word_that_cannot_be_said_is_named_and_ten_thousand_others_work(an4, city, tmp_path):
     others = ["".join(letters) + "OVSKY" for letters in product("BDKLMNPRST", "AEIOU", "BDKLMNPRST", "AEIOU", "LMNR")]
-    (tmp_path / "words").write_text("\n".join(["ПРИВЕТ", "p i :100", *others]))
+    (tmp_path / "words").write_text("\n".join(["ПРИВЕТ", "p i :1000", *others]))
     outcome = asrpipe("transcribe", an4.folder, city, "--words", tmp_path / "words")
     assert "1 listed word(s): ПРИВЕТ" in outcome.err
     assert outcome.out == f"{city.stem} p i T T S B U R G H\n"

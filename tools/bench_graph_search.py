@@ -125,12 +125,5 @@ def main(data: Path, work: Path) -> None:
         our_arguments=[*ours, "best", "--nj=1"],
         our_output=Path("best/hyp.txt"),
     )
-    rows += compare(
-        "lattices, sweep",
-        kaldi_command=[KALDI / "latgen-faster-mapped", "--lattice-beam=6", *kaldi, "ark:lat.ark", "ark,t:latgen.tra"],
-        kaldi_output=Path("latgen.tra"),
-        our_arguments=[*ours, "swept", "--nj=1", "--lattice-beam=6", "--ref=ref"],
-        our_output=Path("swept/hyp.txt"),
-    )
     print(table(["task", "decoder", "seconds", "speed-up", "%WER"], rows))
     print(f"two threads against one: {command_speedup:.2f}; in the search alone, {speedup_in_search:.2f}")

@@ -1,6 +1,8 @@
 """The speed of recognition on one core: files against release 0.1 and pocketsphinx, start-up, and streams.
 
-usage: python tools/bench_recognition_speed.py DATA WORK      in a clone with its history, and with the `bench` extra
+usage: python tools/bench_recognition_speed.py DATA WORK [files] [streams]
+
+It needs a clone with its history, and the `bench` extra.
 """
 
 import os
@@ -10,7 +12,7 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
+from statistics import median, median_low
 
 import numpy as np
 import soundfile
@@ -75,8 +77,12 @@ def measure_files(system: System, work: Path) -> None:
     for _ in range(1 + ROUNDS):  # the first round compiles the searches
         for name, (command, folder, _) in programs.items():
             short_seconds[name].append(cpu_seconds([*command, short_file], folder)[0])
-    for name, (command, folder, its_files) in programs.items():
-        seconds, output = cpu_seconds([*command, *its_files], folder)
+    runs: dict[str, list[tuple[float, str]]] = {name: [] for name in programs}
+    for name in [*programs, *[RELEASE, "exported"] * (ROUNDS - 1)]:
+        command, folder, its_files = programs[name]
+        runs[name].append(cpu_seconds([*command, *its_files], folder))
+    for name in programs:
+        seconds, output = median_low(runs[name])
         texts = {key: text for key, _, text in (line.partition(" ") for line in output.splitlines())}
         speed = sum(len(audio[key]) for key in texts) / RATE / seconds
         wer = word_error_rate({key: references[key] for key in texts}, texts.__getitem__)
@@ -125,5 +131,8 @@ if __name__ == "__main__":
     use_cores(1)
     work_folder = Path(sys.argv[2]).absolute()
     released = released_systems(Path(sys.argv[1]).absolute(), work_folder)
-    measure_files(released["20k"], work_folder)
-    measure_streams(released)
+    parts = sys.argv[3:] or ["files", "streams"]
+    if "files" in parts:
+        measure_files(released["20k"], work_folder)
+    if "streams" in parts:
+        measure_streams(released)

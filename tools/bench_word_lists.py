@@ -10,11 +10,9 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
-from statistics import median
 
-from benchmarking import median_seconds, use_cores
+from benchmarking import use_cores
 from recognition_data import RATE, System, read_set, released_systems
 
 from asrpipe import Transcriber
@@ -24,6 +22,9 @@ from asrpipe.scoring.edits import align_words
 
 LONG_LIST = 10_000
 TIMED_UTTERANCES = 40
+COMMAND_PAUSE = 2.0  # in seconds, so that no pause within a sentence ends its segment
+
+ListOf = Callable[[str], list[str] | None]  # from an utterance's id
 
 
 def error_rates(references: Mapping[str, list[str]], hypotheses: Mapping[str, list[str]], lists: Mapping) -> list[str]:
@@ -39,34 +40,39 @@ def error_rates(references: Mapping[str, list[str]], hypotheses: Mapping[str, li
     return [f"{100 * rate:.2f}" for rate in rates]
 
 
-def measure_lists(model: Transcriber, folder: Path, lists: Mapping[str, list[str]]) -> None:
-    audio, references = read_set(folder)
+def word_lists(references: Mapping[str, list[str]], lists: Mapping[str, list[str]]) -> dict[str, ListOf]:
     said = {word for key in references for word in references[key] if word in lists[key]}
     others = sorted({word for words in lists.values() for word in words} - said)
     long_list = [*sorted(said), *random.Random(0).sample(others, LONG_LIST - len(said))]
-    choices: dict[str, Callable[[str], list[str] | None]] = {
-        "none": lambda key: None,
-        "each utterance's 100 words": lists.__getitem__,
-        "one list of 10,000": lambda key: long_list,
-    }
+    return {"none": lambda key: None, "its own 100": lists.__getitem__, "one of 10,000": lambda key: long_list}
 
-    def transcribe(keys: list[str], words_of: Callable[[str], list[str] | None]) -> dict[str, list[str]]:
-        return {key: model.transcribe(audio[key], RATE, words=words_of(key)).text.split() for key in keys}
 
-    def seconds_to_take(words: list[str]) -> float:
-        start = time.perf_counter()
-        model.stream(words=words)
-        return time.perf_counter() - start
+def measure_errors(model: Transcriber, folder: Path, lists: Mapping[str, list[str]]) -> None:
+    audio, references = read_set(folder)
+    rows = []
+    for name, list_of in word_lists(references, lists).items():
+        heard = {key: model.transcribe(audio[key], RATE, words=list_of(key)).text.split() for key in audio}
+        rows.append([name, *error_rates(references, heard, lists)])
+    print(table(["list", "listed words", "other words", "all"], rows))
 
-    rates = {
-        name: error_rates(references, transcribe(list(audio), words_of), lists) for name, words_of in choices.items()
-    }
-    timed = list(audio)[:: len(audio) // TIMED_UTTERANCES]
-    seconds = median_seconds({name: partial(transcribe, timed, words_of) for name, words_of in choices.items()}, 3)
-    rows = [[name, *rates[name], f"{seconds[name] / seconds['none']:.2f}"] for name in choices]
-    print(table(["list", "listed words", "other words", "all", "time, with taking the list"], rows))
-    short = median(seconds_to_take(lists[key]) for key in timed)
-    print(f"taking a list: {short:.3f} s for 100 words, {seconds_to_take(long_list[::-1]):.1f} s for 10,000\n")
+
+def measure_times(model: Transcriber, folder: Path, lists: Mapping[str, list[str]]) -> None:
+    """A model keeps its latest lists, so opening a stream takes the list, and `transcribe` then only decodes."""
+    audio, references = read_set(folder)
+    choices = word_lists(references, lists)
+    model.transcribe(next(iter(audio.values())), RATE, words=["WARM UP"])
+    taking: dict[str, list[float]] = {name: [] for name in choices}
+    decoding = dict.fromkeys(choices, 0.0)
+    for key in list(audio)[:: len(audio) // TIMED_UTTERANCES]:
+        for name, list_of in choices.items():
+            start = time.perf_counter()
+            model.stream(words=list_of(key))
+            taking[name].append(time.perf_counter() - start)
+            start = time.perf_counter()
+            model.transcribe(audio[key], RATE, words=list_of(key))
+            decoding[name] += time.perf_counter() - start
+    rows = [[name, f"{max(taking[name]):.2f}", f"{decoding[name] / decoding['none']:.2f}"] for name in choices]
+    print(table(["list", "seconds to take it, at most", "time of decoding"], rows))
 
 
 def measure_grammar(system: System, folder: Path) -> list[str]:
@@ -74,7 +80,7 @@ def measure_grammar(system: System, folder: Path) -> list[str]:
     audio, references = read_set(folder)
     sentences = sorted({" ".join(words) for words in references.values()})
     allowed = set(random.Random(0).sample(sentences, len(sentences) // 2))
-    model = Transcriber(system.exported(), threads=1, grammar=sorted(allowed))
+    model = Transcriber(system.exported(), threads=1, pause=COMMAND_PAUSE, grammar=sorted(allowed))
     outcomes: Counter[tuple[bool, str]] = Counter()
     for key, samples in audio.items():
         said, heard = " ".join(references[key]), model.transcribe(samples, RATE).text
@@ -88,7 +94,9 @@ def main(data: Path, work: Path, on_dev: bool) -> None:
     sets = {name: system.dev if on_dev else system.test for name, system in systems.items()}
     model = Transcriber(systems["20k"].exported(), threads=1)
     use_cores(1)
-    measure_lists(model, sets["20k"], read_text(data / f"LibriSpeech-biasing/{sets['20k'].name}.txt"))
+    lists = read_text(data / f"LibriSpeech-biasing/{sets['20k'].name}.txt")
+    measure_times(model, sets["20k"], lists)
+    measure_errors(model, sets["20k"], lists)
     rows = [measure_grammar(systems[name], sets[name]) for name in ("flat", "20k")]
     print(table(["model", "inside: right", "nothing", "wrong", "outside: nothing", "a sentence"], rows))
 
