@@ -75,6 +75,14 @@ def test_only_the_speech_is_recognised(an4, model, talk):
     assert Transcriber(an4.folder, vad=False).transcribe(talk.samples, RATE).text != transcript.text
 
 
+def test_a_ctm_names_the_channel_that_was_read(an4, tmp_path):
+    samples, rate = soundfile.read(next(iter(an4.utterances)))
+    soundfile.write(tmp_path / "call.wav", np.stack([samples, samples], axis=1), rate)
+    for channel, name in enumerate("12"):
+        ctm = asrpipe("transcribe", an4.folder, tmp_path / "call.wav", f"--channel={channel}", "--format=ctm").out
+        assert {line.split()[1] for line in ctm.splitlines()} == {name}
+
+
 def test_files_and_arrays_of_any_form_agree(model, talk, tmp_path):
     soundfile.write(tmp_path / "talk.wav", talk.samples, RATE)
     integers = soundfile.read(tmp_path / "talk.wav", dtype="int16")[0]
