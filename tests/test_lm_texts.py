@@ -9,7 +9,8 @@ from builders import asrpipe
 
 from asrpipe.kaldi.tables import read_text
 from asrpipe.lang.arpa import read_arpa
-from asrpipe.lang.class_lm import ClassLm, train_class_lm
+from asrpipe.lang.class_lm import ClassLm
+from asrpipe.lang.class_lm_training import train_class_lm
 from asrpipe.lang.lm_lookup import for_kernels, score_sentence
 from asrpipe.lang.lm_store import open_lm
 from asrpipe.lang.lm_text import encode_text, with_one_vocabulary

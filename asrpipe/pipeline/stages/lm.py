@@ -81,7 +81,7 @@ class TrainedLm(Task):
 
     def build(self, folder: Path, context: Context) -> None:
         from asrpipe.lang.arpa_writer import write_arpa
-        from asrpipe.lang.class_lm import train_class_lm, with_fitted_share
+        from asrpipe.lang.class_lm_training import train_class_lm, with_fitted_share
         from asrpipe.lang.lm_pruning import prune_lm
 
         texts, dev = self._texts_and_dev(folder)
