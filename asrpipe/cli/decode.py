@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--acoustic-scale",
         type=number_between(1e-6, 1e6),
         metavar="S",
-        help="default: 1, or 0.1 if --model is no chain",
+        help="default: 1, or 0.1 with a --model other than a chain model",
     )
     add("--word-penalty", type=number_between(-1e6, 1e6), default=0.0, metavar="P", help="a graph cost for each word")
     add("--skip-blanks", type=number_between(0.5, 1), metavar="P", help="for CTC: skip frames with a blank this likely")

@@ -36,7 +36,7 @@ def execute(arguments: Namespace) -> None:
     missing = sorted(filter(is_spoken, words - lexicon.keys()))
     guesses = LetterToSound(lexicon).guess(missing)
     if failed := [word for word in missing if word not in guesses]:
-        message = "%d word(s) have letters that the lexicon's words have not, so they are left out: %s"
+        message = "%d word(s) have letters that occur nowhere in the lexicon, so they are left out: %s"
         log.warning(message, len(failed), some_of(failed, 20))
     new_lines = lexicon_lines(guesses, with_probabilities=has_probabilities(arguments.lexicon))
     write_lines(arguments.out, [*(line for _, line in read_lines(arguments.lexicon)), *new_lines])

@@ -56,7 +56,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     action, files = arguments.action, arguments.files
-    if len(files) < 3 if action == "mix" else len(files) != 2:
+    has_its_files = len(files) >= 3 if action == "mix" else len(files) == 2
+    if not has_its_files:
         raise InputError(f"the number of files is wrong. Write: asrpipe lm {action} {_USAGE[action]}")
     for option, owner in _ACTION_OF_OPTION.items():
         if owner != action and getattr(arguments, option) is not None:

@@ -38,7 +38,7 @@ class LangConfig(Section):
     lm_ngrams: PositiveInt = 500_000
     """With `lm_text` or over subwords, a graph's LM is pruned to this size. The whole LM then rescores the lattices."""
     lm_classes: Annotated[int, Field(ge=0, le=2000)] = 150
-    """Where an LM of words is so pruned, an LM over this many classes of words rescores with it. 0 is none."""
+    """If an LM over words is pruned to `lm_ngrams`, a class LM with this many word classes rescores too. 0 is none."""
     lm_skips_dev: bool | None = None
     """Leave the dev set's sentences out of the trained LM's text. By default, this is done if dev is held out."""
     graph: AbsolutePath | None = None

@@ -83,7 +83,7 @@ def decode_table(request: DecodeRequest) -> DecodeSummary:
     with merged_folder(request.out, replacing=OUTPUT_FILES, last="hyp.txt") as folder:
         matrices = read_matrices(request.scores)
         if references:
-            grid = _grid_around(weights.lm_weight) if not model else CHAIN_GRID if model.is_chain else KALDI_GRID
+            grid = _grid_for(model, weights.lm_weight)
             summary = _tune(set_decoder, matrices, weights, grid, frame_shift, folder)
         else:
             calibration = _given_calibration(request.calibration) if request.calibration else None
@@ -95,6 +95,12 @@ def decode_table(request: DecodeRequest) -> DecodeSummary:
             lines = lines_by_recording(folder / CTM, request.data / "segments", request.data / CHANNEL_TABLE)
             write_lines(folder / RECORDINGS_CTM, lines)
         return summary
+
+
+def _grid_for(model: TransitionModel | None, lm_weight: float) -> Grid:
+    if model is None:
+        return _grid_around(lm_weight)
+    return CHAIN_GRID if model.is_chain else KALDI_GRID
 
 
 def _tune(
