@@ -54,6 +54,17 @@ def test_a_run_guesses_and_lists_the_missing_words(over_phones):
     assert not tasks_run(over_phones.run("train.epochs=20"))
 
 
+def test_an_experiment_that_began_without_guesses_keeps_its_labels_and_graph(own, tmp_path):
+    (tmp_path / "lexicon").write_text(LEXICON.replace("ca C A\n", ""))
+    settings = (f"lang.lexicon={tmp_path}/lexicon", "train.epochs=1")
+    own.train(*settings, "lang.guess_pronunciations=false")  # which leaves the records of a release without guesses
+    assert not tasks_run(own.train(*settings))
+    assert "ca" not in read_symbols(own.folder / "graph_graph/words.txt").values()
+    fresh = own.sibling("fresh")
+    fresh.run("--stop-stage=2", *settings)
+    assert "ca" in read_symbols(fresh.folder / "graph_graph/words.txt").values()
+
+
 def test_a_graph_from_another_lm_and_lexicon(over_phones, tmp_path):
     lm = write_unigram_lm(tmp_path / "lm.arpa", ["ab", "cdd", "ZYXEL"])
     (tmp_path / "lexicon").write_text("ZYXEL B A D\n")
