@@ -84,6 +84,17 @@ def test_pruning_follows_beam_max_active_and_min_active():
 
     assert word(beam=6.0, min_active=0) == word(beam=4.0, min_active=3) == (2,)
     assert word(beam=4.0, min_active=0) == word(beam=6.0, min_active=0, max_active=1) == (1,)
+    # Its first score, kept up for one more frame, would put it 10 behind.
+    assert word(beam=11.0, min_active=0, look_ahead=1.0) == (2,)
+    assert word(beam=9.0, min_active=0, look_ahead=1.0) == (1,)
+
+
+def test_look_ahead_changes_no_cost():
+    for seed in range(50):
+        graph, scores = random_case(seed)
+        expected = reference.all_sentences(graph.fst, scores, 1, 0)
+        lattice, _ = GraphSearch(graph)(scores, UNLIMITED._replace(look_ahead=2.0))
+        assert words_and_cost(lattice, Weights(1))[1] == pytest.approx(min(expected.values()), abs=1e-3), seed
 
 
 @pytest.mark.parametrize("frames", [1, 3])

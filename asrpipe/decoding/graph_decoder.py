@@ -77,8 +77,11 @@ class GraphDecoder(Decoder[SearchedLattice]):
     def from_config(cls, config: GraphDecoderConfig, folder: Path | None, classes: Classes) -> Self:
         assert folder
         graph = load_graph_for(folder, classes)
-        model = classes.hmms.model if isinstance(classes, FrameClasses) else None
         pruning = SearchOptions(config.beam, config.max_active, config.min_active, config.lattice_beam)
+        model = None
+        if isinstance(classes, FrameClasses):  # in CTC's scores, one frame says little about the next
+            model = classes.hmms.model
+            pruning = pruning._replace(look_ahead=config.look_ahead / classes.hmms.subsampling)
         blanks = BlankOptions(config.blank_penalty, config.skip_blanks)
         rescorings: list[Rescoring] = []
         if config.rescore_lm or (folder / RESCORE_LM).is_dir():
@@ -89,14 +92,18 @@ class GraphDecoder(Decoder[SearchedLattice]):
         return cls(graph, pruning, model, model is not None, blanks, rescorings, config.mbr)
 
     def search(self, scores: np.ndarray, weights: Weights, alternatives: bool = True) -> SearchedLattice:
-        search = self.start_search(weights, alternatives)
+        """It prunes as Kaldi does, without look-ahead, since its lattice must serve for other weights too."""
+        search = self._start(self.pruning._replace(look_ahead=0.0), weights, alternatives)
         search.accept(scores)
         return search.result()
 
     def start_search(self, weights: Weights, alternatives: bool = True) -> "_OnlineGraphSearch":
+        return self._start(self.pruning, weights, alternatives)
+
+    def _start(self, pruning: SearchOptions, weights: Weights, alternatives: bool) -> "_OnlineGraphSearch":
         scale = self.lang.acoustic_scale(weights)
-        options = self.pruning._replace(
-            lattice_beam=self.pruning.lattice_beam if alternatives or self.rescorings or self.mbr else 0.0,
+        options = pruning._replace(
+            lattice_beam=pruning.lattice_beam if alternatives or self.rescorings or self.mbr else 0.0,
             acoustic_scale=scale,
             graph_scale=scale * weights.lm_weight,
             word_penalty=float(weights.word_penalty),

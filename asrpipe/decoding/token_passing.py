@@ -25,6 +25,9 @@ class SearchOptions(NamedTuple):
     """The pruning and the scales of a graph search.
 
     A path costs acoustic_scale * -score + graph_scale * (graph weights + word_penalty * words).
+
+    With `look_ahead`, a path must also stay within the beam if its newest score lasts for so many frames more. That is
+    the temporal approximation of acoustic look-ahead (Nolden et al., 2011). It only prunes, and changes no cost.
     """
 
     beam: float = 16.0
@@ -34,6 +37,7 @@ class SearchOptions(NamedTuple):
     acoustic_scale: float = 1.0
     graph_scale: float = 1.0
     word_penalty: float = 0.0
+    look_ahead: float = 0.0
 
 
 @kernel
@@ -97,6 +101,7 @@ def _expand_emitting(
     graph_scale = np.float32(options.graph_scale)
     word_penalty = np.float32(options.word_penalty)
     lattice_beam = np.float32(options.lattice_beam)
+    look_ahead_scale = np.float32(options.look_ahead) * acoustic_scale
     first_token = frames[t].first_token
     token_count = first_token
     link_count = frames[t].first_link
@@ -106,6 +111,7 @@ def _expand_emitting(
     survivors, adaptive_beam = _choose_survivors(tokens, frames[t - 1].first_token, first_token, options)
     best_cost = tokens[survivors[0]].cost
     cutoff = np.float32(np.inf)
+    cutoff_ahead = np.float32(np.inf)
     for position, source in enumerate(survivors):
         # A large graph misses the cache at every step, so a token's state and then its arcs are fetched in advance.
         if position + 2 * PREFETCH_DISTANCE < len(survivors):
@@ -126,9 +132,11 @@ def _expand_emitting(
             weight = arc.weight + word_penalty if arc.output else arc.weight
             score = frame_scores[columns[np.uint32(arc.input)]]
             cost = source_cost + graph_scale * weight - acoustic_scale * score
-            if not cost < cutoff:
+            cost_ahead = cost - look_ahead_scale * score
+            if not (cost < cutoff) & (cost_ahead < cutoff_ahead):
                 continue
             cutoff = min(cutoff, cost + adaptive_beam)
+            cutoff_ahead = min(cutoff_ahead, cost_ahead + adaptive_beam)
 
             target_state = np.uint32(arc.target)
             target = token_of_state[target_state]
