@@ -8,6 +8,7 @@ examples: asrpipe transcribe exp/demo talk.mp3 --format srt
           arecord -f S16_LE -r 16000 | asrpipe transcribe exp/demo --stream -
 """
 
+import gc
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
@@ -79,6 +80,7 @@ def execute(arguments: Namespace) -> None:
         raise InputError(f"{len(failed)} of {len(paths)} files could not be read: {some_of(failed)}. See above.")
 
 
+@gc_paused()
 def _recordings(arguments: Namespace) -> list[Path]:
     """The files that are named, and those in the folders that are."""
     from asrpipe.audio import AUDIO_SUFFIXES
@@ -104,7 +106,7 @@ def _open_model(arguments: Namespace) -> "Transcriber":
 
     if arguments.no_vad and arguments.pause is not None:
         raise InputError("--pause is for the speech detector, which --no-vad turns off. Leave one out.")
-    return Transcriber(
+    model = Transcriber(
         arguments.model,
         decoder=arguments.decoder,
         graph=arguments.graph,
@@ -116,6 +118,8 @@ def _open_model(arguments: Namespace) -> "Transcriber":
         words=arguments.words,
         grammar=arguments.grammar,
     )
+    gc.freeze()  # all this lives until the exit, and searching it for garbage would take a quarter of a short run
+    return model
 
 
 def _transcripts(model: "Transcriber", paths: list[Path], arguments: Namespace) -> Iterator[Iterable["Transcript"]]:

@@ -15,6 +15,7 @@ from asrpipe.lang.units import Units
 
 TREE_STAMP_VERSION = 1
 RANDOM_PATHS = 100
+RANDOM_PATHS_WITH_STAMP = 10  # they need only show that the FST beside the stamp was not replaced
 ARCS_PER_PATH = 60
 _FIRST_UNIT_LABEL = 2  # in tokens.txt, after epsilon and the blank
 
@@ -25,10 +26,11 @@ def load_graph_for(folder: Path, classes: Classes) -> Graph:
         graph = load_graph(folder)
         check_graph_units(folder, graph.width, classes)
         return graph
-    if (folder / TREE_STAMP).exists() and _stamped_tree(folder) != tree_fingerprint(classes.hmms):
+    is_stamped = (folder / TREE_STAMP).exists()
+    if is_stamped and _stamped_tree(folder) != tree_fingerprint(classes.hmms):
         raise _other_tree(folder)
     graph = load_hmm_graph(folder, classes.hmms.model, classes.columns)
-    if not _follows_tree(graph, classes.hmms):
+    if not _follows_tree(graph, classes.hmms, RANDOM_PATHS_WITH_STAMP if is_stamped else RANDOM_PATHS):
         raise _other_tree(folder)
     return graph
 
@@ -67,7 +69,7 @@ def _other_tree(folder: Path) -> InputError:
     )
 
 
-def _follows_tree(graph: Graph, hmms: Hmms) -> bool:
+def _follows_tree(graph: Graph, hmms: Hmms, num_paths: int) -> bool:
     """Whether, along random paths, each phone has the HMM that the tree gives it in its context.
 
     Unlike a stamp, this could miss a difference in a rare context. But it works on any graph, Kaldi's too.
@@ -77,7 +79,7 @@ def _follows_tree(graph: Graph, hmms: Hmms) -> bool:
         return True
     allowed_ids: dict[tuple[int, ...], set[int]] = {}
     generator = random.Random(0)
-    for _ in range(RANDOM_PATHS):
+    for _ in range(num_paths):
         visits = list(_phone_visits(_random_path(graph, hmms, generator), hmms))
         phones = [0] * tree.centre + [phone for phone, _ in visits]  # 0 is the context before the first phone
         for position in range(len(phones) - tree.width + 1):

@@ -65,7 +65,12 @@ class TokenReader:
             length = self.integer()
             return list(self.unpack(f"<{length}i"))
         self.expect("[")
-        return list(map(int, self.until("]")))
+        end = self.data.find(b"]", self.position)  # a tree has thousands of these, so they are not read token by token
+        if end < 0:
+            raise ValueError("it is truncated")
+        numbers = self.data[self.position : end]
+        self.position = end + 1
+        return list(map(int, numbers.split()))
 
     def vector(self) -> list[float]:
         """Read a vector of floats or doubles."""

@@ -96,9 +96,11 @@ class ExportedModel:
         stored = self.description
         config = self._config()
         hmms = Hmms.from_dict(stored["hmms"]) if stored["hmms"] else None
-        card = ModelCard(
-            config, Units.from_dict(stored["units"]), np.array(stored["feature_stats"]), hmms, PluginCode()
-        )
+        if hmms and stored["hmms"]["spelling"] == stored["units"]:
+            units = hmms.spelling  # a large lexicon is worth parsing only once
+        else:
+            units = Units.from_dict(stored["units"])
+        card = ModelCard(config, units, np.array(stored["feature_stats"]), hmms, PluginCode())
         [(name, settings)] = config.decoders.items()
         if isinstance(settings, PluginDecoderConfig):
             raise InputError(f"{self.path}: it names the plug-in {settings.type}, but an exported model runs no code.")
