@@ -63,3 +63,9 @@ def test_the_kaldi_twins_decode_with_the_given_graph_alone():
         twin, own = (load_config(f"{corpus}/{name}") for name in ("hybrid_kaldi", "hybrid"))
         assert list(twin.decoders) == ["graph"] and twin.lang.graph and twin.align.kaldi_dir
         assert (twin.model, twin.train) == (own.model, own.train)
+
+
+def test_the_an4_recipe_builds_both_graphs_from_the_real_corpus(shared, tmp_path):
+    experiment = Experiment("an4/ctc", tmp_path / "exp")
+    experiment.run("--corpus", shared / "an4", f"cache_dir={tmp_path}/cache", "--stop-stage=2", "features.speeds=1")
+    assert all((experiment.folder / f"graph_{name}/TLG.fst").exists() for name in ("flat", "trigram"))

@@ -6,7 +6,7 @@ from pathlib import Path
 from asrpipe.corpora.corpus import Corpus, Utterance, find_audio
 from asrpipe.corpora.download import fetch_archive
 from asrpipe.errors import InputError
-from asrpipe.files import read_lines, read_raw_lines, split_fields
+from asrpipe.files import open_input, read_lines, split_fields, text_lines
 from asrpipe.lang.lexicon import format_lexicon, read_lexicon
 
 URL = "https://github.com/cmusphinx/an4/archive"
@@ -55,7 +55,8 @@ class An4(Corpus):
     def file_text(self, name: str) -> str:
         etc = self.folder("train") / "etc"
         if name == "an4.lm":
-            return "".join(read_raw_lines(etc / name))
+            with open_input(etc / name) as file:  # not by read_lines, which is for tables and refuses an LM
+                return "".join(text_lines(file, etc / name))
         lexicon = read_lexicon(etc / "an4.dic")
         lexicon["A"] = {("EY",): 1.0}  # an4.dic puts the article first, but here A is always the letter
         lexicon["OH"] = {("OH",): 1.0}  # the digit gets a unit of its own, which context tells from the letter O
