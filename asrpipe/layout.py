@@ -1,5 +1,6 @@
 """The map of an experiment's folder. No other module spells out a path in it."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -43,6 +44,11 @@ class ExperimentFolder:
     @property
     def config(self) -> Path:
         return self.root / "config.yaml"
+
+    @property
+    def has_run(self) -> bool:
+        """Whether `config` was written by a run. Otherwise a file of that name is the user's own."""
+        return os.path.isfile(self.config) and (self.run_log.exists() or self.checkpoints.exists())
 
     @property
     def text_map(self) -> Path:

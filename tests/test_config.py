@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from asrpipe.config.layers import SHIPPED_CONFIGS
+from asrpipe.config.editions import shipped_names
 from asrpipe.config.load import load_config
 from asrpipe.config.yaml_text import dump_yaml
 from asrpipe.errors import InputError
@@ -20,9 +20,8 @@ def load(text, *overrides):
     return load_config("mine.yaml", overrides)
 
 
-@pytest.mark.parametrize("path", sorted(SHIPPED_CONFIGS.rglob("*.yaml")), ids=lambda path: path.name)
-def test_shipped_configs_load_and_their_resolved_form_is_the_same(path):
-    name = str(path.relative_to(SHIPPED_CONFIGS).with_suffix(""))
+@pytest.mark.parametrize("name", shipped_names())
+def test_shipped_configs_load_and_their_resolved_form_is_the_same(name):
     config = load_config(name, ["data.train=a/b", "data.dev=c"])
     assert config.exp_dir == Path.cwd() / "exp" / name
     assert load(dump_yaml(config.as_dict())) == config

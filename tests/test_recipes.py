@@ -8,12 +8,12 @@ import soundfile
 from builders import Experiment
 from test_corpora import server  # noqa: F401
 
-from asrpipe.config.layers import SHIPPED_CONFIGS
+from asrpipe.config.editions import shipped_names
 from asrpipe.config.load import load_config
 from asrpipe.kaldi.tables import read_table
 from asrpipe.pipeline.experiment import plan_experiment
 
-NAMES = sorted(str(path.relative_to(SHIPPED_CONFIGS).with_suffix("")) for path in SHIPPED_CONFIGS.rglob("*.yaml"))
+NAMES = shipped_names()
 
 
 @pytest.mark.parametrize("name", NAMES)

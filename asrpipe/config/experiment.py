@@ -33,6 +33,8 @@ class Config(Section):
     """Where the experiment is written. The default is `exp/<config name>`."""
     cache_dir: AbsolutePath = Field(Path("exp/cache"), validate_default=True)
     """Downloads, features, LMs and graphs, shared between experiments."""
+    edition: Annotated[int, Field(ge=1)] = 1
+    """The edition of the shipped configs. A new experiment takes the newest, and keeps it from then on."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """All randomness of training derives from it."""
     device: Annotated[str, AfterValidator(known_device)] = "auto"

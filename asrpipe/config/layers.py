@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from asrpipe.config.choice import stated_type
+from asrpipe.config.editions import NEWEST_EDITION, SHIPPED_CONFIGS, in_edition, shipped_names
 from asrpipe.config.kaldi_conf import read_kaldi_conf
 from asrpipe.config.yaml_text import MAX_YAML, key_line, parse_yaml
 from asrpipe.errors import InputError, nearest
 from asrpipe.files import read_raw_lines
-
-_PACKAGE = Path(__file__).parents[1]
-SHIPPED_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 # The keys of these sections belong to their type, so a new type inherits none of them.
 _TYPED_SECTIONS = ("encoder", "loss")
@@ -51,20 +49,18 @@ def find_config(name: str, beside: Path | None = None) -> Path:
             # `base: ctc` in a file that is itself called ctc.yaml means the shipped one.
             if path.is_file() and not (beside and path.samefile(beside)):
                 return path
-    shipped_files = (path.relative_to(SHIPPED_CONFIGS) for path in SHIPPED_CONFIGS.rglob("*.yaml"))
-    shipped = sorted(path.with_suffix("").as_posix() for path in shipped_files)
     place = f"{beside}: base: " if beside else ""
-    raise InputError(f"{place}'{name}' is neither a file nor a shipped config. {nearest(name, shipped)}")
+    raise InputError(f"{place}'{name}' is neither a file nor a shipped config. {nearest(name, shipped_names())}")
 
 
-def file_layers(path: Path, children: tuple[Path, ...] = ()) -> list[Layer]:
-    """Return the layers of the file's bases, deepest first, and then its own.
+def file_layers(path: Path, edition: int = NEWEST_EDITION, children: tuple[Path, ...] = ()) -> list[Layer]:
+    """Return the layers of the file's bases, deepest first, and then its own. Shipped ones are in this `edition`.
 
     `children` are the files that inherit from this one, by which a circle of bases is noticed.
     """
     if path.resolve() in children:
         raise InputError(f"{path}: this config is its own base. Remove one 'base' from the circle.")
-    text = _read_config_text(path)
+    text = _read_config_text(in_edition(path, edition))
     tree = parse_yaml(text, str(path))
     if not isinstance(tree, dict | None):
         raise InputError(f"{path}: a config is made of 'key: value' lines. See configs/ctc.yaml for one.")
@@ -73,7 +69,7 @@ def file_layers(path: Path, children: tuple[Path, ...] = ()) -> list[Layer]:
     if base is None:
         return [layer]
     base_path = find_config(str(base), beside=path)
-    base_layers = file_layers(base_path, (*children, path.resolve()))
+    base_layers = file_layers(base_path, edition, (*children, path.resolve()))
     return [*base_layers, layer]
 
 

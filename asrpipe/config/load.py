@@ -3,36 +3,51 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from asrpipe.config.editions import NEWEST_EDITION, edition_of, shipped_name
 from asrpipe.config.experiment import Config
 from asrpipe.config.layers import (
-    SHIPPED_CONFIGS,
     Layer,
     Overrides,
     file_layers,
     find_config,
+    merge_layers,
     override_layer,
     with_kaldi_confs,
 )
+from asrpipe.config.section import absolute
 from asrpipe.config.unused import warn_about_unused_keys
 from asrpipe.config.validation import validate
+from asrpipe.errors import InputError
+from asrpipe.layout import ExperimentFolder
+from asrpipe.progress import log
 
 
 def load_config(name: str, overrides: Overrides = ()) -> Config:
     """Load a YAML file, or a shipped config such as `an4/ctc`, and warn of the user's keys that have no effect."""
     path = find_config(name)
-    title = _shipped_name(path) or path.stem
-    files = file_layers(path)
+    defaults = {"exp_dir": f"exp/{shipped_name(path) or path.stem}"}
     changes = override_layer(overrides)
-    layers = [Layer("defaults", {"exp_dir": f"exp/{title}"}), *files, changes]
+    newest_files = file_layers(path)
+    given = defaults | merge_layers([*newest_files, changes])
+    folder = ExperimentFolder(absolute(str(given["exp_dir"])))
+    edition = given.get("edition", edition_of(folder.config) if folder.has_run else NEWEST_EDITION)
+
+    if isinstance(edition, int) and edition > NEWEST_EDITION:
+        raise InputError(f"edition: the newest that this asrpipe has is {NEWEST_EDITION}, not {edition}. Upgrade it.")
+    is_earlier = edition in range(1, NEWEST_EDITION)  # what is no edition at all is refused below
+    files = file_layers(path, int(edition)) if is_earlier else newest_files
+    if "edition" not in given and merge_layers(files) != merge_layers(newest_files):
+        log.info(
+            "%s keeps the shipped config that it began with, but a newer one exists. To train with that, use another "
+            "exp_dir, or add edition=%d --force.",
+            folder.root,
+            NEWEST_EDITION,
+        )
+    layers = [Layer("defaults", defaults | {"edition": edition}), *files, changes]
     config = validate(Config, with_kaldi_confs(layers, "features"))
     warn_about_unused_keys(config, [*_users_own(files), changes])
     return config
 
 
-def _shipped_name(path: Path) -> Path | None:
-    path, shipped = path.resolve(), SHIPPED_CONFIGS.resolve()
-    return path.relative_to(shipped).with_suffix("") if path.is_relative_to(shipped) else None
-
-
 def _users_own(layers: Sequence[Layer]) -> list[Layer]:
-    return [layer for layer in layers if not _shipped_name(Path(layer.source))]
+    return [layer for layer in layers if not shipped_name(Path(layer.source))]
