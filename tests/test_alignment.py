@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from asrpipe.alignment.aligner import Aligner, Unalignable
+from asrpipe.alignment.durations import StateDurations
 from asrpipe.alignment.gaussians import DiagGmms
 from asrpipe.alignment.phone_set import SILENCE, PhoneSet
 from asrpipe.alignment.tying import tie_states
@@ -55,7 +56,8 @@ def tied():
         alignments.append(np.array([i for move, _ in moves for i in (move.id, move.loop)]))
         means += [(plain.model.pdfs[move.id], inventory.bases[left] == 2) for move, left in moves for _ in range(2)]
     observations = (5 * np.array(means) + chance.normal(size=(len(means), 2))).astype(np.float32)
-    return *tie_states(inventory, plain.model, alignments, observations, 15), np.array(means), observations
+    durations = [StateDurations.of(plain.model, alignment) for alignment in alignments]
+    return *tie_states(inventory, durations, observations, 15), np.array(means), observations
 
 
 def test_the_tree_finds_the_context_that_matters(tied):

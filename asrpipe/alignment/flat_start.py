@@ -6,7 +6,7 @@
 """
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -15,8 +15,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from asrpipe.alignment.aligner import Aligner, TrainingGraph, Unalignable
+from asrpipe.alignment.durations import StateDurations
 from asrpipe.alignment.gaussians import DiagGmms, GmmFrontEnd
-from asrpipe.alignment.phone_set import SILENCE, STATES_PER_PHONE, PhoneSet
+from asrpipe.alignment.phone_set import SILENCE, PhoneSet
 from asrpipe.alignment.tying import tie_states
 from asrpipe.config.align import AlignConfig
 from asrpipe.errors import InputError
@@ -28,6 +29,7 @@ from asrpipe.lang.units import Units
 from asrpipe.progress import Progress, log
 from asrpipe.workers import map_in_threads
 
+STATES_PER_PHONE = 3
 MONOPHONE_COMPONENTS = (1,) * 8 + (2,) * 4 + (4,) * 3 + (8,) * 3  # the size of the mixtures in each pass
 MONOPHONE_FRAMES = 250_000  # taken from the shortest utterances, where an even spread is least wrong
 TRIPHONE_COMPONENTS = 8
@@ -108,8 +110,8 @@ def flat_start(units: Units, store: FeatureStore, text: Transcripts, config: Ali
 
         for _ in range(config.rounds):
             alignments, observations = _gather_aligned(_realign(aligner, utterances, aligner.compile, threads))
-            max_pdfs = config.pdfs or int(PDFS_PER_SQRT_FRAMES * len(observations) ** 0.5)
-            hmms, pdf_of_frame = tie_states(inventory, hmms.model, alignments, observations, max_pdfs)
+            durations = [StateDurations.of(hmms.model, alignment) for alignment in alignments]
+            hmms, pdf_of_frame = tie_states(inventory, durations, observations, max_pdfs(config, len(observations)))
             gaussians = DiagGmms.fit(observations, pdf_of_frame, hmms.model.num_pdfs, TRIPHONE_COMPONENTS)
             aligner = GmmAligner(hmms, front_end, gaussians)
             progress.advance()
@@ -117,21 +119,34 @@ def flat_start(units: Units, store: FeatureStore, text: Transcripts, config: Ali
     return aligner
 
 
-def _transcribed_indices(store: FeatureStore, text: Transcripts) -> list[int]:
+def max_pdfs(config: AlignConfig, num_frames: int) -> int:
+    return config.pdfs or int(PDFS_PER_SQRT_FRAMES * num_frames**0.5)
+
+
+def _transcribed_indices(store: FeatureStore, text: Container[str]) -> list[int]:
     """Return the utterances to align. Perturbed copies are not among them: they stretch the original's labels."""
     return [index for index, key in enumerate(store.keys) if key in text]
 
 
-def _load_subset(store: FeatureStore, text: Transcripts, hours: float) -> tuple[GmmFrontEnd, list[_Utterance]]:
-    """Load up to `hours` of speech from all over the set, the shortest utterances first, and fit a front end to it."""
+def choose_subset(store: FeatureStore, keys: Container[str], hours: float) -> np.ndarray:
+    """Return the numbers of up to `hours` of these utterances, from all over the set and in random order."""
 
     def id_hash(index: int) -> int:
         return zlib.crc32(store.keys[index].encode())
 
-    shuffled = np.array(sorted(_transcribed_indices(store, text), key=id_hash))
+    shuffled = np.array(sorted(_transcribed_indices(store, keys), key=id_hash))
     cumulative_hours = np.cumsum(store.frames[shuffled]) * store.config.frame_shift / MS_PER_HOUR
-    subset = shuffled[: max(1, np.searchsorted(cumulative_hours, hours))]
-    front_end = GmmFrontEnd.fit(np.concatenate([store.load(index) for index in subset[:FRONT_END_UTTERANCES]]))
+    return shuffled[: max(1, np.searchsorted(cumulative_hours, hours))]
+
+
+def fit_front_end(store: FeatureStore, subset: np.ndarray) -> GmmFrontEnd:
+    return GmmFrontEnd.fit(np.concatenate([store.load(index) for index in subset[:FRONT_END_UTTERANCES]]))
+
+
+def _load_subset(store: FeatureStore, text: Transcripts, hours: float) -> tuple[GmmFrontEnd, list[_Utterance]]:
+    """Load up to `hours` of speech, the shortest utterances first, and fit a front end to it."""
+    subset = choose_subset(store, text, hours)
+    front_end = fit_front_end(store, subset)
     utterances = []
     for index in subset[np.argsort(store.frames[subset], kind="stable")]:
         words = split_fields(text[store.keys[index]])

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from asrpipe.errors import InputError
-from asrpipe.kaldi.transition_model import HmmState, TransitionModel
+from asrpipe.kaldi.transition_model import Hmm, HmmState, TransitionModel
 from asrpipe.kaldi.tree import PDF_CLASS, Node, TableNode, Tree, leaves
 from asrpipe.lang.hmms import POSITIONS, Hmms
 from asrpipe.lang.units import BLANK, WORD_END, Units
 
 MAX_UNITS = 1000  # each has states of its own, and the work of tying them grows with the square of their number
-STATES_PER_PHONE = 3
 SILENCE = 1  # the phone id of the optional silence between words
 LEFT, CENTRE, RIGHT = range(3)  # the places in a triphone, which are the keys that the tree asks about
 
-# Every phone has a left-to-right HMM, in which each state either loops or goes on to the next.
-_EMITTING_STATES = [HmmState(state, state, targets=(state, state + 1)) for state in range(STATES_PER_PHONE)]
 _FINAL_STATE = HmmState(-1, -1, targets=())
-_HMM = (*_EMITTING_STATES, _FINAL_STATE)
+THREE_STATES: Hmm = (HmmState(0, 0, (0, 1)), HmmState(1, 1, (1, 2)), HmmState(2, 2, (2, 3)), _FINAL_STATE)
+"""A left-to-right HMM, in which each state either loops or goes on to the next."""
+TWO_STATES: Hmm = (HmmState(0, 0, (0, 1, 2)), HmmState(1, 1, (1, 2)), _FINAL_STATE)
+"""The HMM for a lower frame rate. Its second state may be skipped, so that a phone can last a single frame."""
 
 
 def check_num_units(units: Units) -> None:
@@ -38,8 +38,10 @@ class PhoneSet:
     silence, and then SIL_B, SIL_E, SIL_I, SIL_S, AA_B, and so on. The first two count as the base phone silence.
     """
 
-    def __init__(self, units: Units) -> None:
+    def __init__(self, units: Units, hmm: Hmm = THREE_STATES) -> None:
         self.units = units
+        self.hmm = hmm
+        self.num_states = len(hmm) - 1  # of each phone, without the final one
         symbols = [symbol for symbol in units.symbols[1:] if symbol != WORD_END]  # without the CTC blank
         silence = next((symbol for symbol in symbols if symbol.lower() == "sil"), "SIL")
         self.base_names = [silence, *(symbol for symbol in symbols if symbol != silence)]
@@ -51,14 +53,14 @@ class PhoneSet:
 
     def monophones(self) -> Hmms:
         """Return context-independent HMMs, with one pdf for each state of each base phone."""
-        return self.hmms(range(STATES_PER_PHONE * len(self.base_names)))
+        return self.hmms(range(self.num_states * len(self.base_names)))
 
     def hmms(self, roots: Sequence[Node]) -> Hmms:
-        """Return the HMMs in which a state of a base phone has the subtree `roots[STATES_PER_PHONE * base + state]`."""
+        """Return the HMMs in which a state of a base phone has the subtree `roots[num_states * base + state]`."""
         subtrees_of_phone = {}
         for phone in range(SILENCE, len(self.names)):
-            first_root = STATES_PER_PHONE * self.bases[phone]
-            subtrees_of_phone[phone] = list(roots[first_root : first_root + STATES_PER_PHONE])
+            first_root = self.num_states * self.bases[phone]
+            subtrees_of_phone[phone] = list(roots[first_root : first_root + self.num_states])
 
         # The tree asks for the central phone, then for the HMM state, and then what the subtree asks.
         state_tables = [TableNode(PDF_CLASS, subtrees) for subtrees in subtrees_of_phone.values()]
@@ -71,7 +73,7 @@ class PhoneSet:
             for state, subtree in enumerate(subtrees)
             for pdf in sorted(leaves(subtree))
         ]
-        topology = dict.fromkeys(subtrees_of_phone, _HMM)
+        topology = dict.fromkeys(subtrees_of_phone, self.hmm)
         return Hmms(
             TransitionModel(topology, transition_states), tree, dict(enumerate(self.names)), SILENCE, self.units
         )

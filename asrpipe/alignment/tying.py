@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from asrpipe.alignment.durations import StateDurations
 from asrpipe.alignment.gaussians import means_and_variances, moments, variance_floor
-from asrpipe.alignment.phone_set import CENTRE, LEFT, RIGHT, STATES_PER_PHONE, PhoneSet
-from asrpipe.kaldi.transition_model import TransitionModel
+from asrpipe.alignment.phone_set import CENTRE, LEFT, RIGHT, PhoneSet
 from asrpipe.kaldi.tree import Node, QuestionNode
 from asrpipe.lang.hmms import EDGE_PHONE, POSITIONS, Hmms
 
@@ -48,19 +48,15 @@ class _Branch(NamedTuple):
 
 
 def tie_states(
-    inventory: PhoneSet,
-    model: TransitionModel,
-    alignments: Sequence[np.ndarray],
-    observations: np.ndarray,
-    max_pdfs: int,
+    inventory: PhoneSet, alignments: Sequence[StateDurations], observations: np.ndarray, max_pdfs: int
 ) -> tuple[Hmms, np.ndarray]:
     """Grow a new tree. Return its HMMs, and the new pdf of each frame.
 
-    `alignments` hold transition-ids of `model`, and `observations` [frames, dim] has all their frames in turn. No leaf
-    is split once there are `max_pdfs`.
+    `observations` [frames, dim] has the frames of all the alignments in turn. No leaf is split once there are
+    `max_pdfs`.
     """
     contexts, context_of_frame = _unique_rows(
-        np.concatenate([_frame_contexts(inventory, model, alignment) for alignment in alignments])
+        np.concatenate([_frame_contexts(inventory, alignment) for alignment in alignments])
     )
     stats = np.zeros((len(contexts), 1 + 2 * observations.shape[1]))
     for first in range(0, len(observations), BLOCK_FRAMES):
@@ -72,21 +68,16 @@ def tie_states(
     return inventory.hmms(roots), pdf_of_context[context_of_frame]
 
 
-def _frame_contexts(inventory: PhoneSet, model: TransitionModel, alignment: np.ndarray) -> np.ndarray:
+def _frame_contexts(inventory: PhoneSet, alignment: StateDurations) -> np.ndarray:
     """Return the context of each frame of one utterance, [frames, 4]."""
-    starts = model.phone_starts(alignment)
-    durations = np.diff(starts, append=len(alignment))
-    phones = np.pad(model.phones[alignment[starts]], 1, constant_values=EDGE_PHONE)
-    left = np.repeat(phones[:-2], durations)
-    centre = np.repeat(phones[1:-1], durations)
-    right = np.repeat(phones[2:], durations)
-
-    contexts = np.empty((len(alignment), 4), np.int32)
-    contexts[:, LEFT] = inventory.bases[left]
-    contexts[:, CENTRE] = inventory.positions[centre]
-    contexts[:, RIGHT] = inventory.bases[right]
-    contexts[:, ROOT] = STATES_PER_PHONE * inventory.bases[centre] + model.sources[alignment]
-    return contexts
+    phones = np.pad(alignment.phones, 1, constant_values=EDGE_PHONE)[:, None]
+    left, centre, right = phones[:-2], phones[1:-1], phones[2:]
+    contexts = np.empty((*alignment.frames.shape, 4), np.int32)  # of each state of each phone
+    contexts[:, :, LEFT] = inventory.bases[left]
+    contexts[:, :, CENTRE] = inventory.positions[centre]
+    contexts[:, :, RIGHT] = inventory.bases[right]
+    contexts[:, :, ROOT] = inventory.num_states * inventory.bases[centre] + np.arange(inventory.num_states)
+    return np.repeat(contexts.reshape(-1, 4), alignment.frames.ravel(), axis=0)
 
 
 def _unique_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -109,10 +100,10 @@ class _TreeBuilder:
         self._contexts = contexts  # [contexts, 4]
         self._stats = stats  # [contexts, 1 + 2 * dim] the summed moments of each context's frames
         self._floor = floor  # [dim] of the variances
-        self._num_roots = STATES_PER_PHONE * len(inventory.base_names)
+        self._num_roots = inventory.num_states * len(inventory.base_names)
 
         root_stats = _sum_by_group(stats, contexts[:, ROOT], self._num_roots)
-        phone_questions = _phone_questions(root_stats, floor)
+        phone_questions = _phone_questions(root_stats, inventory.num_states, floor)
         # For each key, [questions, values of that column of a context]: 1 where the answer is yes, and else 0.
         self._questions = {LEFT: phone_questions, CENTRE: _POSITION_QUESTIONS, RIGHT: phone_questions}
 
@@ -122,7 +113,7 @@ class _TreeBuilder:
 
     def grow(self, max_leaves: int) -> None:
         """Make the best split of any leaf, until there are `max_leaves` or no split gains anything."""
-        for root in range(STATES_PER_PHONE, self._num_roots):  # the first roots are silence's, which has no context
+        for root in range(self._inventory.num_states, self._num_roots):  # the first are silence's, without context
             self._queue_best_split(root)
         while self._candidates and self._num_roots + len(self._branches) < max_leaves:
             split = heapq.heappop(self._candidates)
@@ -187,14 +178,14 @@ class _TreeBuilder:
         return frozenset(np.flatnonzero(question[value_of_phone]).tolist())
 
 
-def _phone_questions(root_stats: np.ndarray, floor: np.ndarray) -> np.ndarray:
+def _phone_questions(root_stats: np.ndarray, num_states: int, floor: np.ndarray) -> np.ndarray:
     """Cluster the base phones by the mean of each HMM state in turn. Return all clusters as [questions, phones]."""
     means, _ = means_and_variances(root_stats, floor)
     scaled_means = means / np.sqrt(floor)  # the floor is proportional to each dimension's overall variance
-    phones = np.arange(len(root_stats) // STATES_PER_PHONE)
+    phones = np.arange(len(root_stats) // num_states)
     clusters: set[tuple[int, ...]] = set()
-    for state in range(STATES_PER_PHONE):
-        clusters.update(_cluster_top_down(scaled_means[state::STATES_PER_PHONE], phones))
+    for state in range(num_states):
+        clusters.update(_cluster_top_down(scaled_means[state::num_states], phones))
     return np.array([np.isin(phones, cluster) for cluster in sorted(clusters)], float)
 
 
