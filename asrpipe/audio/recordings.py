@@ -1,6 +1,6 @@
 """The samples of a recording's segments, on the channel that each is to be read from."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +44,7 @@ def read_segments(recording: Recording, channel: int | None = None) -> Iterator[
         yield segment.utterance, samples[start:end, column].astype(np.float32), rate
 
 
-def resampled_blocks(path: Path, rate: int, channel: int | None) -> Iterator[np.ndarray]:
+def resampled_blocks(path: Path, rate: int, channel: int | None) -> Generator[np.ndarray, None, None]:
     """Yield a file's float32 samples at `rate`, a block at a time. The path is never taken for a command."""
     recording = Recording(id="", source=str(path), segments=[])
     for samples, _ in Sound(recording, file_bytes(path)).blocks(rate):
