@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from asrpipe.config.features import AUDIO
 from asrpipe.decoding.decoder import OnlineSearch
 from asrpipe.errors import InputError
+from asrpipe.features.recording_cmvn import RecordingCmvn
 from asrpipe.features.spectral import FeatureExtractor
 from asrpipe.lattices.calibration import calibrated
 from asrpipe.lattices.word_times import TimedWord
-from asrpipe.recognition.cmvn import RecordingCmvn
 from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.recognition.detector import SpeechDetector, installed_detector
 from asrpipe.recognition.front_end import FrontEnd
