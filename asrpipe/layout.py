@@ -105,6 +105,20 @@ class ExperimentFolder:
         return self.root / (f"lang/lm_{order}gram_subword" if over_subwords else f"lang/lm_{order}gram")
 
     @property
+    def flat_start(self) -> Path:
+        """The flat start's alignments, if they are not the final ones."""
+        return self.root / "align/flat_start"
+
+    @property
+    def first_model(self) -> "ExperimentFolder":
+        """The training of the network that realigns the data."""
+        return ExperimentFolder(self.root / "align/first_model")
+
+    @property
+    def network_alignments(self) -> Path:
+        return self.root / "align/by_network"
+
+    @property
     def alignments(self) -> Path:
         return self.root / "align/hmms"
 

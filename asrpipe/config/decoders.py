@@ -210,8 +210,12 @@ BUILT_IN_KEYS = {key for section in _BUILT_IN for key in section.model_fields}
 AnyDecoderConfig: Any = one_of(*_BUILT_IN, plugin=PluginDecoderConfig)
 
 
-def with_defaults_for(kind: ScoreKind, decoder: DecoderConfig) -> DecoderConfig:
-    """A hybrid's scores are on Kaldi's scale, so its graph search has other defaults."""
-    if kind is ScoreKind.HMM_STATES and isinstance(decoder, GraphDecoderConfig):
-        return GraphDecoderConfig(**HYBRID_DEFAULTS | decoder.model_dump(exclude_unset=True))
-    return decoder
+def with_defaults_for(kind: ScoreKind, subsampling: int, decoder: DecoderConfig) -> DecoderConfig:
+    """A hybrid's scores are on Kaldi's scale, so its graph search has other defaults.
+
+    With `subsampling` times fewer frames, the scores add up to as much less, and so do the LM weights.
+    """
+    if not (kind is ScoreKind.HMM_STATES and isinstance(decoder, GraphDecoderConfig)):
+        return decoder
+    lm_weights = [round(weight / subsampling, 1) for weight in HYBRID_DEFAULTS["lm_weights"]]
+    return GraphDecoderConfig(**HYBRID_DEFAULTS | {"lm_weights": lm_weights} | decoder.model_dump(exclude_unset=True))

@@ -13,6 +13,7 @@ from asrpipe.config.executor import ExecutorConfig
 from asrpipe.config.features import WAVEFORM, FeaturesConfig
 from asrpipe.config.lang import LangConfig
 from asrpipe.config.model import ModelConfig
+from asrpipe.config.robustness import RobustnessConfig
 from asrpipe.config.section import AbsolutePath, Name, NullRemoves, Section, absolute, is_bare_name
 from asrpipe.config.text import TextConfig
 from asrpipe.config.train import TrainConfig, ValidConfig
@@ -87,10 +88,11 @@ class Config(Section):
     @field_validator("decoders")
     @classmethod
     def _suit_the_model(cls, decoders: dict[str, DecoderConfig], info: ValidationInfo) -> dict[str, DecoderConfig]:
-        if not {"model", "lang"} <= info.data.keys():  # one of them is wrong, and will be reported
+        if not {"model", "lang", "align"} <= info.data.keys():  # one of them is wrong, and will be reported
             return decoders
         kind = _score_kind(info.data["model"], info.data["lang"])
-        return {name: with_defaults_for(kind, decoder) for name, decoder in decoders.items()}
+        subsampling = _label_subsampling(info.data["align"], info.data["model"])
+        return {name: with_defaults_for(kind, subsampling, decoder) for name, decoder in decoders.items()}
 
     @model_validator(mode="after")
     def _check_batching(self) -> Self:
@@ -165,12 +167,28 @@ class Config(Section):
         """What the main head gives a decoder."""
         return _score_kind(self.model, self.lang)
 
+    @property
+    def label_subsampling(self) -> int:
+        """`align.subsampling` where it applies, and otherwise 1."""
+        return _label_subsampling(self.align, self.model)
+
+    @property
+    def refines_flat_start(self) -> bool:
+        """Whether a new tree is grown after the flat start."""
+        return not self.align.kaldi_dir and (self.label_subsampling > 1 or self.align.realign_epochs > 0)
+
     def network_fingerprint(self) -> str:
         """A hash that tells the networks of most experiments apart, and stays the same while one is trained on."""
         return digest(self.model_dump(mode="json", include={"seed", "features", "model"}, exclude_defaults=True))
 
     def as_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+
+def _label_subsampling(align: AlignConfig, model: ModelConfig) -> int:
+    encoder_subsampling = model.encoder.model_dump().get("subsampling")  # a plug-in need not have this key
+    fits_encoder = isinstance(encoder_subsampling, int) and encoder_subsampling % align.subsampling == 0
+    return align.subsampling if fits_encoder and model.has_frame_head and not align.kaldi_dir else 1
 
 
 def _score_kind(model: ModelConfig, lang: LangConfig) -> ScoreKind:

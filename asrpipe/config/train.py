@@ -94,7 +94,7 @@ class MmiConfig(Section):
     epochs: PositiveInt = 2
     """How many of `train.epochs` are trained with MMI. They are the last ones."""
     acoustic_scale: Annotated[float, Field(gt=0, le=1)] = 0.2
-    """The weight of the acoustic scores against the bigram model of the labels."""
+    """The weight of the acoustic scores against the bigram model of the labels. `align.subsampling` multiplies it."""
     heads_weight: NonNegativeFloat = 0.2
     """The weight that the heads' own losses keep during the MMI epochs."""
 

@@ -121,8 +121,14 @@ def _idle_alignment_keys(config: Config) -> Iterator[Unused]:
     if not config.model.needs_alignments:
         yield ["align"], "no head has labels from alignments"
     elif config.align.kaldi_dir:
-        yield ["align.pdfs", "align.rounds", "align.hours"], "the alignments are Kaldi's, so there is no flat start"
+        flat_start_keys = ["align.pdfs", "align.rounds", "align.hours", "align.realign_epochs", "align.subsampling"]
+        yield flat_start_keys, "the alignments are Kaldi's, so there is no flat start"
     else:
+        if config.label_subsampling == 1:
+            yield (
+                ["align.subsampling"],
+                "it needs a frame-level head, and must divide model.encoder.subsampling",
+            )
         yield ["align.length_tolerance"], "the alignments of a flat start always have their features' length"
 
 

@@ -68,7 +68,7 @@ def _configured_decoders(plan: Plan, new_source: set[str]) -> dict[str, DecoderC
         return decoders
     kind = plan.config.score_kind
     only_greedy = not any(isinstance(settings, LmDecoderConfig) for settings in decoders.values())
-    settings: DecoderConfig = with_defaults_for(kind, GraphDecoderConfig())
+    settings: DecoderConfig = with_defaults_for(kind, plan.config.label_subsampling, GraphDecoderConfig())
     if only_greedy and kind is ScoreKind.SPELLINGS and "lang.graph" not in new_source:
         settings = PrefixDecoderConfig()
     name = settings.type

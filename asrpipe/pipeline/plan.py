@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from asrpipe.config.align import PriorsConfig
 from asrpipe.config.experiment import Config
@@ -22,6 +22,9 @@ from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.training.launch import Launcher, train_locally
 from asrpipe.workflow.graph import TaskGraph
 from asrpipe.workflow.record import hash_of_files
+
+if TYPE_CHECKING:
+    from asrpipe.pipeline.stages.align import Alignments
 
 
 class PlannedClasses(NamedTuple):
@@ -59,6 +62,7 @@ class Plan:
     decoders: dict[str, SystemDecoder] = field(default_factory=dict)
     has_training_set: bool = True  # an evaluation may have to do without
     guesses_pronunciations: bool = True
+    alignments: "Alignments | None" = None  # the last of the tasks that align, if a head needs any
     classes: PlannedClasses = field(init=False)
     model: PlannedModel = field(init=False)
 
@@ -83,6 +87,9 @@ class Plan:
     def reader(self, origin: SetSource) -> SetReader:
         corpus = self.corpus if is_bare_name(origin.source) else None
         return self._readers.setdefault(origin.source, SetReader(origin.source, corpus, self.config.data))
+
+    def output_if_planned(self, path: Path) -> Path | None:
+        return path if path in self.tasks else None
 
     def add_stages(self, modules: Sequence[str]) -> None:
         for name in modules:

@@ -23,7 +23,7 @@ from asrpipe.files import remove_atomically, split_fields
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
 from asrpipe.layout import ExperimentFolder
 from asrpipe.pipeline.scratch import make_in_scratch
-from asrpipe.pipeline.stages.align import Alignments, FlatStart
+from asrpipe.pipeline.stages.align import Alignments, OwnAlignments
 from asrpipe.pipeline.stages.data import text_settings
 from asrpipe.pipeline.stages.features import SHARDS, Features
 from asrpipe.pipeline.stages.lang import UnitsAndLabels
@@ -55,7 +55,7 @@ class SourceTasks:
     @property
     def _uses_text(self) -> bool:
         """With Kaldi's alignments and only frame-level heads, neither transcripts nor lexicon reach the weights."""
-        return self.has_unit_labels or isinstance(self.alignments, FlatStart)
+        return self.has_unit_labels or isinstance(self.alignments, OwnAlignments)
 
     def describe(self, pending: Collection[Path] = (), earlier: Sources | None = None) -> Sources:
         """The sources of the outputs that are there, and of the `pending` ones as they will be.
@@ -106,7 +106,7 @@ class SourceTasks:
         for features in self.features.values():
             for line in features.data.transcripts(pending).values():
                 words.update(split_fields(line))
-        if isinstance(self.alignments, FlatStart):  # which chooses among all of a word's pronunciations
+        if isinstance(self.alignments, OwnAlignments):  # which choose among all of a word's pronunciations
             used = [list(units.pronunciations(word).items()) for word in sorted(words)]
         else:
             used = [units.spell([word]) for word in sorted(words)]  # type: ignore[misc]

@@ -146,10 +146,13 @@ class TrainedSystem:
         [(_, by_head)] = self.scores([batch])
         return by_head[self.config.model.main_head_name]
 
-    def main_scores(self, store: FeatureStore) -> Iterator[tuple[str, np.ndarray]]:
-        """The main head's scores in the order of the ids, computed one utterance at a time."""
+    def main_scores(
+        self, store: FeatureStore, numbers: Iterable[int] | None = None
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """The main head's scores for these utterances, by default all, computed one at a time."""
+        numbers = range(len(store.keys)) if numbers is None else numbers
         maker = BatchMaker(Dataset(store))
-        batches = (maker.make(BatchPlan(np.array([index]))) for index in range(len(store.keys)))
+        batches = (maker.make(BatchPlan(np.array([index]))) for index in numbers)
         for index, by_head in self.scores(batches):
             yield store.keys[index], by_head[self.config.model.main_head_name]
 
@@ -187,7 +190,8 @@ class TrainedSystem:
         graph_file(folder)
         settings = like.config
         if not isinstance(settings, GraphDecoderConfig):
-            settings = with_defaults_for(self.card.config.score_kind, GraphDecoderConfig())
+            trained = self.card.config
+            settings = with_defaults_for(trained.score_kind, trained.label_subsampling, GraphDecoderConfig())
         return SystemDecoder(like.name, settings.model_copy(update={"rescore_lm": None}), folder)
 
     def _own_decoder_with_graph(self, folder: Path, preferred: str) -> SystemDecoder | None:

@@ -22,7 +22,7 @@ from asrpipe.lang.classes import FrameClasses
 from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.normalise import Normaliser
 from asrpipe.lang.units import Units
-from asrpipe.layout import checkpoint_of
+from asrpipe.layout import ExperimentFolder, checkpoint_of
 from asrpipe.metrics.accumulator import Accumulator
 from asrpipe.models.model import Model
 from asrpipe.models.pretrained import published_head
@@ -77,8 +77,10 @@ def open_trainer(job: TrainJob, ranks: Ranks) -> Iterator[Trainer]:
         dataset = open_dataset(job, card, model, "train")
         usable = usable_for_training(dataset, model, config.max_dropped)
         model.balance({head: int(labels.counts[usable].sum()) for head, labels in dataset.labels.items()})
-        updates = stack.enter_context(UpdateLoader(dataset, usable, config, job.config.seed, device, model.encoder))
-        phases = plan_phases(config, model, card.main_classes, updates)
+        augmenter = _make_augmenter(job, dataset.store)
+        updates = UpdateLoader(dataset, usable, config, job.config.seed, device, model.encoder, augmenter)
+        stack.enter_context(updates)
+        phases = plan_phases(card, model, updates)
         ranking = EpochRanking(metric, mode, phases)
         validator = stack.enter_context(_make_validator(job, card, model, updates))
         dashboard = stack.enter_context(_make_dashboard(job, card, model, state) if ranks.is_first else NullDashboard())
@@ -144,7 +146,9 @@ def _make_stepper(card: ModelCard, device: Device, resumed: Checkpoint | None) -
 
 def _initialise_from_other_models(model: Model, card: ModelCard) -> None:
     encoder = card.config.model.encoder
-    if card.config.train.init:
+    if card.config.align.realign_epochs and card.hmms and not card.config.align.kaldi_dir:
+        warm_start(model, card, ExperimentFolder(card.config.exp_dir).first_model.final_checkpoint)
+    elif card.config.train.init:
         warm_start(model, card, checkpoint_of(card.config.train.init))
     elif encoder.type == "pretrained" and card.units.kind == "char":
         take_published_head(model, card.units, published_head(encoder.pretrained))

@@ -25,6 +25,8 @@ class TrainJob:
     texts: dict[str, Path]  # by set
     decoders: dict[str, SystemDecoder]
     code: PluginCode
+    augmentation: Path | None = None  # the noises and rooms
+    is_last: bool = True  # whether no other training follows it in the run
 
     @property
     def folder(self) -> ExperimentFolder:

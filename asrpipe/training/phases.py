@@ -7,13 +7,14 @@ from functools import cached_property
 from torch import Tensor
 
 from asrpipe.config.align import PriorsConfig
-from asrpipe.config.train import MmiConfig, TrainConfig
-from asrpipe.lang.classes import Classes, FrameClasses
+from asrpipe.config.train import MmiConfig
+from asrpipe.lang.classes import FrameClasses
 from asrpipe.metrics.stats import Mean, Stat
 from asrpipe.models.batch import ModelBatch
 from asrpipe.models.losses import divergence_of_views
 from asrpipe.models.mmi import MmiLoss, label_bigram
 from asrpipe.models.model import Model
+from asrpipe.recognition.card import ModelCard
 from asrpipe.training.updates import UpdateLoader
 
 BIGRAM_UTTERANCES = 10_000  # at most, spread over the training set
@@ -62,6 +63,7 @@ class MmiPhase(Phase):
     config: MmiConfig
     classes: FrameClasses
     updates: UpdateLoader
+    subsampling: int  # each score stands for this many feature frames
 
     spoils_frame_metrics = True
 
@@ -72,7 +74,8 @@ class MmiPhase(Phase):
         labels = self.updates.dataset.main_labels
         bigram = label_bigram((labels[index] for index in sample), len(self.classes.symbols))
         log_priors = self.classes.log_priors(PriorsConfig())
-        return MmiLoss(bigram, log_priors, self.config.acoustic_scale, self.updates.device.torch)
+        acoustic_scale = self.config.acoustic_scale * self.subsampling
+        return MmiLoss(bigram, log_priors, acoustic_scale, self.updates.device.torch)
 
     def criterion(self) -> Criterion:
         mmi = self._mmi
@@ -87,13 +90,14 @@ class MmiPhase(Phase):
         return sequence_criterion
 
 
-def plan_phases(config: TrainConfig, model: Model, classes: Classes, updates: UpdateLoader) -> list[Phase]:
-    """The phases of a run, in their order. `classes` are the main head's."""
+def plan_phases(card: ModelCard, model: Model, updates: UpdateLoader) -> list[Phase]:
+    """The phases of a run, in their order."""
+    config, classes = card.config.train, card.main_classes
     phases = [ConsistencyPhase(model, 1, config.consistency) if config.consistency else Phase(model, first_epoch=1)]
     if config.mmi:
         assert isinstance(classes, FrameClasses)
         first_epoch = max(1, config.num_epochs - config.mmi.epochs + 1)
-        phases.append(MmiPhase(model, first_epoch, config.mmi, classes, updates))
+        phases.append(MmiPhase(model, first_epoch, config.mmi, classes, updates, card.config.label_subsampling))
     return phases
 
 

@@ -26,8 +26,10 @@ def launcher_for_this_process() -> Iterator[Launcher | None]:
     with join_process_group() as ranks:
         if not ranks.is_first:
             log.setLevel(logging.ERROR)
-            if job := ranks.broadcast(None):
+            while job := ranks.broadcast(None):
                 train(job, ranks)
+                if job.is_last:
+                    break
             yield None
             return
         others_wait = True
@@ -36,6 +38,7 @@ def launcher_for_this_process() -> Iterator[Launcher | None]:
             nonlocal others_wait
             others_wait = False
             train(ranks.broadcast(job), ranks)
+            others_wait = not job.is_last
 
         try:
             yield lead

@@ -52,6 +52,8 @@ class Task(ABC):
 
     stage = ""
     """The label by which users select the task. It does not decide the order: `reads` does."""
+    job_stage: ClassVar[str] = ""
+    """The stage whose resources its jobs get on a cluster, if that is not its own."""
     version: ClassVar[int] = 1
     """Raise it whenever the code gives another result for the same inputs. Older outputs are then made again."""
     storage: ClassVar[Storage] = Storage.PRIVATE
@@ -165,7 +167,7 @@ class Task(ABC):
             part = Part(number, count)
             job_inputs = {"work": work, "part": part}
             jobs.append(Job(self.work_folder(context) / digest(job_inputs), job_inputs, partial(build, part)))
-        context.executor.run(self.stage, self.name(context), jobs)
+        context.executor.run(self.job_stage or self.stage, self.name(context), jobs)
         return [job.folder for job in jobs]
 
     def name(self, context: Context) -> str:

@@ -5,8 +5,8 @@ from asrpipe.errors import InputError
 STAGES = ("data", "features", "lang", "align", "train", "evaluate", "decode", "score")
 """The labels by which `--stage` selects tasks. A label's position is its number."""
 
-TRAINING_MODULES = ("data", "features", "lang", "align", "graphs", "train", "fit")
-RESULT_MODULES = ("evaluate", "decode", "score")
+TRAINING_MODULES = ("data", "features", "augmentation", "lang", "align", "realign", "graphs", "train", "fit")
+RESULT_MODULES = ("evaluate", "decode", "robustness", "score")
 """The modules that add an experiment's tasks. `asrpipe evaluate` uses only the second group."""
 
 

@@ -13,11 +13,12 @@ from threadpoolctl import threadpool_limits
 from asrpipe.config.align import AlignConfig
 from asrpipe.config.decoders import GraphDecoderConfig
 from asrpipe.config.features import FeaturesConfig
+from asrpipe.config.model import ModelConfig
 from asrpipe.data.labels import NO_LABEL, alignments_file, strings_file, write_strings
 from asrpipe.errors import InputError
 from asrpipe.features.extract import original_id
 from asrpipe.features.store import FeatureStore, global_stats, stored_options
-from asrpipe.files import read_lines, write_text
+from asrpipe.files import write_text
 from asrpipe.kaldi.graph_dir import ALIGN_LEXICON
 from asrpipe.kaldi.index import INDEX_VERSION
 from asrpipe.kaldi.int_vectors import read_int_vectors, write_int_vector
@@ -25,6 +26,7 @@ from asrpipe.kaldi.tables import read_table, write_symbols, write_table
 from asrpipe.lang.classes import FrameClasses, aligned_classes, folded_phones
 from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
+from asrpipe.layout import ExperimentFolder
 from asrpipe.pipeline.plan import Plan, PlannedClasses
 from asrpipe.pipeline.stages.features import add_features
 from asrpipe.pipeline.stages.lang import UnitsAndLabels, add_units
@@ -62,7 +64,7 @@ class Alignments(Task):
         inputs = self._own_inputs() if self.path in pending else inputs_of(self.path)
         if _KALDI_ALIGNMENTS in inputs:
             return {"the alignments in align.kaldi_dir or align.kaldi_dev_dir": inputs[_KALDI_ALIGNMENTS]}
-        return {f"align.{key}": inputs["align"][key] for key in _FLAT_START_KEYS}
+        return {f"align.{key}": value for key, value in inputs["align"].items() if key != "max_skipped"}
 
     @abstractmethod
     def _own_inputs(self) -> Inputs:
@@ -72,14 +74,15 @@ class Alignments(Task):
         """The HMMs as they will be, without their counts; or None if only making them can tell."""
         return None
 
-    def _count_utterances(self, set_name: str) -> int:
-        return sum(1 for _ in read_lines(self.texts[set_name]))
+    def _keys(self, set_name: str) -> list[str]:
+        """The utterances that get an alignment."""
+        return list(read_table(self.texts[set_name]))
 
     def _write(self, folder: Path, hmms: Hmms, outcomes: dict[str, Outcomes]) -> None:
         from asrpipe.alignment.archive import NO_ALIGNMENT, describe_failures, write_alignments
 
         for name, alignments in outcomes.items():
-            total = self._count_utterances(name)
+            total = len(self._keys(name))
             written = write_alignments(folder, name, alignments, total, len(hmms.model.pdfs))
             problem = f"{written.failures} of {total} {name} utterances have no usable alignment"
             never_aligned = name == "dev" and list(written.failed) == [NO_ALIGNMENT] and not self.config.kaldi_dev_dir
@@ -175,7 +178,70 @@ class KaldiAlignments(Alignments):
         return {key: int(count) for key, count in frames.items() if original_id(key, text) == key}
 
 
-class FlatStart(Alignments):
+class OwnAlignments(Alignments):
+    """The base of the tasks that align the transcripts themselves: one job makes the HMMs, and shards then align."""
+
+    def _settings(self) -> Inputs:
+        return self.config.model_dump(include={*_FLAT_START_KEYS, "max_skipped"})
+
+    def _own_inputs(self) -> Inputs:
+        return {"align": self._settings(), "index": INDEX_VERSION}
+
+    def inputs(self) -> Inputs:
+        return self._own_inputs() | {
+            "features": hash_of([inputs_of(folder) for folder in self.features.values()]),
+            "text": hash_of_files(*self.texts.values()),
+            "units and lexicon": hash_of_files(self.units.path / "units.json"),
+        }
+
+    def build(self, folder: Path, context: Context) -> None:
+        inputs = self.inputs()
+        del inputs["align"]["max_skipped"]  # raising it must not cost the finished shards
+        [model] = self.in_shards(context, inputs, 1, self._make_hmms)
+        inputs["model"] = hash_of_files(*sorted(model.iterdir()))
+        outcomes: dict[str, Outcomes] = {}
+        for name in SETS:
+            count = context.executor.count_shards(self.job_stage or self.stage, len(self._keys(name)))
+            shards = self.in_shards(context, inputs | {"set": name}, count, partial(self._align_shard, model, name))
+            outcomes[name] = chain.from_iterable(map(_read_outcomes, shards))
+        hmms = Hmms.load(model)
+        self._write(folder, hmms, outcomes)
+        write_text(folder / "final.mdl", hmms.model.as_text())
+        write_text(folder / "tree", hmms.require_tree().as_text())
+        write_symbols(folder / "phones.txt", list(hmms.phones.values()))
+        if hmms.subsampling > 1:
+            write_text(folder / "frame_subsampling_factor", f"{hmms.subsampling}\n")
+
+    @abstractmethod
+    def _make_hmms(self, part: Part, folder: Path, threads: int) -> None:
+        """Save the HMMs in the folder, with whatever else `_align` needs."""
+
+    @abstractmethod
+    def _align(self, model: Path, set_name: str, keys: list[str], threads: int) -> Outcomes:
+        """Align these utterances. `model` is the folder of `_make_hmms`."""
+
+    def _align_shard(self, model: Path, set_name: str, part: Part, folder: Path, threads: int) -> None:
+        keys = list(part.share(self._keys(set_name)))
+        failed = {}
+        with (
+            threadpool_limits(1),
+            open(folder / "ali.ark", "wb") as file,
+            Progress(f"align {set_name}", len(keys), "utt") as progress,
+        ):
+            for key, outcome in self._align(model, set_name, keys, threads):
+                if isinstance(outcome, Exception):
+                    failed[key] = str(outcome)
+                else:
+                    write_int_vector(file, key, outcome)
+                progress.advance()
+        write_table(folder / "failed", failed)
+
+    def _store(self, set_name: str) -> FeatureStore:
+        options = FeaturesConfig(**stored_options(self.features["train"]).model_dump())
+        return FeatureStore(self.features[set_name], options, global_stats(self.features[set_name]))
+
+
+class FlatStart(OwnAlignments):
     """HMMs, a tree and alignments that are estimated from nothing, with small Gaussian mixtures."""
 
     def check_ahead(self, pending: Collection[Path], context: Context) -> None:
@@ -191,61 +257,18 @@ class FlatStart(Alignments):
         if units := self.units.foresee(pending):
             check_num_units(units)
 
-    def _own_inputs(self) -> Inputs:
-        return {"align": self.config.model_dump(include={*_FLAT_START_KEYS, "max_skipped"}), "index": INDEX_VERSION}
-
-    def inputs(self) -> Inputs:
-        return self._own_inputs() | {
-            "features": hash_of([inputs_of(folder) for folder in self.features.values()]),
-            "text": hash_of_files(*self.texts.values()),
-            "units and lexicon": hash_of_files(self.units.path / "units.json"),
-        }
-
-    def build(self, folder: Path, context: Context) -> None:
-        inputs = self.inputs()
-        del inputs["align"]["max_skipped"]  # raising it must not cost the finished shards
-        [model] = self.in_shards(context, inputs, 1, self._estimate)
-        inputs["model"] = hash_of_files(*sorted(model.iterdir()))
-        outcomes: dict[str, Outcomes] = {}
-        for name in SETS:
-            count = context.executor.count_shards(self.stage, self._count_utterances(name))
-            shards = self.in_shards(context, inputs | {"set": name}, count, partial(self._align, model, name))
-            outcomes[name] = chain.from_iterable(map(_read_outcomes, shards))
-        hmms = Hmms.load(model)
-        self._write(folder, hmms, outcomes)
-        write_text(folder / "final.mdl", hmms.model.as_text())
-        write_text(folder / "tree", hmms.require_tree().as_text())
-        write_symbols(folder / "phones.txt", list(hmms.phones.values()))
-
-    def _store(self, set_name: str) -> FeatureStore:
-        options = FeaturesConfig(**stored_options(self.features["train"]).model_dump())
-        return FeatureStore(self.features[set_name], options, global_stats(self.features[set_name]))
-
-    def _estimate(self, part: Part, folder: Path, threads: int) -> None:
+    def _make_hmms(self, part: Part, folder: Path, threads: int) -> None:
         from asrpipe.alignment.flat_start import flat_start
 
         with threadpool_limits(1):  # the same bits whatever --nj is
             text = read_table(self.texts["train"])
             flat_start(Units.load(self.units.path), self._store("train"), text, self.config, threads).save(folder)
 
-    def _align(self, model: Path, set_name: str, part: Part, folder: Path, threads: int) -> None:
+    def _align(self, model: Path, set_name: str, keys: list[str], threads: int) -> Outcomes:
         from asrpipe.alignment.flat_start import GmmAligner
 
-        whole_text = read_table(self.texts[set_name])
-        text = {key: whole_text[key] for key in part.share(list(whole_text))}
-        failed = {}
-        with (
-            threadpool_limits(1),
-            open(folder / "ali.ark", "wb") as file,
-            Progress(f"align {set_name}", len(text), "utt") as progress,
-        ):
-            for key, outcome in GmmAligner.load(model).align_set(self._store(set_name), text, threads):
-                if isinstance(outcome, Exception):
-                    failed[key] = str(outcome)
-                else:
-                    write_int_vector(file, key, outcome)
-                progress.advance()
-        write_table(folder / "failed", failed)
+        text = read_table(self.texts[set_name])
+        return GmmAligner.load(model).align_set(self._store(set_name), {key: text[key] for key in keys}, threads)
 
 
 def _read_outcomes(shard: Path) -> Outcomes:
@@ -289,7 +312,7 @@ class PhoneStrings(Task):
             write_strings(strings_file(folder, name), chain(aligned, failed))
 
 
-def add_alignments(plan: Plan) -> Alignments | None:
+def _add_alignments(plan: Plan) -> Alignments | None:
     """The task that aligns the training and dev sets, if a head needs that."""
     config = plan.config
     if not config.model.needs_alignments:
@@ -305,28 +328,31 @@ def add_alignments(plan: Plan) -> Alignments | None:
         return plan.tasks.add(KaldiAlignments(path, config.align, units, features, config.align.kaldi_dir, hclg))
     if graph and config.model.main_head.is_framewise:
         raise InputError(f"the graph {graph} needs the HMMs that it was built for. Name them in align.kaldi_dir.")
+    if config.refines_flat_start:
+        path = plan.folder.flat_start
     return plan.tasks.add(FlatStart(path, config.align, units, features))
 
 
-def label_folders(plan: Plan) -> dict[str, Path]:
+def label_folders(folder: ExperimentFolder, model: ModelConfig, alignments: Alignments | None) -> dict[str, Path]:
     """For each kind of labels that the heads use, the output that has them."""
-    folders = {"units": plan.folder.units, "phone_string": plan.folder.phone_strings}
-    return {kind: folders.get(kind, plan.folder.alignments) for kind in plan.config.model.label_kinds}
+    strings = {"units": folder.units, "phone_string": folder.phone_strings}
+    frames = alignments.path if alignments else folder.alignments
+    return {kind: strings.get(kind, frames) for kind in model.label_kinds}
 
 
 def add_tasks(plan: Plan) -> None:
-    alignments = add_alignments(plan)
+    alignments = plan.alignments = _add_alignments(plan)
     if alignments is None:
         return
     model = plan.config.model
     if "phone_string" in model.label_kinds:
-        plan.tasks.add(PhoneStrings(plan.folder.phone_strings, alignments.path, plan.config.align))
+        plan.tasks.add(PhoneStrings(plan.folder.phone_strings, plan.folder.alignments, plan.config.align))
 
     def foresee_classes(pending: Collection[Path]) -> FrameClasses | None:
         hmms = alignments.foresee(pending)
         return FrameClasses(hmms) if hmms else None
 
     if model.main_head.is_framewise:
-        plan.classes = PlannedClasses(alignments.path, has_hmms=True, foresee=foresee_classes)
+        plan.classes = PlannedClasses(plan.folder.alignments, has_hmms=True, foresee=foresee_classes)
     elif model.main_head.label_kind == "phone_string":
         plan.classes = PlannedClasses(plan.folder.phone_strings, has_hmms=False)

@@ -179,4 +179,5 @@ def add_tasks(plan: Plan) -> None:
     speeds = config.features.speeds if 1 in config.features.speeds else [1.0]
     features = add_features(plan, plan.training_sets["train"], speeds)
     forward_pass = (plan.model, features.path, config.device, evaluation_batch_frames(config))
-    plan.tasks.add(TrainingFit(plan.folder.training_fit, *forward_pass, features.data.path, label_folders(plan)))
+    labels = label_folders(plan.folder, config.model, plan.alignments)
+    plan.tasks.add(TrainingFit(plan.folder.training_fit, *forward_pass, features.data.path, labels))

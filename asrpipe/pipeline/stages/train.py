@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from asrpipe.config.encoders import PRETRAINED_ENCODERS
+from asrpipe.config.experiment import Config
 from asrpipe.config.features import AUDIO
 from asrpipe.config.model import FRAME_LABELS
 from asrpipe.data.labels import alignments_file, strings_file
@@ -21,7 +22,8 @@ from asrpipe.layout import FINAL_CHECKPOINT, checkpoint_of
 from asrpipe.pipeline.auto_epochs import epochs_for
 from asrpipe.pipeline.earlier_run import EarlierRun, final_is_whole, record_final_digest, write_start_record
 from asrpipe.pipeline.plan import Plan, PlannedModel
-from asrpipe.pipeline.stages.align import add_alignments, label_folders
+from asrpipe.pipeline.stages.align import Alignments, label_folders
+from asrpipe.pipeline.stages.augmentation import recorded_sounds
 from asrpipe.pipeline.stages.data import too_long_error
 from asrpipe.pipeline.stages.features import add_training_features
 from asrpipe.pipeline.stages.lang import add_units
@@ -278,7 +280,7 @@ class Train(Task):
     def build(self, folder: Path, context: Context) -> None:
         job = self._with_stored_features()
         group = GroupJob(job.config.train.processes, partial(self.launcher, job), partial(train_as_cluster_rank, job))
-        context.executor.run_group(self.stage, group)
+        context.executor.run_group(Train.stage, group)
 
     def publish(self, context: Context) -> None:
         """Bring the records up to date, so that sets which have moved are compared only once."""
@@ -309,21 +311,27 @@ def _with_epochs(job: TrainJob, epochs: int) -> TrainJob:
     return replace(job, config=job.config.model_copy(update={"train": train}))
 
 
-def add_tasks(plan: Plan) -> None:
-    config = plan.config
+def training_task(kind: type[Train], plan: Plan, config: Config, alignments: Alignments | None) -> Train:
+    """A task that trains on the plan's sets, with a config that may differ from the plan's own."""
     features = add_training_features(plan)
     units = add_units(plan)
-    alignments = add_alignments(plan)
     job = TrainJob(
         config,
         units.path,
         alignments.path if alignments else None,
-        label_folders(plan),
+        label_folders(plan.folder, config.model, alignments),
         {name: task.path for name, task in features.items()},
         {name: task.data.text for name, task in features.items()},
         plan.decoders,
         PluginCode.read(config.model.plugin_classes),
+        augmentation=plan.output_if_planned(plan.folder.augmentation),
+        is_last=kind is Train,
     )
     sources = SourceTasks(features, units, alignments, has_unit_labels="units" in job.labels)
-    plan.tasks.add(Train(plan.folder.checkpoints, job, sources, plan.launcher))
+    return kind(job.folder.checkpoints, job, sources, plan.launcher)
+
+
+def add_tasks(plan: Plan) -> None:
+    config = plan.config
+    plan.tasks.add(training_task(Train, plan, config, plan.alignments))
     plan.model = PlannedModel(plan.folder.final_checkpoint, config.priors if config.model.has_frame_head else None)
