@@ -95,6 +95,11 @@ class ExperimentFolder:
         return self.root / "features" / (f"{set_name}.sp" if speed_perturbed else set_name)
 
     @property
+    def augmentation(self) -> Path:
+        """The noises and rooms that training draws from."""
+        return self.root / "augmentation"
+
+    @property
     def units(self) -> Path:
         return self.root / "lang/units"
 

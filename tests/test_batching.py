@@ -5,8 +5,8 @@ import torch.nn.functional as F
 
 from asrpipe.config.features import FeaturesConfig
 from asrpipe.config.train import CurriculumConfig, SpecAugmentConfig
-from asrpipe.data.augment import spec_augment
 from asrpipe.data.sampler import Sampler, curriculum_limit, fixed_shapes
+from asrpipe.data.spec_augment import spec_augment
 from asrpipe.models.ctc import ctc_in_tensors, recursion_by_loop
 
 FRAMES = np.append(np.random.default_rng(0).integers(80, 300, 500), 3500)

@@ -164,6 +164,12 @@ class FeaturesConfig(StoredFeaturesConfig):
         return StoredFeaturesConfig(**self.model_dump(include=set(StoredFeaturesConfig.model_fields)))
 
     @property
+    def are_log_mel_energies(self) -> bool:
+        """Whether nothing else is stored, so that the features of two sounds can be added up."""
+        is_plain = self.streams == [AUDIO] and not self.with_energy
+        return is_plain and self.type == "fbank" and self.use_log_fbank and self.use_power
+
+    @property
     def is_log_filterbank(self) -> bool:
         """Whether the network's input is nothing but the log energies of mel bins."""
         is_plain = self.streams == [AUDIO] and self.input_dim(self.dim) == self.num_mel_bins

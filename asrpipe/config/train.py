@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from asrpipe.config.optimizer import OptimizerConfig, Share
-from asrpipe.config.section import AbsolutePath, Name, NullRemoves, Section, Text
+from asrpipe.config.section import AbsolutePath, Name, NullRemoves, OneOrMany, Section, Text
 
 _TIME = re.compile(r"(\d+(?:\.\d+)?) ?(s|m|min|h)")
 _SECONDS_PER_UNIT = {"s": 1, "m": 60, "min": 60, "h": 3600}
@@ -40,6 +40,8 @@ def _steps_or_time(value: Any) -> int | str:
     raise ValueError(f"expected a number of steps, or a time such as 30s, 10m or 1h, but got {value!r}")
 
 
+Probability = Annotated[float, Field(ge=0, le=1)]
+Decibels = Annotated[float, Field(ge=-50, le=100)]
 StepsOrTime = Annotated[int | str, PlainValidator(_steps_or_time)]
 
 
@@ -61,6 +63,31 @@ class SpecAugmentConfig(Section):
     """The number of time masks per second of audio."""
     time_width: NonNegativeInt = 15
     """The widest time mask, in frames. No mask covers more than a fifth of its utterance."""
+
+
+class AugmentConfig(Section):
+    """The `train.augment` section: rooms, noise, telephones and levels. Each is drawn by itself, in each epoch."""
+
+    room: Probability = 0.3
+    """The share of the utterances that get reverberation."""
+    room_dirs: Annotated[list[AbsolutePath], OneOrMany] = []
+    """Folders of recorded impulse responses. Without them, rooms are simulated."""
+    noise: Probability = 0.3
+    """The share of the utterances that get noise. A quarter of it is babble from the training set."""
+    noise_dirs: Annotated[list[AbsolutePath], OneOrMany] = []
+    """Folders of recorded noise, of any rate and length. Without them, noise is generated."""
+    snr: tuple[Decibels, Decibels] = (5.0, 25.0)
+    """The range of the signal-to-noise ratio, in decibels after pre-emphasis."""
+    telephone: Probability = 0.15
+    """The share of the utterances that get a telephone's bandwidth."""
+    level: Probability = 0.1
+    """The share of the utterances that get a gain between -20 and 10 dB."""
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        if self.snr[0] > self.snr[1]:
+            raise ValueError("snr is a range. Put its lower end first")
+        return self
 
 
 class DistortConfig(Section):
@@ -139,6 +166,8 @@ class TrainConfig(Section):
     pronunciation."""
     spec_augment: SpecAugmentConfig | None = SpecAugmentConfig()
     """The masking of the training features by SpecAugment. `null` turns it off."""
+    augment: AugmentConfig | None = None
+    """Train on speech in rooms, in noise and on the telephone too. `{}` turns it on. It needs log fbank features."""
     distort: DistortConfig | None = None
     """Also distort the training features, which helps with few speakers. `{}` turns it on."""
     consistency: NonNegativeFloat = 0.0

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from asrpipe.config.train import DistortConfig, SpecAugmentConfig
-from asrpipe.data.augment import spec_augment
+from asrpipe.data.augment import Augmenter
 from asrpipe.data.dataset import Dataset
 from asrpipe.data.distort import vary_spectrum, vary_tempo
 from asrpipe.data.labels import NO_LABEL
 from asrpipe.data.sampler import BatchPlan, BatchShape, ChunkWindow
+from asrpipe.data.spec_augment import spec_augment
 
-_SECOND_MASKS, _TEMPO, _SPECTRUM = 1, 2, 3  # these tell the random draws of one utterance apart
+_SECOND_MASKS, _TEMPO, _SPECTRUM, _SURROUNDINGS = 1, 2, 3, 4  # these tell the random draws of one utterance apart
 
 
 class HostBatch(NamedTuple):
@@ -49,6 +50,7 @@ class BatchMaker:
     buffer_frames: int = 0
     distort: DistortConfig | None = None
     two_views: bool = False
+    augmenter: Augmenter | None = None
     held_frames: int = 0
     _buffer: OrderedDict[tuple[int, int], _BufferedUtterance] = field(default_factory=OrderedDict)
 
@@ -65,9 +67,9 @@ class BatchMaker:
 
     def _features(self, index: int, epoch: int, view: int = 0) -> np.ndarray:
         store = self.dataset.store
-        features = store.load(index)
         # Seeded by the utterance, so that neither batching nor workers nor a resume changes its augmentation.
         seed = (self.seed, epoch, zlib.crc32(store.keys[index].encode()))
+        features = self.augmenter.load(index, (*seed, _SURROUNDINGS, view)) if self.augmenter else store.load(index)
         if self.distort and len(features):
             if not any(labels.subsampling for labels in self.dataset.labels.values()):  # frame labels would not follow
                 features = vary_tempo(features, self.distort, (*seed, _TEMPO))  # the same in both views

@@ -27,7 +27,7 @@ class FeatureExtractor:
             fft_size = 1 << (fft_size - 1).bit_length()
         self._window = _window_function(options).astype(np.float32)
         self._power_spectrum = PowerSpectrum(self._window, fft_size)
-        self._filter_groups = _group_filters(_mel_filters(options, fft_size).T.astype(np.float32))
+        self._filter_groups = _group_filters(mel_filters(options, fft_size).T.astype(np.float32))
         self._cepstral_transform = _liftered_dct(options).T.astype(np.float32)  # [cepstra, mel bins]
 
     def __call__(self, samples: np.ndarray, seed: int = 0) -> np.ndarray:
@@ -168,7 +168,7 @@ def _hertz_to_mel(hertz: np.ndarray | float) -> np.ndarray:
     return 1127 * np.log1p(np.asarray(hertz) / 700)
 
 
-def _mel_filters(options: ExtractionConfig, fft_size: int) -> np.ndarray:
+def mel_filters(options: ExtractionConfig, fft_size: int) -> np.ndarray:
     """Triangular filters that are evenly spaced on the mel scale, as [FFT bins, mel bins]."""
     edges = np.linspace(_hertz_to_mel(options.low_freq), _hertz_to_mel(options.top_frequency), options.num_mel_bins + 2)
     centres = edges[1:-1]

@@ -114,6 +114,7 @@ class FeatureStore:
 
     def __init__(self, folder: Path, config: FeaturesConfig, training_stats: np.ndarray) -> None:
         self.config = config
+        self.training_stats = training_stats
         self.dim = training_stats.shape[1] - 1
         self.input_dim = config.input_dim(self.dim)
         dim = global_stats(folder).shape[1] - 1
@@ -132,11 +133,15 @@ class FeatureStore:
 
     def load(self, index: int) -> np.ndarray:
         """Load an utterance as [frames, input_dim], after CMVN, deltas and splicing."""
+        features = self.read(index)
+        return as_model_input(features, self._normaliser(index, features), self.config)
+
+    def read(self, index: int) -> np.ndarray:
+        """An utterance as it is stored, [frames, dim]."""
         ark = self._ark_paths[self._ark_numbers[index]]
         location = Location(ark, int(self._offsets[index]))
         shape = (int(self.frames[index]), self.dim)
-        features = read_matrix_of_shape(location, self.keys[index], shape)
-        return as_model_input(features, self._normaliser(index, features), self.config)
+        return read_matrix_of_shape(location, self.keys[index], shape)
 
     def _normaliser(self, index: int, features: np.ndarray) -> np.ndarray | None:
         """The [2, dim] mean and scale for an utterance, or None if CMVN is off."""
@@ -146,9 +151,10 @@ class FeatureStore:
             return self._global_normaliser
         if self.config.cmvn == "utterance":
             return self._normaliser_of(cmvn_stats(features))
-        return self._speaker_normaliser(index)
+        return self.speaker_normaliser(index)
 
-    def _speaker_normaliser(self, index: int) -> np.ndarray:
+    def speaker_normaliser(self, index: int) -> np.ndarray:
+        """The [2, dim] mean and scale of an utterance's speaker."""
         cache = self._speaker_normalisers
         location = Location(self._cmvn_ark, int(self._cmvn_offsets[index]))
         if location not in cache:

@@ -55,4 +55,8 @@ def _train_settings(config: TrainConfig) -> Inputs:
     settings = config.model_dump(mode="json", exclude=set(OPERATIONAL_KEYS))
     if config.best_mode == "auto":  # spelled out, so that naming the usual direction is not a change
         settings["best_mode"] = "max" if config.best_metric.endswith("accuracy") else "min"
+    if config.augment:  # the folders may move, so they count by their content
+        settings["augment"] |= {
+            key: ["given"] if settings["augment"][key] else [] for key in ("noise_dirs", "room_dirs")
+        }
     return settings

@@ -9,10 +9,13 @@ from contextlib import ExitStack, contextmanager, nullcontext
 import numpy as np
 import torch
 
+from asrpipe.config.unused import warn_unused
+from asrpipe.data.augment import Augmenter
 from asrpipe.devices.base import Device
 from asrpipe.devices.ranks import Ranks
 from asrpipe.devices.selection import open_device
-from asrpipe.features.store import global_stats
+from asrpipe.features.store import FeatureStore, global_stats
+from asrpipe.features.surroundings import Surroundings
 from asrpipe.files import digest, locked
 from asrpipe.inference.checkpoint import Checkpoint, build_model
 from asrpipe.inference.published import take_published_head
@@ -95,6 +98,15 @@ def _make_card(job: TrainJob) -> ModelCard:
         if isinstance(classes, FrameClasses):
             classes.log_priors(job.config.priors)  # wrong counts must not be found only after the training
     return card
+
+
+def _make_augmenter(job: TrainJob, store: FeatureStore) -> Augmenter | None:
+    config = job.config.train.augment
+    if config and job.augmentation:
+        return Augmenter(store, config, Surroundings.load(job.augmentation))
+    if config:
+        warn_unused(["train.augment"], "the features are not plain log fbank features")
+    return None
 
 
 def _choose_threads(configured: int | None, state: TrainState, ranks: Ranks) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 
 from asrpipe.config.train import TrainConfig
 from asrpipe.config.unused import warn_unused
+from asrpipe.data.augment import Augmenter
 from asrpipe.data.batching import BatchMaker, HostBatch
 from asrpipe.data.chunks import ChunkPlan
 from asrpipe.data.dataset import Dataset
@@ -62,7 +63,14 @@ class UpdateLoader:
     """
 
     def __init__(
-        self, dataset: Dataset, usable: np.ndarray, config: TrainConfig, seed: int, device: Device, encoder: Encoder
+        self,
+        dataset: Dataset,
+        usable: np.ndarray,
+        config: TrainConfig,
+        seed: int,
+        device: Device,
+        encoder: Encoder,
+        augmenter: Augmenter | None = None,
     ) -> None:
         self.dataset = dataset
         self.config = config
@@ -77,10 +85,11 @@ class UpdateLoader:
         if config.overfit_small_batch:
             shuffled = np.random.default_rng(seed).permutation(usable)
             usable = np.sort(shuffled[:OVERFIT_UTTERANCES])
-            augment = distort = None
+            augment = distort = augmenter = None
         self.utterances = usable
         self.sampler = make_sampler(dataset, usable, config.batch_frames, device)
-        self.maker = BatchMaker(dataset, augment, seed, config.buffer_frames, distort, two_views=config.consistency > 0)
+        two_views = config.consistency > 0
+        self.maker = BatchMaker(dataset, augment, seed, config.buffer_frames, distort, two_views, augmenter)
         workers = config.workers
         if workers is None:
             workers = min(device.default_workers, device.ranks.cores - 1)

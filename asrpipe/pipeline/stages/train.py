@@ -65,6 +65,8 @@ class Train(Task):
     def reads(self) -> list[Path]:
         job = self.job
         paths = [job.units, *job.labels.values(), *job.features.values(), *job.texts.values()]
+        if job.augmentation:
+            paths.append(job.augmentation)
         if name := job.config.valid.decoder:
             paths += filter(None, [job.decoders[name].folder])
         elif job.config.align.kaldi_dir:  # the dev set may lack alignments, and then it is decoded
@@ -84,6 +86,8 @@ class Train(Task):
         if job.config.features.streams != [AUDIO]:  # no option describes them, so their statistics stand for them
             statistics = mean_and_scale(global_stats(job.features["train"]), norm_vars=True)
             inputs["given features"] = hash_of(statistics.round(4).tolist())
+        if job.augmentation:
+            inputs["the files of train.augment"] = recorded_sounds(job.augmentation)
         if job.alignments:
             hmms = read_json(job.alignments / "hmms.json")
             inputs["tree"] = hash_of([hmms["model"], hmms["tree"]])
@@ -322,7 +326,7 @@ def training_task(kind: type[Train], plan: Plan, config: Config, alignments: Ali
         label_folders(plan.folder, config.model, alignments),
         {name: task.path for name, task in features.items()},
         {name: task.data.text for name, task in features.items()},
-        plan.decoders,
+        dict(plan.decoders),
         PluginCode.read(config.model.plugin_classes),
         augmentation=plan.output_if_planned(plan.folder.augmentation),
         is_last=kind is Train,
