@@ -174,6 +174,9 @@ class ExperimentFolder:
     def decode(self, decoder: str, set_name: str) -> Path:
         return self.root / f"decode_{decoder}_{set_name}"
 
+    def robustness(self, decoder: str, set_name: str) -> Path:
+        return self.root / f"robustness_{decoder}_{set_name}"
+
     def sources_of_decode(self, decode: Path) -> list[tuple[Path, Path]]:
         """Each decoder's folder and logits that a decode folder's name may stand for, since names have underscores."""
         parts = decode.name.split("_")[1:]
@@ -193,6 +196,10 @@ class ExperimentFolder:
     @property
     def report_data(self) -> Path:
         return self.scoring / "report.json"
+
+    @property
+    def robustness_json(self) -> Path:
+        return self.scoring / "robustness.json"
 
     @property
     def results_json(self) -> Path:

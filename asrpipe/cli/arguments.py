@@ -44,6 +44,12 @@ def add_jobs(parser: ArgumentParser) -> None:
     parser.add_argument("--nj", type=positive_int, metavar="N", help="parallel jobs (default: one per core)")
 
 
+def add_robustness(parser: ArgumentParser) -> None:
+    """The flag gives the overrides that it stands for."""
+    help_text = "also test in noise, through 8 kHz and in a room; the same as robustness={}"
+    parser.add_argument("--robustness", action="store_const", const=["robustness={}"], default=[], help=help_text)
+
+
 def add_overrides(parser: ArgumentParser, example: str) -> None:
     parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help=f"settings, such as {example}")
 

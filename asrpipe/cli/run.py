@@ -8,7 +8,7 @@ example: asrpipe run ctc data.train=data/train data.dev=data/dev 'data.test=[dat
 import json
 from argparse import ArgumentParser, Namespace
 
-from asrpipe.cli.arguments import add_jobs, add_overrides
+from asrpipe.cli.arguments import add_jobs, add_overrides, add_robustness
 from asrpipe.layout import ExperimentFolder
 from asrpipe.pipeline.stages import STAGES
 
@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--stop-stage", "--stop_stage", default=STAGES[-1], metavar="N", help="stop after this stage")
     add("--corpus", metavar="DIR", help="the corpus on disk; the same as corpus.root=DIR")
     add_jobs(parser)
+    add_robustness(parser)
     add("--force", action="store_true", help="redo the selected stages; training starts afresh")
     add("--dry-run", "--dry_run", action="store_true", help="tell what would run and why")
 
@@ -30,7 +31,7 @@ def execute(arguments: Namespace) -> None:
 
     flags = {"corpus.root": arguments.corpus, "nj": arguments.nj}
     from_flags = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in flags.items() if value]
-    experiment = Experiment(arguments.config, arguments.overrides + from_flags)
+    experiment = Experiment(arguments.config, arguments.robustness + arguments.overrides + from_flags)
     rows = experiment.run(
         stage=arguments.stage, stop_stage=arguments.stop_stage, force=arguments.force, dry_run=arguments.dry_run
     )

@@ -58,6 +58,8 @@ class Config(Section):
     }
     """Ways to decode, by name. Each is tuned on dev, and reported on dev and every test set. Its `type` is
     `graph` (the default), `prefix`, `greedy`, or the import path of your own `Decoder`."""
+    robustness: RobustnessConfig | None = None
+    """Also test each set in noise, through 8 kHz and in a room. `{}` turns it on, as `--robustness` does."""
 
     @model_validator(mode="before")
     @classmethod

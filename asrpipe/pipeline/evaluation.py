@@ -126,7 +126,7 @@ def _evaluation_config(system: TrainedSystem, out: ExperimentFolder, overrides: 
         if is_under(key, _FIXED_BY_TRAINING):
             raise InputError(f"{key} cannot be set when evaluating. The checkpoint fixes it.")
     tree = system.config.as_dict()
-    tree |= {"exp_dir": str(out.root), "device": "auto", "nj": None}
+    tree |= {"exp_dir": str(out.root), "device": "auto", "nj": None, "robustness": None}
     is_own_experiment = system.experiment is not None and system.is_trusted
     if not (is_own_experiment and is_writable(system.config.cache_dir)):
         tree["cache_dir"] = str(out.own_cache)

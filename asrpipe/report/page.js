@@ -27,6 +27,7 @@ const names = experiments.map(({ name }) => name).join(", ");
 document.title = `${names} – asrpipe report`;
 byId("names").append(names);
 showResults();
+showRobustness();
 showNotesAndAdvice();
 showSettings();
 showCurves();

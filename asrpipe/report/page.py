@@ -14,7 +14,7 @@ from asrpipe.layout import ExperimentFolder
 from asrpipe.report.gather import REPORT_VERSION
 
 _SCRIPTS = (  # joined into one script, in this order
-    *("elements.js", "charts.js", "data.js", "results.js", "settings.js", "curves.js"),
+    *("elements.js", "charts.js", "data.js", "results.js", "robustness.js", "settings.js", "curves.js"),
     *("search.js", "utterances.js", "breakdown.js", "training.js", "page.js"),
 )
 

@@ -18,6 +18,13 @@ def results_markdown(results: Sequence[Mapping[str, Any]], notes: Sequence[str])
     return "\n".join(paragraphs)
 
 
+def robustness_markdown(rows: Sequence[Mapping[str, Any]], titles: Mapping[str, str]) -> str:
+    """The section on robustness. Each row has its `wer` by condition, and `titles` says what those are."""
+    cells = [[row["set"], row["decoder"], *(f"{row['wer'][condition]:.2f}" for condition in titles)] for row in rows]
+    introduction = "%WER with each utterance transcribed as a file of its own, at the weights above."
+    return f"## Robustness\n\n{introduction}\n\n{table(['set', 'decoder', *titles.values()], cells)}"
+
+
 def _cells(result: Mapping[str, Any]) -> list[object]:
     wer = f"{result['wer']:.2f}"
     interval = f"{result['ci_low']:.2f} to {result['ci_high']:.2f}"

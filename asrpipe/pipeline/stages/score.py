@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from asrpipe.audio.conditions import CONDITIONS, condition_titles
 from asrpipe.config.experiment import Config
 from asrpipe.decoding.decode_folder import HYPOTHESES, WEIGHTS
 from asrpipe.features.store import stored_options
@@ -24,6 +25,7 @@ from asrpipe.pipeline.stages.data import text_settings
 from asrpipe.pipeline.stages.decode import Decode
 from asrpipe.pipeline.stages.evaluate import SCORES_INFO
 from asrpipe.pipeline.stages.fit import Fit
+from asrpipe.pipeline.stages.robustness import hypotheses_file
 from asrpipe.pipeline.worst_fits import choose_listener, decode_listed, training_section
 from asrpipe.progress import log
 from asrpipe.recognition.decoders import SystemDecoder
@@ -34,14 +36,15 @@ from asrpipe.scoring.advice import advise, mismatch_advice, vocabulary_cure
 from asrpipe.scoring.causes import KnownWords
 from asrpipe.scoring.details import write_details
 from asrpipe.scoring.phones import as_phones
-from asrpipe.scoring.results import results_markdown
+from asrpipe.scoring.results import results_markdown, robustness_markdown
 from asrpipe.scoring.scored_set import ScoredSet
 from asrpipe.scoring.transcripts import vocabulary_of
-from asrpipe.scoring.wer import Transcripts
+from asrpipe.scoring.wer import Transcripts, score
 from asrpipe.workflow.executor import Job
 from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Task
 
+ROBUSTNESS_VERSION = 1
 _NOT_IN_THE_REPORT = {"exp_dir", "cache_dir", "nj", "executor"}
 _WHAT_A_WORD_IS = {
     "characters": "With text.split=characters, each character counts as a word.",
@@ -59,6 +62,7 @@ class DecodedSet(NamedTuple):
     features: Path
     scores: Path
     phone_units: Path | None  # if the hypotheses are phones, the folder with the lexicon for the references
+    robustness: Path | None  # the folder with its words under each condition, if that is tested
 
     @property
     def has_references(self) -> bool:
@@ -89,7 +93,7 @@ class Score(Task):
     def reads(self) -> list[Path]:
         paths = [self.classes.folder, self.training_data, self.training_fit]
         for decode in self.decodes:
-            paths += [decode.folder, decode.data, decode.features, decode.phone_units]
+            paths += [decode.folder, decode.data, decode.features, decode.phone_units, decode.robustness]
         return list(filter(None, paths))
 
     def inputs(self) -> Inputs:
@@ -102,6 +106,8 @@ class Score(Task):
         for decode in self.decodes:
             hypotheses = hash_of_files(decode.folder / HYPOTHESES)
             inputs[decode.folder.name] = hash_of([inputs_of(decode.folder), hypotheses, inputs_of(decode.data)["text"]])
+            if decode.robustness:
+                inputs[decode.robustness.name] = hash_of(inputs_of(decode.robustness))
             if decode.phone_units:
                 lexicon = hash_of_files(decode.phone_units / "units.json")
                 if lexicon != hash_of_files(decode.scores / "units.json"):  # else it counts in the decode's inputs
@@ -123,10 +129,16 @@ class Score(Task):
         notes = self._notes(decodes, counts_characters)
         advice = self._advice(rows, counts_characters) + (fit.advice() if fit else [])
         table = results_markdown(results, notes + advice)
+        robustness = self._robustness(decodes)
+        if robustness:
+            table += "\n" + robustness_markdown(robustness["rows"], robustness["conditions"])
+            write_json(folder / experiment.robustness_json.name, robustness)
         write_json(folder / experiment.results_json.name, results)
         write_text(folder / experiment.results_markdown.name, f"# Results\n\n{table}")
 
-        report = {"notes": notes, "advice": advice} | self._report(decodes, rows, fit, context)
+        report = {"notes": notes, "advice": advice, "robustness": robustness} | self._report(
+            decodes, rows, fit, context
+        )
         write_text(folder / experiment.report_data.name, json.dumps(report, ensure_ascii=False))
         write_text(folder / experiment.report.name, report_page({context.root.name: report}))
         if experiment.tensorboard.is_dir():
@@ -172,6 +184,21 @@ class Score(Task):
             gather.sweep_points(decode.folder),
             gather.swept_rate(decode.folder),
         )
+
+    def _robustness(self, decodes: list[DecodedSet]) -> dict[str, Any] | None:
+        """The content of robustness.json, or None if no set with transcripts was tested."""
+        rows = []
+        for decode in decodes:
+            if decode.robustness:
+                rates = {name: self._wer_of(hypotheses_file(decode.robustness, name), decode) for name in CONDITIONS}
+                rows.append({"set": decode.set_name, "decoder": decode.decoder.name, "wer": rates})
+        if not (rows and self.config.robustness):
+            return None
+        return {"version": ROBUSTNESS_VERSION, "conditions": condition_titles(self.config.robustness), "rows": rows}
+
+    def _wer_of(self, hypotheses: Path, decode: DecodedSet) -> float:
+        words = {key: self._normalise(words) for key, words in read_text(hypotheses).items()}
+        return round(score(read_text(decode.data / "text"), words, str(decode.data / "text")).percent, 2)
 
     @cached_property
     def _vocabularies(self) -> dict[str, set[str] | None]:
@@ -290,9 +317,10 @@ def add_tasks(plan: Plan) -> None:
             folder.features(origin.name),
             folder.logits(origin.name),
             plan.classes.folder if decoder.config.gives_phones(config.score_kind) else None,
+            plan.output_if_planned(folder.robustness(name, origin.name)),
         )
         for origin in plan.evaluated_sets
         for name, decoder in plan.decoders.items()
     ]
-    fit = folder.training_fit if folder.training_fit in plan.tasks else None
+    fit = plan.output_if_planned(folder.training_fit)
     plan.tasks.add(Score(folder.scoring, decodes, plan.notes, config, plan.classes, _training_data(plan), fit))
