@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asrpipe.data.sampler import ceil_div
+from asrpipe.data.sampler import ChunkWindow, ceil_div
 from asrpipe.models.batch import frame_mask
 from asrpipe.models.conv_layers import TimeFrequencyFront, convolve_over_time, depthwise_time_convolution
-from asrpipe.models.encoder import Encoder
+from asrpipe.models.encoder import Encoder, within_window
 
 
 class ConvEncoder(Encoder):
@@ -43,6 +43,13 @@ class ConvEncoder(Encoder):
     def layer_outputs(self, features: Tensor, lengths: Tensor) -> list[Tensor]:
         frames = ceil_div(features.shape[1], self.subsampling)
         mask = frame_mask(self.output_lengths(lengths), frames)[:, :, None].to(features.dtype)
+        return self._masked_layer_outputs(features, mask)
+
+    def forward_window(self, features: Tensor, lengths: Tensor, window: ChunkWindow) -> Tensor:
+        """Every chunk fills its row, so nothing is masked. A row that only fills the batch has no labels."""
+        return within_window(self._masked_layer_outputs(features, mask=None)[-1], window, self.subsampling)
+
+    def _masked_layer_outputs(self, features: Tensor, mask: Tensor | None) -> list[Tensor]:
         hidden = self.front(features, mask)
         outputs = []
         for block in self.blocks:
@@ -62,9 +69,9 @@ class _ConvBlock(nn.Module):
         self.reduce = nn.Linear(expansion * dim, dim)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
         """`hidden` is [rows, frames, dim], and `mask` is [rows, frames, 1]."""
-        convolved = convolve_over_time(self.over_time, hidden * mask.to(hidden.dtype))
+        convolved = convolve_over_time(self.over_time, hidden if mask is None else hidden * mask.to(hidden.dtype))
         expanded = F.silu(self.expand(self.norm(convolved)))
         residual = self.reduce(expanded)
         if not self.training:

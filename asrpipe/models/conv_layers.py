@@ -29,8 +29,8 @@ class TimeFrequencyFront(nn.Module):
         self.project = nn.Linear(2 * channels * output_bins, dim)
         self.norm = nn.LayerNorm(dim)
 
-    def forward(self, features: Tensor, mask: Tensor) -> Tensor:
-        """Map [rows, frames, bins] to [rows, output frames, dim]. `mask` is [rows, output frames, 1]."""
+    def forward(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        """Map [rows, frames, bins] to [rows, output frames, dim]. `mask` is [rows, output frames, 1] or None."""
         image = _channels_first(features[:, :, :, None])
         for strided, blocks in ((self.first, self.after_first), (self.second, self.after_second)):
             image = _masked_relu(strided(image), mask)
@@ -46,8 +46,10 @@ def _residual_convolutions(channels: int, count: int) -> nn.ModuleList:
     return nn.ModuleList(nn.Conv2d(channels, channels, kernel_size=3, padding=1) for _ in range(count))
 
 
-def _masked_relu(image: Tensor, mask: Tensor) -> Tensor:
+def _masked_relu(image: Tensor, mask: Tensor | None) -> Tensor:
     """A ReLU that also zeroes the padding, which the next convolution would carry into real frames."""
+    if mask is None:
+        return image.relu_()
     masked = _channels_last(image) * mask[:, :, :, None].to(image.dtype)
     return _channels_first(masked.relu_())
 

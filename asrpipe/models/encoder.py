@@ -38,8 +38,13 @@ class Encoder(nn.Module, ABC):
 
     def forward_window(self, features: Tensor, lengths: Tensor, window: ChunkWindow) -> Tensor:
         """The output for a chunk's frames between its contexts. Override it if the others need not be computed."""
-        without_left_context = self(features, lengths)[:, window.left // self.subsampling :]
-        return without_left_context[:, : window.frames // self.subsampling]
+        return within_window(self(features, lengths), window, self.subsampling)
+
+
+def within_window(hidden: Tensor, window: ChunkWindow, subsampling: int) -> Tensor:
+    """The output frames of [rows, output frames, dim] that lie between a chunk's contexts."""
+    without_left_context = hidden[:, window.left // subsampling :]
+    return without_left_context[:, : window.frames // subsampling]
 
 
 def zero_padding(frames: Tensor, lengths: Tensor) -> Tensor:
