@@ -1,5 +1,6 @@
 """A new tree for finished alignments, perhaps at a lower frame rate, as by Kaldi's chain/build_tree.sh."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +12,6 @@ from asrpipe.alignment.flat_start import choose_subset, fit_front_end, max_pdfs
 from asrpipe.alignment.phone_set import THREE_STATES, TWO_STATES, PhoneSet
 from asrpipe.alignment.tying import tie_states
 from asrpipe.config.align import AlignConfig
-from asrpipe.data.labels import alignments_file
-from asrpipe.data.sampler import ceil_div
 from asrpipe.features.store import FeatureStore
 from asrpipe.kaldi.ark import Location
 from asrpipe.kaldi.index import index_path, read_index
@@ -22,11 +21,11 @@ from asrpipe.lang.units import Units
 
 
 class StoredDurations:
-    """One set's alignments in a folder of stage 3, by utterance id. Each is read when it is asked for."""
+    """The alignments in an archive of stage 3, by utterance id. Each is read when it is asked for."""
 
-    def __init__(self, folder: Path, set_name: str) -> None:
-        self._model = Hmms.load(folder).model
-        self._ark = alignments_file(folder, set_name)
+    def __init__(self, ark: Path) -> None:
+        self._model = Hmms.load(ark.parent).model
+        self._ark = ark
         keys, index = read_index(index_path(self._ark))
         rows = zip(keys, index["offsets"].tolist(), index["lengths"].tolist(), strict=True)
         self._offsets = {key: offset for key, offset, length in rows if length}
@@ -43,7 +42,7 @@ def at_label_rate(durations: StateDurations, num_frames: int, subsampling: int) 
     if subsampling == 1:
         return durations
     stretch = num_frames / durations.frames.sum()
-    return durations.in_two_states(stretch / subsampling, ceil_div(num_frames, subsampling))
+    return durations.in_two_states(stretch / subsampling, math.ceil(num_frames / subsampling))
 
 
 def grow_tree(units: Units, store: FeatureStore, aligned: StoredDurations, config: AlignConfig) -> Hmms:

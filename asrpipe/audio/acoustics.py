@@ -15,7 +15,7 @@ def generated_noise(rng: np.random.Generator, rate: int, seconds: float) -> np.n
     chosen = rng.choice(len(kinds), rng.integers(1, 4), p=[0.35, 0.3, 0.2, 0.15])
     sources = [_steady(rng, rate, length), *(kinds[kind](rng, rate, length) for kind in chosen)]
     levels = from_decibels(rng.uniform(-15, 0, len(sources)))
-    noise = sum(level * source / _rms(source) for level, source in zip(levels, sources, strict=True))
+    noise = levels @ np.array([source / _rms(source) for source in sources])
     return np.asarray(noise / _rms(noise), np.float32)
 
 

@@ -217,5 +217,6 @@ def with_defaults_for(kind: ScoreKind, subsampling: int, decoder: DecoderConfig)
     """
     if not (kind is ScoreKind.HMM_STATES and isinstance(decoder, GraphDecoderConfig)):
         return decoder
-    lm_weights = [round(weight / subsampling, 1) for weight in HYBRID_DEFAULTS["lm_weights"]]
-    return GraphDecoderConfig(**HYBRID_DEFAULTS | {"lm_weights": lm_weights} | decoder.model_dump(exclude_unset=True))
+    defaults = dict(HYBRID_DEFAULTS)
+    defaults["lm_weights"] = [round(weight / subsampling, 1) for weight in defaults["lm_weights"]]
+    return GraphDecoderConfig(**defaults | decoder.model_dump(exclude_unset=True))

@@ -53,13 +53,15 @@ def _hmm_chain(phones: Sequence[int], classes: FrameClasses) -> list[State]:
     hmms = classes.hmms
     states = []
     for position, phone in enumerate(phones):
-        for state in hmms.model.topology[phone][:-1]:
+        hmm = hmms.model.topology[phone]
+        for number, state in enumerate(hmm[:-1]):
             pdf_classes = (state.forward_pdf_class, state.self_loop_pdf_class)
             if classes.phone_names:
                 entering = staying = frozenset({classes.symbols.index(classes.phone_names[phone])})
             else:
                 entering, staying = (_pdfs(hmms, phones, position, pdf_class) for pdf_class in pdf_classes)
-            states.append(State(entering, staying))
+            is_skipped = number > 0 and number + 1 in hmm[number - 1].targets
+            states.append(State(entering, staying, is_optional=is_skipped))
     return states
 
 

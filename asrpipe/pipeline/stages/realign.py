@@ -11,6 +11,7 @@ from asrpipe.config.align import PriorsConfig
 from asrpipe.config.decoders import GraphDecoderConfig
 from asrpipe.config.experiment import Config
 from asrpipe.config.model import HeadConfig
+from asrpipe.data.labels import alignments_file
 from asrpipe.features.extract import original_id
 from asrpipe.features.store import stored_keys
 from asrpipe.files import split_fields
@@ -97,7 +98,7 @@ class RetiedAlignments(OwnAlignments):
         from asrpipe.alignment.retying import StoredDurations, grow_tree
 
         with threadpool_limits(1):
-            aligned = StoredDurations(self.source, "train")
+            aligned = StoredDurations(alignments_file(self.source, "train"))
             units = Units.load(self.units.path)
             grow_tree(units, self._store("train"), aligned, self.config).save(folder)
 
@@ -106,7 +107,7 @@ class RetiedAlignments(OwnAlignments):
         from asrpipe.alignment.durations import AlignmentWriter
         from asrpipe.alignment.retying import StoredDurations, at_label_rate
 
-        aligned = StoredDurations(self.source, set_name)
+        aligned = StoredDurations(alignments_file(self.source, set_name))
         text = read_table(self.texts[set_name])
         failed = read_table(self.source / f"failed.{set_name}")
         num_frames = read_table(self.features[set_name] / "utt2num_frames")
