@@ -299,3 +299,11 @@ def test_any_bytes_give_samples_or_a_refusal(made, tmp_path, warnings, name):
             outcomes.add(InputError)
     assert outcomes == {np.dtype(np.float32), InputError}
     warnings.clear()
+
+
+def test_an_mp3_has_no_flaw_where_its_blocks_meet(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "_BLOCK_SAMPLES", 5000)
+    time = np.arange(64000) / 16000
+    soundfile.write(tmp_path / "a.mp3", 0.3 * np.sin(2000 * time * (1 + time)) * (time % 0.5 < 0.3), 16000)
+    in_blocks = np.concatenate(list(resampled_blocks(tmp_path / "a.mp3", 16000, None)))
+    np.testing.assert_allclose(in_blocks, 32768 * soundfile.read(tmp_path / "a.mp3")[0], atol=0.1)

@@ -58,6 +58,14 @@ class PartFile(io.RawIOBase):
         return stop - start
 
 
+class SoundReader(soundfile.SoundFile):
+    """A file that is read from its start to its end."""
+
+    def seekable(self) -> bool:
+        """soundfile seeks after each read if it can. In an MP3 that loses the bit reservoir, and spoils a frame."""
+        return self.format != "MP3" and super().seekable()
+
+
 def libsndfile_blocks(sound: soundfile.SoundFile) -> Iterator[SampleBlock]:
     """Yield the samples of an open file, in at least one block."""
     while True:

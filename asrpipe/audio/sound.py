@@ -15,6 +15,7 @@ import soundfile
 from asrpipe.audio.decoding import (
     PartFile,
     SampleBlock,
+    SoundReader,
     UnreadableAudio,
     Warn,
     libsndfile_blocks,
@@ -133,7 +134,7 @@ class Sound:
         if is_whole_source:
             part = part._replace(start=0, end=len(data))
         try:
-            return soundfile.SoundFile(_libsndfile_name(path) if path and is_whole_source else PartFile(data, part))
+            return SoundReader(_libsndfile_name(path) if path and is_whole_source else PartFile(data, part))
         except (soundfile.LibsndfileError, TypeError):  # the second is for a name that ends in .raw
             return None
 
