@@ -24,6 +24,7 @@ from asrpipe.lattices.lattice import Lattice, best_path
 from asrpipe.lattices.weights import Weights
 
 BEAMS = (20.0, 80.0, 1000.0)  # each is tried if the one before reaches no final state
+FILLER_BEAMS = (40.0, 120.0, 1000.0)  # they must hold a path that has just paid for a gap
 MIN_ACTIVE = 20
 HMM_ACOUSTIC_SCALE = 0.1
 SEARCH_CAPACITY = 1 << 16
@@ -95,25 +96,43 @@ class Aligner:
 
     def compile(self, words: Sequence[str]) -> TrainingGraph:
         """Build the graph of a transcript. Raises Unalignable if a word has no pronunciation."""
-        phone_graph = make_phone_graph([self.require_pronunciations(word) for word in words], self._silence)
+        return self.compile_pronunciations([self.require_pronunciations(word) for word in words])
+
+    def compile_pronunciations(self, words: Sequence[Pronunciations]) -> TrainingGraph:
+        phone_graph = make_phone_graph(words, self._silence)
         return TrainingGraph(phone_graph.nodes, self._expand(phone_graph))
 
     def align(self, graph: TrainingGraph, scorer: Scorer) -> Alignment:
         """Find the best path through the graph. Raises Unalignable if no path ends in a final state."""
         # Only the classes that occur in the graph are scored.
         used_classes = np.unique(self._class_of_label[graph.fst.arcs["input"]])
-        scores = scorer(used_classes)
-        column_of_label = np.searchsorted(used_classes, self._class_of_label).astype(np.uint32)
+        column_of_label = np.searchsorted(used_classes, self._class_of_label)
         column_of_label[column_of_label == len(used_classes)] = 0  # unused labels too must be in range
+        return self._search(graph, scorer(used_classes), column_of_label, self._acoustic_scale, BEAMS)
 
+    @property
+    def filler_label(self) -> int:
+        """The first label that is not the model's own."""
+        return len(self._class_of_label)
+
+    def align_with_filler(
+        self, graph: TrainingGraph, scores: np.ndarray, filler: np.ndarray, acoustic_scale: float
+    ) -> Alignment:
+        """Like `align`, for a graph in which `filler_label` reads the scores `filler`, and is part of no phone."""
+        column_of_label = np.append(self._class_of_label, scores.shape[1])
+        return self._search(graph, np.column_stack([scores, filler]), column_of_label, acoustic_scale, FILLER_BEAMS)
+
+    def _search(
+        self, graph: TrainingGraph, scores: np.ndarray, columns: np.ndarray, scale: float, beams: Sequence[float]
+    ) -> Alignment:
         if len(scores):
-            search = GraphSearch(Graph(read_only(graph.fst), column_of_label, {}, Path()), SEARCH_CAPACITY)
-            for beam in BEAMS:
-                options = SearchOptions(beam, min_active=MIN_ACTIVE, acoustic_scale=self._acoustic_scale)
+            search = GraphSearch(Graph(read_only(graph.fst), columns.astype(np.uint32), {}, Path()), SEARCH_CAPACITY)
+            for beam in beams:
+                options = SearchOptions(beam, min_active=MIN_ACTIVE, acoustic_scale=scale)
                 lattice, is_complete = search(scores, options)
                 if is_complete:
-                    path = best_path(lattice, Weights(1 / self._acoustic_scale))
-                    return self._path_to_alignment(lattice, path[:-1], graph.nodes)
+                    path = best_path(lattice, Weights(1 / scale))
+                    return self._path_to_alignment(lattice, path[lattice.arcs["frames"][path] > 0], graph.nodes)
         raise Unalignable("the audio is too short for the transcript, or does not match it")
 
     def _path_to_alignment(self, lattice: Lattice, path: np.ndarray, nodes: list[PhoneNode]) -> Alignment:
@@ -121,10 +140,8 @@ class Aligner:
         labels = lattice.labels_of(path)
         entered_nodes = lattice.arcs["word"][path]  # the arcs' output labels: 0 within a phone
         starts = np.flatnonzero(entered_nodes)
-        if not len(starts):
-            ends = starts
-        elif isinstance(self.classes, Units):  # a CTC unit ends where its blanks begin
-            ends = starts + np.add.reduceat(labels != BLANK_LABEL, starts)
-        else:
-            ends = np.append(starts[1:], len(path))
+        is_in_phone = labels != self.filler_label
+        if isinstance(self.classes, Units):  # a CTC unit ends where its blanks begin
+            is_in_phone &= labels != BLANK_LABEL
+        ends = starts + np.add.reduceat(is_in_phone, starts) if len(starts) else starts
         return Alignment(labels, [nodes[number] for number in entered_nodes[starts]], starts, ends)
