@@ -14,6 +14,7 @@ from asrpipe.audio.recordings import (
     resample,
     resampled_blocks,
     sample_range,
+    segment_blocks,
     segment_problem,
 )
 from asrpipe.audio.sound import AudioInfo
@@ -31,6 +32,7 @@ __all__ = [
     "resample",
     "resampled_blocks",
     "sample_range",
+    "segment_blocks",
     "segment_problem",
     "size_and_mtime",
 ]

@@ -44,6 +44,30 @@ def read_segments(recording: Recording, channel: int | None = None) -> Iterator[
         yield segment.utterance, samples[start:end, column].astype(np.float32), rate
 
 
+def segment_blocks(recording: Recording, rate: int, channel: int | None) -> Iterator[tuple[Segment, np.ndarray, bool]]:
+    """Like `read_segments` at this rate, but for a recording of any length, which is never in memory as a whole.
+
+    It yields a segment, its next samples, and whether those are its last. Segments that overlap take turns.
+    """
+    waiting = sorted(recording.segments, key=lambda segment: segment.start, reverse=True)
+    begun: list[Segment] = []
+    position = num_channels = 0
+    for samples, _ in Sound(recording, recording_bytes(recording)).blocks(rate):
+        block_start, position, num_channels = position, position + len(samples), samples.shape[1]
+        while waiting and waiting[-1].start * rate < position:
+            begun.append(waiting.pop())
+        for segment in list(begun):
+            start = round(segment.start * rate) - block_start
+            end = len(samples) + 1 if segment.end is None else round(segment.end * rate) - block_start
+            column = _column(recording, num_channels, _channel_of(segment, channel))
+            yield segment, samples[max(start, 0) : end, column].astype(np.float32), end <= len(samples)
+            if end <= len(samples):
+                begun.remove(segment)
+    for segment in begun + waiting:
+        sample_range(segment, AudioInfo(position, rate, num_channels))  # which refuses one that is far outside
+        yield segment, np.zeros(0, np.float32), True
+
+
 def resampled_blocks(path: Path, rate: int, channel: int | None) -> Generator[np.ndarray, None, None]:
     """Yield a file's float32 samples at `rate`, a block at a time. The path is never taken for a command."""
     recording = Recording(id="", source=str(path), segments=[])

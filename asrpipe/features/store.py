@@ -134,7 +134,7 @@ class FeatureStore:
     def load(self, index: int) -> np.ndarray:
         """Load an utterance as [frames, input_dim], after CMVN, deltas and splicing."""
         features = self.read(index)
-        return as_model_input(features, self._normaliser(index, features), self.config)
+        return as_model_input(features, self.normaliser(index, features), self.config)
 
     def read(self, index: int) -> np.ndarray:
         """An utterance as it is stored, [frames, dim]."""
@@ -143,7 +143,7 @@ class FeatureStore:
         shape = (int(self.frames[index]), self.dim)
         return read_matrix_of_shape(location, self.keys[index], shape)
 
-    def _normaliser(self, index: int, features: np.ndarray) -> np.ndarray | None:
+    def normaliser(self, index: int, features: np.ndarray) -> np.ndarray | None:
         """The [2, dim] mean and scale for an utterance, or None if CMVN is off."""
         if self.config.cmvn == "none":
             return None

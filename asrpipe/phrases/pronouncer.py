@@ -1,6 +1,8 @@
 """How a user's words sound in a model's units."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 from asrpipe.config.text import TextConfig
 from asrpipe.lang.classes import Classes, spelling_of, with_spelling
@@ -26,18 +28,35 @@ class Pronouncer:
         """There may be none. A `given` pronunciation is phones, or other words that sound the same."""
         if given and self._units.kind == "phone" and set(given.split()) <= set(self._units.symbols[1:]):
             return {tuple(given.split()): 1.0}
-        parts = [self._of_token(token) for token in self._normalise((given or word).split())]
+        parts = [self.of_token(token) for token in self._normalise((given or word).split())]
         if len(parts) == 1:
             return parts[0]
         if not (parts and all(parts)):
             return {}
         return {tuple(symbol for part in parts for symbol in max(part, key=part.__getitem__)): 1.0}
 
-    def _of_token(self, token: str) -> Pronunciations:
-        for form in (token, to_upper(token, self._language), to_lower(token, self._language)):
-            if found := self._units.pronunciations(form):
-                return found
+    def of_token(self, token: str) -> Pronunciations:
+        """The same for a word that is normalised already."""
+        if form := self.known_form(token):
+            return self._units.pronunciations(form)
         return self._rules.guess([token]).get(token, {}) if self._units.kind == "phone" else {}
+
+    def known_form(self, token: str) -> str | None:
+        """The token in the letter case in which the lexicon has it or the units spell it, if there is one."""
+        forms = (token, to_upper(token, self._language), to_lower(token, self._language))
+        return next((form for form in forms if self._units.pronunciations(form)), None)
+
+    def in_usual_case(self, token: str) -> str:
+        """The token in the letter case of the lexicon's words, if they keep to one."""
+        return self._to_usual_case(token, self._language) if self._to_usual_case else token
+
+    @cached_property
+    def _to_usual_case(self) -> Callable[[str, str | None], str] | None:
+        words = [word for word in self._units.lexicon if word.isalpha()]
+        for convert in (to_upper, to_lower):
+            if words and all(convert(word, self._language) == word for word in words):
+                return convert
+        return None
 
     def classes_with(self, lexicon: Lexicon) -> Classes:
         """The model's classes, with only these words."""

@@ -29,7 +29,7 @@ class OnlineScores:
         if self._shape.context is None and not is_last:
             return None
         _, subsampling, stride, _ = self._shape
-        left, right = self._context()
+        left, right = context_of(self._system)
         window = np.concatenate(self._pieces)
         ready = len(window) if is_last else (len(window) - right) // stride * stride
         if ready <= self._scored:
@@ -39,10 +39,11 @@ class OnlineScores:
         self._pieces = [window[ready - self._scored :].copy()]
         return self._system.scores_of(as_model_input(window, normaliser, self._options))[first_score:end_score]
 
-    def _context(self) -> tuple[int, int]:
-        """The frames that a score sees through the network, splicing and deltas. The left are whole strides."""
-        left, right = self._shape.context or (0, 0)
-        left_splice, right_splice = self._options.splice
-        deltas = self._options.deltas * DELTA_WINDOW
-        stride = self._shape.stride
-        return ceil_div(left + left_splice + deltas, stride) * stride, right + right_splice + deltas
+
+def context_of(system: TrainedSystem) -> tuple[int, int]:
+    """The frames that a score sees through the network, splicing and deltas. The left are whole strides."""
+    shape, options = system.scorer.shape, system.config.features
+    left, right = shape.context or (0, 0)
+    left_splice, right_splice = options.splice
+    deltas = options.deltas * DELTA_WINDOW
+    return ceil_div(left + left_splice + deltas, shape.stride) * shape.stride, right + right_splice + deltas
