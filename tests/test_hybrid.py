@@ -136,7 +136,8 @@ def test_align_finds_the_true_times(request, tones, tmp_path, system, tolerance)
     assert np.median(errors) <= tolerance
     grid = (tmp_path / "out/textgrid/%2E.%2Fx.TextGrid").read_text()
     assert own.exists() and 'name = "phones"' in grid and f'text = "{extra[0][2].split()[0]}"' in grid
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {"words.ctm", "phones.ctm", "textgrid", "failed.txt"}
+    written = {path.name for path in (tmp_path / "out").iterdir()}
+    assert written == {"words.ctm", "phones.ctm", "textgrid", "subtitles", "failed.txt"}
 
 
 @pytest.mark.parametrize("kind", ENCODERS)

@@ -13,7 +13,7 @@ from builders import TINY, WORDS, Experiment, asrpipe, make_data_dir
 
 from asrpipe.files import is_own
 from asrpipe.pipeline.sets import SetSource
-from asrpipe.recognition.forced_alignment import textgrid_path
+from asrpipe.recognition.alignment_files import new_file
 
 LOGITS = "evaluated/logits/test/logits_test_ep008_ctc.scp"
 
@@ -145,6 +145,6 @@ def test_on_windows_only_what_lies_in_the_home_folder_is_ones_own(monkeypatch, t
 
 
 def test_a_textgrid_does_not_replace_one_whose_name_the_file_system_takes_for_the_same(tmp_path):
-    (first := textgrid_path(tmp_path, "Talk")).touch()
+    (first := new_file(tmp_path, "Talk", "TextGrid")).touch()
     (tmp_path / "talk.TextGrid").touch()  # as it seems where letter case does not count
-    assert first.name == "Talk.TextGrid" and textgrid_path(tmp_path, "talk").name.startswith("talk-")
+    assert first.name == "Talk.TextGrid" and new_file(tmp_path, "talk", "TextGrid").name.startswith("talk-")

@@ -1,11 +1,10 @@
 """An alignment as the times of words and phones, and those as a Praat TextGrid."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from asrpipe.alignment.aligner import Alignment
+from asrpipe.alignment.loose import PlacedPhone
 from asrpipe.lang.classes import Classes, FrameClasses
 from asrpipe.lang.hmms import without_position
 from asrpipe.lang.units import WORD_END
@@ -19,26 +18,13 @@ class Interval(NamedTuple):
     text: str
 
 
-def tiers(
-    alignment: Alignment, words: Sequence[str], classes: Classes, frame_shift: float
-) -> dict[str, list[Interval]]:
-    """Return the intervals of the tiers "words" and "phones", without silence. `frame_shift` is in seconds.
-
-    CTC marks only a point in each unit, so within a word each phone lasts until the next one starts.
-    """
-    phones_of_word: dict[int, list[Interval]] = defaultdict(list)
-    for node, start, end in zip(alignment.phones, alignment.starts.tolist(), alignment.ends.tolist(), strict=True):
-        name = _phone_name(node.phone, classes)
-        if node.word is not None and name != WORD_END:
-            phones_of_word[node.word].append(Interval(start * frame_shift, end * frame_shift, name))
-
-    word_tier = []
-    phone_tier = []
-    for word, phones in phones_of_word.items():
-        word_tier.append(Interval(phones[0].start, phones[-1].end, words[word]))
-        phone_tier += [phone._replace(end=following.start) for phone, following in pairwise(phones)]
-        phone_tier.append(phones[-1])
-    return {"words": word_tier, "phones": phone_tier}
+def phone_intervals(phones: Sequence[PlacedPhone], classes: Classes, frame_shift: float) -> list[Interval]:
+    """The phones of one word. CTC marks only a point in each unit, so each lasts until the next one starts."""
+    named = [
+        Interval(start * frame_shift, end * frame_shift, _phone_name(phone, classes)) for phone, start, end in phones
+    ]
+    intervals = [interval for interval in named if interval.text != WORD_END]
+    return [*(phone._replace(end=following.start) for phone, following in pairwise(intervals)), intervals[-1]]
 
 
 def _phone_name(phone: int, classes: Classes) -> str:

@@ -1,6 +1,7 @@
-"""Find when each word and phone of the transcripts was said, with a CTC or a hybrid model.
+"""Find when each word and phone of the transcripts was said, in recordings of any length.
 
-Writes OUT_DIR/words.ctm, phones.ctm and textgrid/ID.TextGrid. Times count from the start of each utterance.
+The text may be as people write it, and need not match everywhere. Writes OUT_DIR/words.ctm, phones.ctm, textgrid/ and
+subtitles/, and lists what does not fit in misfits.txt. Times count from the start of each utterance.
 
 example: asrpipe align exp/hybrid data/train times
 """
@@ -28,7 +29,9 @@ def execute(arguments: Namespace) -> None:
 
     system = load_system(arguments.model, arguments.device, arguments.trust_model)
     threads = arguments.nj or available_cores()
-    done, failed = align_data_dir(
+    done, failed, misfits = align_data_dir(
         system, arguments.data, arguments.out, threads, arguments.channel, allow_pipes=not arguments.no_pipes
     )
     print(f"Done {done} utterances, failed for {failed}: {arguments.out / 'words.ctm'}")
+    if misfits:
+        print(f"In {misfits} place(s), the text does not fit the audio: {arguments.out / 'misfits.txt'}")
