@@ -1,0 +1,70 @@
+"""From a long recording, with a loose transcript or with none, to its stretches of speech and their text."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from asrpipe.alignment.aligner import Unalignable
+from asrpipe.errors import InputError
+from asrpipe.recognition.aligned_text import AlignedText, TextAligner, TimedToken
+from asrpipe.recognition.cutting import Stretch, cut
+from asrpipe.recognition.recogniser import Recogniser
+from asrpipe.recognition.system import TrainedSystem
+from asrpipe.recognition.utterances import ScorableUtterance
+
+
+class Segmentation(NamedTuple):
+    """What has become of one long utterance."""
+
+    key: str
+    text: AlignedText
+    stretches: list[Stretch]
+    is_machine_made: bool = False
+    failure: str | None = None  # why nothing of it is kept
+
+
+class UtteranceCutter:
+    """A function from a long utterance to its Segmentation. One that is not in `transcripts` is transcribed."""
+
+    def __init__(
+        self, system: TrainedSystem, transcripts: Mapping[str, str], decoder: str | None, graph: Path | None
+    ) -> None:
+        self._system = system
+        self._transcripts = transcripts
+        self._align = TextAligner(system, transcripts.values())
+        self._decoder_choice = (decoder, graph)
+
+    def __call__(self, utterance: ScorableUtterance) -> Segmentation:
+        transcript = self._transcripts.get(utterance.key)
+        try:
+            if transcript == "":
+                raise Unalignable("the transcript is empty")
+            text = self._transcribe(utterance) if transcript is None else self._align(utterance, transcript)
+        except Unalignable as reason:
+            return Segmentation(utterance.key, AlignedText(utterance.seconds, [], [], []), [], failure=str(reason))
+        stretches = cut(text)
+        failure = None if any(stretch.problem is None for stretch in stretches) else "no stretch of it fits its text"
+        return Segmentation(utterance.key, text, stretches, transcript is None, failure)
+
+    @cached_property
+    def recogniser(self) -> Recogniser | InputError:
+        """Only transcribing needs a decoder, so a model without its graph still serves for the rest."""
+        try:
+            return Recogniser(self._system, self._system.choose_decoder(*self._decoder_choice), vad=False)
+        except InputError as error:
+            return error
+
+    def _transcribe(self, utterance: ScorableUtterance) -> AlignedText:
+        if isinstance(self.recogniser, InputError):
+            raise Unalignable(f"there is no transcript, and none can be made: {self.recogniser}".removesuffix("."))
+        words = []
+        for frames in utterance.speech or []:
+            search = self.recogniser.start_search()
+            search.accept(utterance[frames])
+            for segment in self.recogniser.segment(search.finish(), frames.start * self._system.frame_shift):
+                words += segment.words
+        if not words:
+            raise Unalignable("there is no speech in the audio")
+        tokens = [TimedToken(word, number, phones=[]) for number, word in enumerate(words)]
+        return AlignedText(utterance.seconds, [word.word for word in words], tokens, misfits=[])
