@@ -20,6 +20,7 @@ COMMANDS = {
     "data": "import, subset, split or combine data directories",
     "features": "compute Kaldi-equal fbank or MFCC features for a data directory",
     "align": "find when each word and phone of a transcript was said",
+    "segment": "cut long recordings with loose transcripts into utterances to train on",
     "lm": "train, prune or mix n-gram language models, or measure their perplexity",
     "lexicon": "guess the pronunciations that a lexicon lacks",
     "graph": "build a graph for a trained model, from another LM or lexicon",

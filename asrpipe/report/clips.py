@@ -2,15 +2,16 @@
 
 import base64
 import io
+from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
-from asrpipe.audio import read_segments, resample
+from asrpipe.audio import segment_blocks
 from asrpipe.errors import InputError
-from asrpipe.kaldi.datadir import read_data_dir
+from asrpipe.kaldi.datadir import Recording, read_data_dir
 from asrpipe.progress import log
 
 MAX_CLIP_SECONDS = 30
@@ -22,17 +23,25 @@ def clips(data_dir: Path, utterances: Collection[str], channel: int | None) -> d
     """The audio of these utterances, as MP3 in base 64. Audio that cannot be read is left out, with a warning."""
     if not utterances or not (data_dir / "wav.scp").exists():
         return {}
-    encoded = {}
+    encoded: dict[str, str] = {}
     for recording in read_data_dir(data_dir, ()).recordings:
         segments = [segment for segment in recording.segments if segment.utterance in utterances]
-        if not segments:
-            continue
-        try:
-            for utterance, samples, rate in read_segments(recording._replace(segments=segments), channel):
-                clip = resample(samples[: MAX_CLIP_SECONDS * rate], rate, CLIP_SAMPLE_RATE)
-                encoded[utterance] = _as_base64_mp3(clip)
-        except InputError as error:
-            log.warning("the report has no sound for %s: %s", recording.id, error)
+        if segments:
+            encoded |= clips_of(recording._replace(segments=segments), channel)
+    return encoded
+
+
+def clips_of(recording: Recording, channel: int | None) -> dict[str, str]:
+    """The same for the segments of one recording, of any length."""
+    encoded = {}
+    begun: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(0, np.float32))
+    try:
+        for (utterance, *_), samples, is_last in segment_blocks(recording, CLIP_SAMPLE_RATE, channel):
+            begun[utterance] = np.append(begun[utterance], samples)[: MAX_CLIP_SECONDS * CLIP_SAMPLE_RATE]
+            if is_last:
+                encoded[utterance] = _as_base64_mp3(begun.pop(utterance))
+    except InputError as error:
+        log.warning("the report has no sound for %s: %s", recording.id, error)
     return encoded
 
 
