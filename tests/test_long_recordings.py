@@ -147,3 +147,35 @@ def test_keeping_nothing_is_an_error_and_the_users_folder_is_no_output(book, tmp
     error = asrpipe("segment", book.model, tmp_path, tmp_path / "out", status=2).err
     assert "nothing could be kept" in error and "does not match" in error
     assert not (tmp_path / "out/wav.scp").exists()
+
+
+def test_among_few_different_words_a_long_stretch_without_text_stays_where_it_is(an4, tmp_path):
+    audio, texts = [soundfile.read(path)[0] for path in an4.utterances] * 2, list(an4.utterances.values()) * 2
+    soundfile.write(tmp_path / "a.wav", np.concatenate(audio), RATE)
+    write_table(tmp_path / "wav.scp", {"a": "a.wav"})
+    write_table(tmp_path / "text", {"a": " ".join(texts[:5] + texts[13:])})
+    asrpipe("align", an4.folder, tmp_path, tmp_path / "out")
+    misfits = [line.split() for line in (tmp_path / "out/misfits.txt").read_text().splitlines()]
+    [times] = [[float(time) for time in row[1:3]] for row in misfits if row[3] != "doubtful"]
+    assert times == pytest.approx(np.cumsum([len(samples) for samples in audio])[[4, 12]] / RATE, abs=0.8)
+
+
+def test_a_transcript_does_not_fit_silence_or_noise(book, tmp_path):
+    for key, level in {"silence": 0, "noise": 0.05}.items():
+        soundfile.write(tmp_path / f"{key}.wav", np.random.default_rng(0).normal(0, level, 10 * RATE), RATE)
+        (tmp_path / f"{key}.txt").write_text(" ".join(book.sentences[0]))
+    assert "no utterance could be aligned" in asrpipe("align", book.model, tmp_path, tmp_path / "out", status=2).err
+
+
+def test_the_chosen_channel_is_recorded_and_an_output_is_no_input_of_its_own(book, tmp_path):
+    samples = soundfile.read(book.folder / "book.wav")[0][MUSIC_SECONDS * RATE : int(book.bounds[1] * RATE)]
+    (tmp_path / "in").mkdir()
+    soundfile.write(tmp_path / "in/a.wav", np.stack([0 * samples, samples], axis=1), RATE)
+    (tmp_path / "in/a.txt").write_text(" ".join(book.sentences[0]))
+    out = tmp_path / "out"
+    asrpipe("segment", book.model, tmp_path / "in", out, "--channel=1")
+    assert {fields[3] for fields in read_text(out / "segments").values()} == {"1"}
+    with nothing_changes_in(out):
+        assert "is the input too" in asrpipe("segment", book.model, out, out, status=2).err
+    (out / "feats.scp").touch()
+    assert "feats.scp" in asrpipe("segment", book.model, tmp_path / "in", out, status=2).err

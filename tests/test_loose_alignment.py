@@ -102,12 +102,12 @@ def test_the_best_sounds_equal_brute_force():
 
 def test_text_as_people_write_it():
     lexicon = {word: {tuple(word): 1.0} for word in ("WELL", "KNOWN", "DON'T", "U.S.", "KNELL", "OWN")}
-    text = "“Well-known” — don\N{RIGHT SINGLE QUOTATION MARK}t, u.s. Nown 42!"
+    text = "\ufeff“Well-known” — don\N{RIGHT SINGLE QUOTATION MARK}t, u.s.\u00a0No\u00adwn 42! [noise], &"
     read = TextReader(Units.phones(lexicon), TextConfig(), [text])
     written, words = read(text)
-    assert written == text.split() and read.unpronounceable == ["42"]
+    assert written == text.split() and read.unpronounceable == ["&", "42"]
     assert [(word.word, word.written) for word in words] == [
-        *[("WELL", 0), ("KNOWN", 0), ("DON'T", 2), ("U.S.", 3), ("NOWN", 4), ("42", 5)]
+        *[("WELL", 0), ("KNOWN", 0), ("DON'T", 2), ("U.S.", 3), ("NOWN", 4), ("42", 5), ("&", 7)]
     ]
 
 

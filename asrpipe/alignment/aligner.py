@@ -1,6 +1,9 @@
 """Forced alignment: the decoder's graph search, run on the graph of one transcript."""
 
+import math
+import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +27,8 @@ from asrpipe.lattices.lattice import Lattice, best_path
 from asrpipe.lattices.weights import Weights
 
 BEAMS = (20.0, 80.0, 1000.0)  # each is tried if the one before reaches no final state
-FILLER_BEAMS = (40.0, 120.0, 1000.0)  # they must hold a path that has just paid for a gap
+NO_BEAM = math.inf  # the search is then exact
+FILLER_BEAM = 40.0  # it must hold a path that has just paid for a gap
 MIN_ACTIVE = 20
 HMM_ACOUSTIC_SCALE = 0.1
 SEARCH_CAPACITY = 1 << 16
@@ -120,7 +124,10 @@ class Aligner:
     ) -> Alignment:
         """Like `align`, for a graph in which `filler_label` reads the scores `filler`, and is part of no phone."""
         column_of_label = np.append(self._class_of_label, scores.shape[1])
-        return self._search(graph, np.column_stack([scores, filler]), column_of_label, acoustic_scale, FILLER_BEAMS)
+        search = partial(self._search, graph, np.column_stack([scores, filler]), column_of_label, acoustic_scale)
+        alignment = search([FILLER_BEAM, NO_BEAM])
+        # While the right path waits in a gap, one that matches words from further on can outrun any beam.
+        return search([NO_BEAM]) if self.filler_label in alignment.labels else alignment
 
     def _search(
         self, graph: TrainingGraph, scores: np.ndarray, columns: np.ndarray, scale: float, beams: Sequence[float]
@@ -129,6 +136,8 @@ class Aligner:
             search = GraphSearch(Graph(read_only(graph.fst), columns.astype(np.uint32), {}, Path()), SEARCH_CAPACITY)
             for beam in beams:
                 options = SearchOptions(beam, min_active=MIN_ACTIVE, acoustic_scale=scale)
+                if beam == NO_BEAM:
+                    options = options._replace(max_active=sys.maxsize)
                 lattice, is_complete = search(scores, options)
                 if is_complete:
                     path = best_path(lattice, Weights(1 / scale))

@@ -88,12 +88,13 @@ class LooseAligner:
         start = 0
         while start < num_frames:
             first_word = whole.words[-1].number + 1 if whole.words else 0
-            anchor = anchors[min(bisect_left(anchors, (start + self._window,)), len(anchors) - 1)]
+            anchor = _first_from(start + self._window, anchors)
             end = min(anchor.frame, start + 2 * self._window)
             tried = _tried(first_word, anchor.word)
             window = self._align_window(scores[start:end], may_be_speech[start:end], words, tried, start)
             whole.misfits[start:end] = window.misfits
             whole.is_unexplained[start:end] = window.is_unexplained
+            # What lies after the cut is aligned again, at the start of the next window.
             start = end if end == num_frames else _best_cut(window.words, (start + end) // 2, end - self._unsure)
             whole.words.extend(word for word in window.words if word.start < start)
         return whole
@@ -141,7 +142,13 @@ class LooseAligner:
         return LooseAlignment(placed, misfits, is_gap & (pause_costs > self._filler_cost))
 
 
+def _first_from(frame: int, anchors: list[Anchor]) -> Anchor:
+    """The first anchor on or after a frame, or else the last of all."""
+    return anchors[min(bisect_left(anchors, (frame,)), len(anchors) - 1)]
+
+
 def _tried(first_word: int, end_word: int) -> list[int]:
+    """The words that a window's graph has."""
     indices = list(range(first_word, end_word))
     half = MAX_WINDOW_WORDS // 2
     return indices if len(indices) <= MAX_WINDOW_WORDS else indices[:half] + indices[-half:]

@@ -3,6 +3,7 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from asrpipe.pipeline.sets import SetSource
 from asrpipe.pipeline.stages.features import add_features
 from asrpipe.progress import Progress, log
 from asrpipe.recognition.aligned_text import AlignedText, TextAligner
-from asrpipe.recognition.alignment_files import MISFITS, PHONES_CTM, WORDS_CTM, write_alignments
+from asrpipe.recognition.alignment_files import MISFITS, PHONES_CTM, WORDS_CTM, remove_files_of, write_alignments
 from asrpipe.recognition.system import TrainedSystem
 from asrpipe.recognition.utterances import ScorableUtterance, recorded_utterances, stored_utterances
 from asrpipe.workers import map_in_threads
@@ -55,6 +56,7 @@ def align_data_dir(
         tempfile.TemporaryDirectory(dir=out, ignore_cleanup_errors=True) as scratch,
     ):
         if system.config.features.streams == [AUDIO] and _has_long_utterance(data, channel):
+            log.info("an utterance is over %d s long, so the speech detector goes over the whole set", LONG_SECONDS)
             utterances = recorded_utterances(system, data.recordings, data.speakers, channel, Path(scratch), threads)
         else:
             store = system.open_store(make_in_scratch(features, absolute(scratch), Executor(threads)).path)
@@ -67,6 +69,8 @@ def align_data_dir(
         if failed:
             log.warning("%d utterance(s) could not be aligned: %s", failures, describe_failures(failed))
             write_lines(folder / FAILED, (f"{key} {reason}" for reason, keys in failed.items() for key in keys))
+        for key in chain.from_iterable(failed.values()):
+            remove_files_of(key, out)
     return AlignmentCounts(len(data.text) - failures, failures, misfits)
 
 

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from asrpipe.files import write_lines, write_text
 from asrpipe.kaldi.datadir import DataDir, Recording, Segment, write_data_dir
 from asrpipe.kaldi.tables import write_table
 from asrpipe.lang.scripts import Split, join_tokens
 from asrpipe.pipeline.alignment import FAILED
+from asrpipe.progress import log
 from asrpipe.recognition import aligned_text, cutting
 from asrpipe.recognition.alignment_files import MISFITS, misfit_line
 from asrpipe.recognition.cutting import Stretch
@@ -18,6 +20,8 @@ from asrpipe.report.review import DoubtfulPlace, review_page
 
 REVIEW = "review.html"
 MACHINE_TRANSCRIBED = "machine_transcribed"
+OWN_FILES = {"wav.scp", "segments", "text", "utt2spk", "spk2utt", "text_as_written", "confidences"}
+OWN_FILES |= {REVIEW, MACHINE_TRANSCRIBED, MISFITS, FAILED}
 MAX_REVIEWED = 200
 REASONS = {
     aligned_text.NOT_WRITTEN: "speech that is not in the text",
@@ -30,10 +34,19 @@ REASONS = {
 }
 
 
+class _Doubtful(NamedTuple):
+    """A place for the review page, which gets its sound only if it is shown."""
+
+    seconds: float
+    segment: Segment
+    place: DoubtfulPlace
+
+
 class SegmentTables:
     """The output of `asrpipe segment`, which fill as the recordings are cut."""
 
-    def __init__(self, data: DataDir, split: Split) -> None:
+    def __init__(self, data: DataDir, split: Split, channel: int | None) -> None:
+        self._channel = channel
         self._data = data
         self._split = split
         self._places = {part.utterance: (whole, part) for whole in data.recordings for part in whole.segments}
@@ -43,7 +56,7 @@ class SegmentTables:
         self._confidences: dict[str, str] = {}
         self._machine_made: list[str] = []
         self._misfits: list[str] = []
-        self._doubtful: list[tuple[Recording, Segment, DoubtfulPlace]] = []
+        self._doubtful: list[_Doubtful] = []
         self._seconds: dict[str, float] = defaultdict(float)  # in all, kept, and by the reason for leaving out
         self.text: dict[str, str] = {}
         self.failed: dict[str, list[str]] = defaultdict(list)
@@ -69,7 +82,8 @@ class SegmentTables:
         speaker = self._data.speakers[key]
         prefix = key if key == speaker or key.startswith(f"{speaker}-") else f"{speaker}-{key}"
         start, end = (round(whole.start + seconds, 2) for seconds in (stretch.start, stretch.end))
-        return recording, whole._replace(utterance=f"{prefix}-{round(100 * start):07d}", start=start, end=end)
+        channel = self._channel if whole.channel is None else whole.channel
+        return recording, Segment(f"{prefix}-{round(100 * start):07d}", start, end, whole.place, channel)
 
     def _keep(self, segmentation: Segmentation, stretch: Stretch) -> None:
         recording, segment = self._place(segmentation.key, stretch)
@@ -77,8 +91,7 @@ class SegmentTables:
         self._segments[recording.id].append(segment)
         self._speakers[key] = self._data.speakers[segmentation.key]
         self.text[key] = join_tokens((token.word.word for token in tokens), self._split)
-        written = segmentation.text.written[tokens[0].written : tokens[-1].written + 1]
-        self._as_written[key] = join_tokens(written, self._split)
+        self._as_written[key] = join_tokens(segmentation.text.as_written(tokens), self._split)
         if stretch.confidence is not None:
             self._confidences[key] = f"{stretch.confidence:.2f}"
         if segmentation.is_machine_made:
@@ -90,7 +103,8 @@ class SegmentTables:
         words = [(start, segmentation.text.written[number], False) for number, start in sure.items()]
         words += [(misfit.start, misfit.text or "…", True) for misfit in stretch.misfits]
         in_order = [(word, is_marked) for _, word, is_marked in sorted(words)]
-        self._doubtful.append((recording, segment, DoubtfulPlace(recording.id, segment.start, reason, in_order, "")))
+        place = DoubtfulPlace(recording.id, segment.start, reason, in_order, sound="")
+        self._doubtful.append(_Doubtful(stretch.seconds, segment, place))
 
     def summary(self) -> list[str]:
         seconds = self._seconds
@@ -102,25 +116,27 @@ class SegmentTables:
         pauses = seconds["all"] - seconds["kept"] - sum(seconds[key] for key in reasons)
         return [*lines, f"{_duration(max(0, pauses))} left out: pauses, music and noise."]
 
-    def write(self, folder: Path, channel: int | None) -> None:
+    def write(self, folder: Path) -> None:
         kept = [recording for recording in self._data.recordings if recording.id in self._segments]
         recordings = [recording._replace(segments=self._segments[recording.id]) for recording in kept]
         write_data_dir(folder, DataDir(recordings, self._speakers, self.text))
+        if (speakers := [self._speakers[key] for key in sorted(self._speakers)]) != sorted(speakers):
+            log.warning("one speaker's id and a '-' begin another's, so Kaldi would refuse this order. Rename one.")
         write_table(folder / "text_as_written", self._as_written)
         write_table(folder / "confidences", self._confidences)
         failures = [f"{key} {reason}" for reason, keys in self.failed.items() for key in keys]
         for name, lines in {MACHINE_TRANSCRIBED: self._machine_made, MISFITS: self._misfits, FAILED: failures}.items():
             if lines:
                 write_lines(folder / name, lines)
-        write_text(folder / REVIEW, review_page(self.summary(), list(self._reviewed(channel)), len(self._doubtful)))
+        write_text(folder / REVIEW, review_page(self.summary(), list(self._reviewed()), len(self._doubtful)))
 
-    def _reviewed(self, channel: int | None) -> Iterator[DoubtfulPlace]:
+    def _reviewed(self) -> Iterator[DoubtfulPlace]:
         """The longest of the doubtful places, in order and with their sound."""
-        longest = sorted(self._doubtful, key=lambda place: place[1].start - (place[1].end or 0))[:MAX_REVIEWED]
+        longest = sorted(self._doubtful, key=lambda doubtful: -doubtful.seconds)[:MAX_REVIEWED]
         for recording in self._data.recordings:
-            places = sorted((segment, place) for its_recording, segment, place in longest if its_recording is recording)
+            places = sorted((segment, place) for _, segment, place in longest if place.recording == recording.id)
             if places:
-                sounds = clips_of(recording._replace(segments=[segment for segment, _ in places]), channel)
+                sounds = clips_of(recording._replace(segments=[segment for segment, _ in places]), self._channel)
                 yield from (place._replace(sound=sounds.get(segment.utterance, "")) for segment, place in places)
 
 

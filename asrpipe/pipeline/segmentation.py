@@ -12,7 +12,7 @@ from asrpipe.files import merged_folder, single_spaced
 from asrpipe.kaldi.datadir import DataDir, read_data_dir
 from asrpipe.kaldi.tables import read_table
 from asrpipe.pipeline.alignment import FAILED
-from asrpipe.pipeline.segment_tables import MACHINE_TRANSCRIBED, REVIEW, SegmentTables
+from asrpipe.pipeline.segment_tables import MACHINE_TRANSCRIBED, OWN_FILES, REVIEW, SegmentTables
 from asrpipe.pipeline.set_reader import SetReader
 from asrpipe.progress import Progress, log
 from asrpipe.recognition.alignment_files import MISFITS
@@ -38,11 +38,9 @@ def segment_data_dir(system: TrainedSystem, source: Path, out: Path, options: Se
     system.require_code()
     if system.config.features.streams != [AUDIO]:
         raise InputError(f"{system.name} was trained on scp files, not on audio. Name a model that reads audio.")
-    _check_output(out)
+    _check_output(out, source)
     data = _read(system, source, options)
-    cutter = UtteranceCutter(system, data.text or {}, options.decoder, options.graph)
-    if (options.decoder or options.graph) and isinstance(cutter.recogniser, InputError):
-        raise cutter.recogniser
+    cutter = UtteranceCutter(system, data, options.decoder, options.graph)
     with (
         merged_folder(out, [FAILED, MISFITS, MACHINE_TRANSCRIBED], last="wav.scp") as folder,
         tempfile.TemporaryDirectory(dir=out, ignore_cleanup_errors=True) as scratch,
@@ -51,7 +49,7 @@ def segment_data_dir(system: TrainedSystem, source: Path, out: Path, options: Se
         utterances = recorded_utterances(
             system, data.recordings, data.speakers, options.channel, Path(scratch), options.threads
         )
-        tables = SegmentTables(data, system.config.text.split)
+        tables = SegmentTables(data, system.config.text.split, options.channel)
         for segmentation in map_in_threads(cutter, utterances, options.threads):
             tables.add(segmentation)
             progress.advance()
@@ -62,13 +60,19 @@ def segment_data_dir(system: TrainedSystem, source: Path, out: Path, options: Se
             )
         if tables.failed:
             log.warning("nothing is kept of some recordings: %s", describe_failures(tables.failed))
-        tables.write(folder, options.channel)
+        tables.write(folder)
     return tables.summary()
 
 
-def _check_output(out: Path) -> None:
-    if out.is_dir() and not (out / REVIEW).exists() and any(out.glob("[!.]*")):
-        raise InputError(f"{out} has files that 'asrpipe segment' did not write. Name a new folder.")
+def _check_output(out: Path, source: Path) -> None:
+    """An earlier output is replaced, unless it has gained files, which would no longer fit it."""
+    names = {path.name for path in out.glob("[!.]*")}
+    if foreign := sorted(names - OWN_FILES if REVIEW in names else names):
+        raise InputError(
+            f"{out} has files that 'asrpipe segment' did not write: {some_of(foreign)}. Name a new folder."
+        )
+    if out.resolve() == source.resolve():
+        raise InputError(f"{out} is the input too, which must not be changed. Name a new folder.")
 
 
 def _read(system: TrainedSystem, source: Path, options: SegmentOptions) -> DataDir:

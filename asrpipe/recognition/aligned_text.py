@@ -15,7 +15,7 @@ from asrpipe.progress import log
 from asrpipe.recognition.system import TrainedSystem
 from asrpipe.recognition.transcript import Word
 from asrpipe.recognition.utterances import ScorableUtterance
-from asrpipe.recognition.written_text import TextReader, WrittenText
+from asrpipe.recognition.written_text import TextReader, WrittenText, is_punctuation
 
 # A word's confidence follows from its mean misfit, which counts a little of what surrounds it.
 DOUBTFUL_MISFIT_PER_SECOND = 39.0  # in nats. It gives a confidence of one half
@@ -26,6 +26,7 @@ SPEECH_MARGIN_SECONDS = 0.5  # around what the detector calls speech
 
 MIN_UNEXPLAINED_SECONDS = 0.04  # less than this in a gap is no speech
 MAX_GUESSED_WORDS = 3  # so many words that were not found share the speech in their place
+MIN_FOUND_WORDS = 3  # fewer may match by chance
 MIN_FOUND_SHARE = 0.2  # of the words or of the speech. With less of both, the transcript is another recording's
 
 # The kinds of misfit.
@@ -70,6 +71,12 @@ class AlignedText:
         """The written words that have times. One of several parts is as sure as the least sure of them."""
         return list(self.words_by_number().values())
 
+    def as_written(self, tokens: Sequence[TimedToken]) -> list[str]:
+        """The written words of some consecutive tokens, with any punctuation that stands alone between them."""
+        numbers = {token.written for token in tokens}
+        between = range(min(numbers), max(numbers) + 1)
+        return [self.written[n] for n in between if n in numbers or is_punctuation(self.written[n])]
+
     def words_by_number(self) -> dict[int, Word]:
         words = {}
         for number, group in groupby(self.tokens, key=lambda token: token.written):
@@ -100,7 +107,7 @@ class TextAligner:
         alignment = self._align(
             utterance, [word.pronunciations for word in text.spoken], self._may_be_speech(utterance)
         )
-        if text.spoken and not _is_own_transcript(alignment, len(text.spoken)):
+        if text.spoken and not self._is_own_transcript(alignment, len(text.spoken)):
             if utterance.speech == []:
                 raise Unalignable("there is no speech in the audio")
             raise Unalignable("the transcript does not match the audio")
@@ -118,12 +125,26 @@ class TextAligner:
         return AlignedText(utterance.seconds, text.written, tokens, misfits)
 
     def _may_be_speech(self, utterance: ScorableUtterance) -> np.ndarray:
-        """A detector that has found no speech at all may just not know this kind, so then every frame may be."""
+        """Every frame may be, if the detector was not asked, or has found none and may just not know this kind."""
         margin = round(SPEECH_MARGIN_SECONDS / self._frame_shift)
-        may_be_speech = np.full(len(utterance), not utterance.speech)
-        for frames in utterance.speech or []:
+        if not utterance.speech:
+            return np.ones(len(utterance), bool)
+        may_be_speech = np.zeros(len(utterance), bool)
+        for frames in utterance.speech:
             may_be_speech[max(0, frames.start - margin) : frames.stop + margin] = True
         return may_be_speech
+
+    def _is_own_transcript(self, alignment: LooseAlignment, num_words: int) -> bool:
+        """Either may hold much more than the other, as a book does beside one of its chapters."""
+        found = [word for word in alignment.words if not self._is_drawn_out(word)]
+        speech_frames = sum(word.end - word.start for word in alignment.words) + alignment.is_unexplained.sum()
+        found_frames = sum(word.end - word.start for word in found)
+        explains_the_speech = len(found) >= MIN_FOUND_WORDS and found_frames > MIN_FOUND_SHARE * speech_frames
+        return explains_the_speech or len(found) > MIN_FOUND_SHARE * num_words
+
+    def _is_drawn_out(self, word: PlacedWord) -> bool:
+        longest = max(phone.end - phone.start for phone in word.phones)
+        return longest * self._frame_shift > LONGEST_PHONE_SECONDS
 
     def _found(self, placed: PlacedWord, alignment: LooseAlignment, text: WrittenText) -> TimedToken:
         margin = round(MARGIN_SECONDS / self._frame_shift)
@@ -131,7 +152,7 @@ class TextAligner:
         confidence = 1 / (1 + (float(misfit) / DOUBTFUL_MISFIT_PER_SECOND) ** 4)
         spoken = text.spoken[placed.number]
         phones = phone_intervals(placed.phones, self._classes, self._frame_shift)
-        if any(phone.end - phone.start > LONGEST_PHONE_SECONDS for phone in phones):
+        if self._is_drawn_out(placed):
             confidence = 0.0
         return TimedToken(Word(spoken.word, phones[0].start, phones[-1].end, confidence), spoken.written, phones)
 
@@ -143,29 +164,23 @@ class TextAligner:
         end_frame = after.start if after else len(alignment.misfits)
         missing = text.spoken[before.number + 1 if before else 0 : after.number if after else None]
         as_written = " ".join(text.written[missing[0].written : missing[-1].written + 1]) if missing else ""
+        is_unpronounceable = bool(missing) and not any(word.pronunciations for word in missing)
         speech = first_frame + np.flatnonzero(alignment.is_unexplained[first_frame:end_frame])
         if len(speech) * self._frame_shift < MIN_UNEXPLAINED_SECONDS:
             if missing:
                 start, end = first_frame * self._frame_shift, end_frame * self._frame_shift
-                yield Misfit(start, end, NOT_SPOKEN, as_written), []
+                yield Misfit(start, end, UNPRONOUNCEABLE if is_unpronounceable else NOT_SPOKEN, as_written), []
             return
 
         start, end = int(speech[0]) * self._frame_shift, int(speech[-1] + 1) * self._frame_shift
         kind = DIFFERENT if missing else NOT_WRITTEN
-        if missing and not any(word.pronunciations for word in missing):
+        if is_unpronounceable:
             kind = UNPRONOUNCEABLE
         guessed = []
         if kind == UNPRONOUNCEABLE or len(missing) <= MAX_GUESSED_WORDS:
             for word, times in zip(missing, _shares(start, end, len(missing)), strict=False):
                 guessed.append(TimedToken(Word(word.word, *times, confidence=0.0), word.written, phones=[]))
         yield Misfit(start, end, kind, as_written), guessed
-
-
-def _is_own_transcript(alignment: LooseAlignment, num_words: int) -> bool:
-    """Either may hold much more than the other, as a book does beside one of its chapters."""
-    found_frames = sum(word.end - word.start for word in alignment.words)
-    speech_frames = found_frames + alignment.is_unexplained.sum()
-    return len(alignment.words) > MIN_FOUND_SHARE * num_words or found_frames > MIN_FOUND_SHARE * speech_frames
 
 
 def _shares(start: float, end: float, count: int) -> Sequence[tuple[float, float]]:

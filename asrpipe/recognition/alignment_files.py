@@ -9,12 +9,12 @@ from urllib.parse import quote
 from asrpipe.alignment.times import Interval, textgrid
 from asrpipe.decoding.ctm import ctm_line
 from asrpipe.files import digest
-from asrpipe.lang.punctuation import remove_punctuation
 from asrpipe.lang.scripts import Split
 from asrpipe.recognition.aligned_text import AlignedText, Misfit
 from asrpipe.recognition.formats import ONE_FILE_PER_RECORDING, formatter
 from asrpipe.recognition.segmenters import DEFAULT_PAUSE
 from asrpipe.recognition.transcript import Transcript, TranscriptSegment, Word
+from asrpipe.recognition.written_text import is_punctuation
 
 WORDS_CTM = "words.ctm"
 PHONES_CTM = "phones.ctm"
@@ -64,7 +64,7 @@ def _sentences(text: AlignedText, split: Split) -> Iterator[TranscriptSegment]:
             words = []
         if word:
             words.append(word)
-        elif number - 1 in timed and not remove_punctuation(written).strip():
+        elif number - 1 in timed and is_punctuation(written):
             space = " " if split == "words" else ""
             words[-1] = replace(words[-1], word=words[-1].word + space + written)
     if words:
@@ -75,13 +75,22 @@ def _encoded(lines: Iterable[str]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
 
 
+def remove_files_of(key: str, folder: Path) -> None:
+    """Those of an earlier run must not outlast one in which the utterance has failed."""
+    (folder / f"textgrid/{_file_stem(key)}.TextGrid").unlink(missing_ok=True)
+    for suffix in ONE_FILE_PER_RECORDING:
+        (folder / f"subtitles/{_file_stem(key)}.{suffix}").unlink(missing_ok=True)
+
+
 def new_file(folder: Path, key: str, suffix: str) -> Path:
-    """A new file for an id. Unsafe characters are percent-encoded, so that an id such as ../x leads nowhere."""
+    """A new file for an id. On Windows and macOS, another id that differs only in letter case may have its name."""
+    path = folder / f"{_file_stem(key)}.{suffix}"
+    return folder / f"{path.stem[:40]}-{digest(key)}.{suffix}" if path.exists() else path
+
+
+def _file_stem(key: str) -> str:
+    """Unsafe characters are percent-encoded, so that an id such as ../x leads nowhere."""
     name = "".join(character if character.isalnum() else quote(character, safe="") for character in key)
     if name.startswith("."):
         name = "%2E" + name[1:]
-    path = folder / f"{name}.{suffix}"
-    # On Windows and macOS, it exists if another id differs only in letter case.
-    if len(name.encode()) > MAX_FILE_NAME_BYTES or path.exists():
-        return folder / f"{name[:40]}-{digest(key)}.{suffix}"
-    return path
+    return name if len(name.encode()) <= MAX_FILE_NAME_BYTES else f"{name[:40]}-{digest(key)}"

@@ -40,10 +40,11 @@ class Stretch:
         return TranscriptSegment([token.word for token in self.tokens]).confidence
 
     def joined(self, later: "Stretch") -> "Stretch":
-        # A doubtful word beside a worse misfit is most likely its consequence.
-        problems = sorted(filter(None, [self.problem, later.problem]), key=DOUBTFUL.__eq__)
+        problem = self.problem
+        if problem in (None, DOUBTFUL):  # a doubtful word beside a worse misfit is most likely its consequence
+            problem = later.problem or problem
         end, misfits = max(self.end, later.end), self.misfits + later.misfits
-        return Stretch(self.start, end, self.tokens + later.tokens, next(iter(problems), None), misfits)
+        return Stretch(self.start, end, self.tokens + later.tokens, problem, misfits)
 
 
 def cut(text: AlignedText) -> list[Stretch]:

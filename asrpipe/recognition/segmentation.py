@@ -1,12 +1,11 @@
 """From a long recording, with a loose transcript or with none, to its stretches of speech and their text."""
 
-from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from asrpipe.alignment.aligner import Unalignable
 from asrpipe.errors import InputError
+from asrpipe.kaldi.datadir import DataDir
 from asrpipe.recognition.aligned_text import AlignedText, TextAligner, TimedToken
 from asrpipe.recognition.cutting import Stretch, cut
 from asrpipe.recognition.recogniser import Recogniser
@@ -25,15 +24,23 @@ class Segmentation(NamedTuple):
 
 
 class UtteranceCutter:
-    """A function from a long utterance to its Segmentation. One that is not in `transcripts` is transcribed."""
+    """A function from a long utterance to its Segmentation. One that has no text in `data` is transcribed."""
 
-    def __init__(
-        self, system: TrainedSystem, transcripts: Mapping[str, str], decoder: str | None, graph: Path | None
-    ) -> None:
+    def __init__(self, system: TrainedSystem, data: DataDir, decoder: str | None, graph: Path | None) -> None:
+        transcripts = data.text or {}
+        must_transcribe = len(transcripts) < len(data.speakers)
         self._system = system
         self._transcripts = transcripts
         self._align = TextAligner(system, transcripts.values())
-        self._decoder_choice = (decoder, graph)
+        self._recogniser: Recogniser | None = None
+        if not (must_transcribe or decoder or graph):
+            return
+        try:
+            self._recogniser = Recogniser(system, system.choose_decoder(decoder, graph), vad=False)
+        except InputError as error:  # a model without its graph still serves for the recordings that have text
+            if decoder or graph:
+                raise
+            self._why_no_recogniser = str(error).removesuffix(".")
 
     def __call__(self, utterance: ScorableUtterance) -> Segmentation:
         transcript = self._transcripts.get(utterance.key)
@@ -47,22 +54,14 @@ class UtteranceCutter:
         failure = None if any(stretch.problem is None for stretch in stretches) else "no stretch of it fits its text"
         return Segmentation(utterance.key, text, stretches, transcript is None, failure)
 
-    @cached_property
-    def recogniser(self) -> Recogniser | InputError:
-        """Only transcribing needs a decoder, so a model without its graph still serves for the rest."""
-        try:
-            return Recogniser(self._system, self._system.choose_decoder(*self._decoder_choice), vad=False)
-        except InputError as error:
-            return error
-
     def _transcribe(self, utterance: ScorableUtterance) -> AlignedText:
-        if isinstance(self.recogniser, InputError):
-            raise Unalignable(f"there is no transcript, and none can be made: {self.recogniser}".removesuffix("."))
+        if self._recogniser is None:
+            raise Unalignable(f"there is no transcript, and none can be made: {self._why_no_recogniser}")
         words = []
         for frames in utterance.speech or []:
-            search = self.recogniser.start_search()
+            search = self._recogniser.start_search()
             search.accept(utterance[frames])
-            for segment in self.recogniser.segment(search.finish(), frames.start * self._system.frame_shift):
+            for segment in self._recogniser.segment(search.finish(), frames.start * self._system.frame_shift):
                 words += segment.words
         if not words:
             raise Unalignable("there is no speech in the audio")

@@ -1,18 +1,23 @@
 """A transcript as people write it, and the words that a model can listen for in it."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from asrpipe.alignment.aligner import Aligner
 from asrpipe.alignment.training_graph import Pronunciations
 from asrpipe.config.text import TextConfig
-from asrpipe.files import split_fields
 from asrpipe.lang.classes import Classes
-from asrpipe.lang.letter_to_sound import is_spoken
 from asrpipe.lang.normalise import Normaliser
 from asrpipe.lang.punctuation import remove_punctuation
-from asrpipe.lang.scripts import tokens_of
+from asrpipe.lang.scripts import NOISE_TAG, tokens_of
 from asrpipe.phrases.pronouncer import Pronouncer
+
+_SPOKEN_MARKS = re.compile("[&%@#§‰]")  # Unicode counts these as punctuation
+_INVISIBLE = re.compile(
+    "[\u00ad\u200b\u200e\u200f\u2060\ufeff]"
+)  # as e-books have them. The joiners are letters' parts
+_TAG = re.compile(rf"\W*?(?:{NOISE_TAG})\W*")
 
 
 class SpokenWord(NamedTuple):
@@ -24,10 +29,14 @@ class SpokenWord(NamedTuple):
 
 
 class WrittenText(NamedTuple):
-    """The user's own words, some of which may be mere punctuation, and what is said for them."""
+    """The user's own words, some of which may be mere punctuation or tags, and what is said for them."""
 
     written: list[str]
     spoken: list[SpokenWord]
+
+
+def is_punctuation(written: str) -> bool:
+    return not (remove_punctuation(written).strip() or _SPOKEN_MARKS.search(written))
 
 
 class TextReader:
@@ -58,14 +67,17 @@ class TextReader:
         return WrittenText(written, spoken)
 
     def _written_words(self, transcript: str) -> list[str]:
-        return [token for word in split_fields(transcript) for token in tokens_of(word, self._split)]
+        return [token for word in transcript.split() for token in tokens_of(word, self._split)]
 
     def _spoken_parts(self, written: str) -> list[str]:
         """The model's `text` settings come first. Only what they leave unknown loses its punctuation."""
+        known_form = self._pronouncer.known_form
+        if _SPOKEN_MARKS.search(written) and not (known_form(written) or written in self._normalise.map):
+            return [written]  # it stands for words that we do not know
         parts = []
         for token in self._normalise([written]):
-            if self._pronouncer.known_form(token) or not is_spoken(token):
+            if known_form(token):
                 parts.append(token)
-            else:
-                parts += self._normalise(split_fields(remove_punctuation(token).strip()))
-        return [self._pronouncer.known_form(part) or self._pronouncer.in_usual_case(part) for part in parts if part]
+            elif not _TAG.fullmatch(token):
+                parts += self._normalise(remove_punctuation(_INVISIBLE.sub("", token)).split())
+        return [known_form(part) or self._pronouncer.in_usual_case(part) for part in parts]
