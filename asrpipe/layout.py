@@ -39,6 +39,10 @@ class ExperimentFolder:
             return folder, decoder_folder.name.removeprefix(_DECODER_PREFIX)
         return None
 
+    @classmethod
+    def of_first_model(cls, first_model: "ExperimentFolder") -> Self:
+        return cls(first_model.root.parents[1])
+
     # How the experiment was run.
 
     @property

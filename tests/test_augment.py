@@ -165,3 +165,8 @@ def test_a_bad_folder_is_refused_before_training(experiment, tmp_path, key, file
 def test_other_features_go_without_it(experiment):
     outcome = asrpipe(*experiment.arguments("--stop-stage=4", "train.augment={}", "features.type=mfcc"))
     assert "train.augment is not used" in outcome.err
+
+
+def test_stale_features_are_not_augmented_as_if_they_were_the_configured_ones(experiment):
+    experiment.run("--stop-stage=2", "features={type: mfcc, num_ceps: 16}")
+    assert "Run from --stage 1" in experiment.train("--stage=4", "train.augment={}", status=2).err

@@ -9,7 +9,7 @@ import kaldiio
 import numpy as np
 import pytest
 import soundfile
-from builders import LEXICON, Experiment, asrpipe, make_data_dir, tasks_run, write_unigram_lm
+from builders import LEXICON, Experiment, asrpipe, make_data_dir, own_experiment, tasks_run, write_unigram_lm
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from asrpipe.config.load import load_config
@@ -295,3 +295,11 @@ def test_a_recipe_keeps_the_callers_paths(own, tmp_path):
     command = [ROOT / "recipes/an4/run.sh", "--stop_stage", "0", "exp_dir=here", "--config", "own.yaml", "--nj", "1"]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHON": sys.executable}, check=True, capture_output=True)
     assert (tmp_path / "here/data/train/wav.scp").exists()
+
+
+def test_a_trained_experiment_keeps_its_edition_through_a_partial_run_in_another(tmp_path):
+    experiment = own_experiment(tmp_path, "hybrid")
+    experiment.train("edition=1")
+    experiment.run("edition=2", "--stop-stage=1")
+    outcome = experiment.train()
+    assert tasks_run(outcome) == set() and "a newer one exists" in outcome.err

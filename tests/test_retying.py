@@ -153,3 +153,17 @@ def test_both_networks_are_trained_under_torchrun(config, tmp_path, monkeypatch)
     experiment = Experiment(config, tmp_path / "exp")
     output = finish(experiment.start("--stop-stage=4", "align.realign_epochs=1", *PLAIN, launcher=torchrun.split()))
     assert output.count("2 processes, each on") == 2
+
+
+def test_training_again_with_other_settings_keeps_the_first_network(refined, tmp_path):
+    copy, other = refined.copy_to(tmp_path / "copy"), (*REFINED, "model.encoder={type: gated, dim: 16}")
+    copy.train(*other, "--stage=4", "--force")
+    assert tasks_run(copy.train(*other)) == set()
+    assert "Run from --stage 3" in copy.train(*other, "align.subsampling=1", "--stage=4", "--force", status=2).err
+
+
+def test_the_first_network_does_without_the_optimizers_of_other_heads(config, tmp_path):
+    heads = "model.heads.mono={labels: phones, loss: {type: ce}}"
+    optimizer = "train.optimizers.top={params: [heads.mono.*]}"
+    outcome = Experiment(config, tmp_path / "exp").run("--stop-stage=3", "align.realign_epochs=1", heads, optimizer)
+    assert "align/by_network" in tasks_run(outcome)

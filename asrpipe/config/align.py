@@ -30,7 +30,7 @@ class AlignConfig(Section):
     """The most hours of speech that a flat start holds in memory to estimate the Gaussians and the tree."""
     realign_epochs: NonNegativeInt = 0
     """After a flat start, train a first network for this many epochs, realign the data with it, and grow the tree
-    again. The model's encoder then starts from that network's."""
+    again. Without `train.init`, the model's encoder starts from that network's."""
     subsampling: Annotated[int, Field(ge=1, le=4)] = 1
     """After a flat start, give the labels one frame for this many feature frames, and each phone two states. It applies
     if `model.encoder.subsampling` is a multiple of it."""

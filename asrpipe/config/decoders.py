@@ -20,7 +20,7 @@ HYBRID_DEFAULTS: dict[str, Any] = {
 }
 CHAIN_DEFAULTS: dict[str, Any] = {"beam": 15.0, "lattice_beam": 8.0, "lm_weights": [0.5, 0.7, 1, 1.4, 2, 2.8, 4]}
 """They replace a hybrid's, for a model that was trained on a Kaldi chain model's alignments."""
-_LATER_KEYS = ("tune_on", "mbr", "neural_lm", "neural_nbest", "neural_share", "look_ahead")
+_LATER_KEYS = ("tune_on", "mbr", "neural_lm", "neural_nbest", "neural_share")
 
 
 class ScoreKind(Enum):
@@ -103,6 +103,7 @@ class TunedDecoderConfig(DecoderConfig):
 
     def search_settings(self) -> dict[str, Any]:
         settings = super().search_settings()
+        settings.pop("look_ahead", None)  # only transcribing uses it
         # A later key at its default is left out, as in the records from before it, whose decodes stay valid.
         changed = self.model_dump(exclude_defaults=True)
         return {key: value for key, value in settings.items() if key in changed or key not in _LATER_KEYS}
@@ -144,7 +145,7 @@ class GraphDecoderConfig(LmDecoderConfig):
     """The beam widens so that at least this many states go on."""
     look_ahead: Annotated[float, Field(ge=0, le=20)] = 2.0
     """When a hybrid transcribes, a path is also dropped if its newest score, kept up for this many feature frames more,
-    would take it out of the beam. That halves the search. Stage 6 does not look ahead."""
+    would take it out of the beam. That halves the search. A decode folder's search does not look ahead."""
     skip_blanks: Annotated[float, Field(ge=0.5, le=1)] | None = None
     """For CTC: of a run of frames whose blank is more probable than this (0.999, say), search only the first."""
     lattice_beam: PositiveFloat = 8.0

@@ -7,6 +7,9 @@ and NEWEST_EDITION is raised.
 import re
 from pathlib import Path
 
+from asrpipe.files import read_json
+from asrpipe.layout import ExperimentFolder
+
 NEWEST_EDITION = 2
 
 _PACKAGE = Path(__file__).parents[1]
@@ -32,7 +35,11 @@ def in_edition(path: Path, edition: int) -> Path:
     return next((copy for copy in copies if name and copy.is_file()), path)
 
 
-def edition_of(stored_config: Path) -> int:
-    """The edition in an experiment's config.yaml. Those from before there were editions have the first."""
-    stated = re.search(rb"^edition: (\d+)\s*$", stored_config.read_bytes(), re.MULTILINE)
+def edition_of(folder: ExperimentFolder) -> int:
+    """The edition that an experiment's training began with, or before that its last run. Older ones do not say."""
+    if folder.training_start.exists():
+        return read_json(folder.training_start).get("edition", 1)
+    if not folder.has_run:
+        return NEWEST_EDITION
+    stated = re.search(rb"^edition: (\d+)\s*$", folder.config.read_bytes(), re.MULTILINE)
     return int(stated[1]) if stated else 1

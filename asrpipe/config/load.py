@@ -30,7 +30,7 @@ def load_config(name: str, overrides: Overrides = ()) -> Config:
     newest_files = file_layers(path)
     given = defaults | merge_layers([*newest_files, changes])
     folder = ExperimentFolder(absolute(str(given["exp_dir"])))
-    edition = given.get("edition", edition_of(folder.config) if folder.has_run else NEWEST_EDITION)
+    edition = given.get("edition", edition_of(folder))
 
     if isinstance(edition, int) and edition > NEWEST_EDITION:
         raise InputError(f"edition: the newest that this asrpipe has is {NEWEST_EDITION}, not {edition}. Upgrade it.")

@@ -72,11 +72,11 @@ class AugmentConfig(Section):
     """The share of the utterances that get reverberation."""
     room_dirs: Annotated[list[AbsolutePath], OneOrMany] = []
     """Folders of recorded impulse responses. Without them, rooms are simulated."""
-    noise: Probability = 0.3
+    noise: Probability = 0.35
     """The share of the utterances that get noise. A quarter of it is babble from the training set."""
     noise_dirs: Annotated[list[AbsolutePath], OneOrMany] = []
     """Folders of recorded noise, of any rate and length. Without them, noise is generated."""
-    snr: tuple[Decibels, Decibels] = (5.0, 25.0)
+    snr: tuple[Decibels, Decibels] = (0.0, 25.0)
     """The range of the signal-to-noise ratio, in decibels after pre-emphasis."""
     telephone: Probability = 0.15
     """The share of the utterances that get a telephone's bandwidth."""

@@ -92,8 +92,9 @@ class EarlierRun:
                 mark_as_made_here(self.folder)
 
 
-def write_start_record(folder: ExperimentFolder, inputs: Inputs, sources: Sources) -> None:
-    write_json(folder.training_start, {"version": START_VERSION, "inputs": inputs, "sources": sources})
+def write_start_record(folder: ExperimentFolder, inputs: Inputs, sources: Sources, edition: int) -> None:
+    record = {"version": START_VERSION, "edition": edition, "inputs": inputs, "sources": sources}
+    write_json(folder.training_start, record)
 
 
 def final_is_whole(folder: ExperimentFolder) -> bool:

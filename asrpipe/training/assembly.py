@@ -4,16 +4,16 @@ This is the one module of training that sees the whole config. It hands each com
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 import numpy as np
 import torch
 
-from asrpipe.config.unused import warn_unused
 from asrpipe.data.augment import Augmenter
 from asrpipe.devices.base import Device
 from asrpipe.devices.ranks import Ranks
 from asrpipe.devices.selection import open_device
+from asrpipe.errors import InputError
 from asrpipe.features.store import FeatureStore, global_stats
 from asrpipe.features.surroundings import Surroundings
 from asrpipe.files import digest, locked
@@ -105,7 +105,7 @@ def _make_augmenter(job: TrainJob, store: FeatureStore) -> Augmenter | None:
     if config and job.augmentation:
         return Augmenter(store, config, Surroundings.load(job.augmentation))
     if config:
-        warn_unused(["train.augment"], "the features are not plain log fbank features")
+        log.info("  train.augment is not used: the features are not plain log fbank features")
     return None
 
 
@@ -158,10 +158,12 @@ def _make_stepper(card: ModelCard, device: Device, resumed: Checkpoint | None) -
 
 def _initialise_from_other_models(model: Model, card: ModelCard) -> None:
     encoder = card.config.model.encoder
-    if card.config.align.realign_epochs and card.hmms and not card.config.align.kaldi_dir:
-        warm_start(model, card, ExperimentFolder(card.config.exp_dir).first_model.final_checkpoint)
-    elif card.config.train.init:
+    first_model = ExperimentFolder(card.config.exp_dir).first_model.final_checkpoint
+    if card.config.train.init:
         warm_start(model, card, checkpoint_of(card.config.train.init))
+    elif card.config.align.realign_epochs and card.hmms and not card.config.align.kaldi_dir:
+        with suppress(InputError):  # after --force, the encoder may be of another kind, and then starts afresh
+            warm_start(model, card, first_model)
     elif encoder.type == "pretrained" and card.units.kind == "char":
         take_published_head(model, card.units, published_head(encoder.pretrained))
 

@@ -14,6 +14,7 @@ from asrpipe.models.batch import ModelBatch
 from asrpipe.models.losses import divergence_of_views
 from asrpipe.models.mmi import MmiLoss, label_bigram
 from asrpipe.models.model import Model
+from asrpipe.progress import log
 from asrpipe.recognition.card import ModelCard
 from asrpipe.training.updates import UpdateLoader
 
@@ -97,6 +98,8 @@ def plan_phases(card: ModelCard, model: Model, updates: UpdateLoader) -> list[Ph
     if config.mmi:
         assert isinstance(classes, FrameClasses)
         first_epoch = max(1, config.num_epochs - config.mmi.epochs + 1)
+        if first_epoch == 1 and not config.init:
+            log.info("  every epoch is one of MMI. For a start with cross-entropy alone, lower train.mmi.epochs")
         phases.append(MmiPhase(model, first_epoch, config.mmi, classes, updates, card.config.label_subsampling))
     return phases
 

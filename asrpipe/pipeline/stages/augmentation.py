@@ -5,10 +5,11 @@ from pathlib import Path
 
 from asrpipe.audio.sound_folders import SoundFolders
 from asrpipe.config.features import ExtractionConfig
+from asrpipe.features.store import stored_options
 from asrpipe.features.surroundings import Surroundings
 from asrpipe.files import write_text
 from asrpipe.pipeline.plan import Plan
-from asrpipe.workflow.record import Inputs, hash_of, hash_of_files
+from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Storage, Task
 
 _CONTENT = "content"  # a hash of the user's files
@@ -41,6 +42,11 @@ class Augmentation(Task):
 def recorded_sounds(folder: Path) -> str:
     """What stands for the user's noises and rooms in this task's output, wherever their files lie."""
     return (folder / _CONTENT).read_text("utf-8")
+
+
+def suits_features(folder: Path, features: Path) -> bool:
+    """Whether this task's output was made for the options of some stored features."""
+    return inputs_of(folder)["features"] == stored_options(features).model_dump(exclude={"streams"})
 
 
 def add_tasks(plan: Plan) -> None:

@@ -1,5 +1,6 @@
 """Stage 3, after a flat start: alignments by a first network, and a new tree for them at the labels' frame rate."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,13 +26,37 @@ from asrpipe.pipeline.stages.evaluate import Evaluate
 from asrpipe.pipeline.stages.train import Train, training_task
 from asrpipe.workers import map_in_threads
 from asrpipe.workflow.executor import Part
-from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
+from asrpipe.workflow.record import Inputs, changes, hash_of, hash_of_files, inputs_of, recorded_inputs
+from asrpipe.workflow.task import Context, Storage
 
 
 class FirstTrain(Train):
-    """The short training of the network that realigns the data. Its folder is laid out like an experiment's."""
+    """The short training of the network that realigns the data. Its folder is laid out like an experiment's.
+
+    Once the model's own training has begun, that one refuses changed settings, or is forced past them. This network
+    then stays as long as its labels do, since it has done its work.
+    """
 
     stage = "align"
+
+    @property
+    def _has_served(self) -> bool:
+        experiment = ExperimentFolder.of_first_model(self.job.folder)
+        return experiment.training_start.exists() and recorded_inputs(self.path) is not None
+
+    def check_ahead(self, pending: Collection[Path], context: Context) -> None:
+        if not self._has_served:
+            super().check_ahead(pending, context)
+
+    def why_run(self, recorded: Inputs | None, inputs: Inputs) -> str | None:
+        if recorded and self._has_served:
+            changed = changes(recorded, inputs)
+            if not any(key in ("tree", "train.epochs") or key.startswith("data.") for key in changed):
+                return None
+        return super().why_run(recorded, inputs)
+
+    def publish(self, context: Context) -> None:
+        """Its records stay those of the settings that it was trained with."""
 
 
 @dataclass
@@ -39,6 +64,7 @@ class NetworkAlignments(OwnAlignments):
     """The first network's alignments, with the HMMs that it was trained for."""
 
     job_stage = Evaluate.stage
+    storage = Storage.COPIED  # on other hardware they would come out a little different, and no longer fit the model
 
     source: Path
     checkpoint: Path
@@ -125,7 +151,15 @@ class RetiedAlignments(OwnAlignments):
 
 def _first_config(config: Config, folder: ExperimentFolder) -> Config:
     """The experiment's own encoder, trained briefly with cross-entropy on the flat start's pdfs."""
+    head = config.model.main_head_name
+    other_heads = tuple(f"heads.{name}." for name in config.model.heads if name != head)
+    optimizers = {
+        name: optimizer
+        for name, optimizer in config.train.optimizers.items()
+        if not (optimizer.params and all(pattern.startswith(other_heads) for pattern in optimizer.params))
+    }
     training = {
+        "optimizers": optimizers,
         "epochs": config.align.realign_epochs,
         "mmi": None,
         "average": 1,
@@ -134,16 +168,16 @@ def _first_config(config: Config, folder: ExperimentFolder) -> Config:
         "best_metric": "loss",
         "best_mode": "auto",
     }
-    changes = {
+    sections = {
         "exp_dir": folder.root,
         "align": config.align.model_copy(update={"subsampling": 1, "realign_epochs": 0}),
-        "model": config.model.model_copy(update={"heads": {"pdf": HeadConfig(loss={"type": "ce"})}}),
+        "model": config.model.model_copy(update={"heads": {head: HeadConfig(loss={"type": "ce"})}}),
         "train": config.train.model_copy(update=training),
         "valid": config.valid.model_copy(update={"decoder": None}),
         "priors": PriorsConfig(),
         "decoders": {"graph": GraphDecoderConfig()},
     }
-    return config.model_copy(update=changes)
+    return config.model_copy(update=sections)
 
 
 def add_tasks(plan: Plan) -> None:

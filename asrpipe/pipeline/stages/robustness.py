@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from asrpipe.audio import read_segments, resample
-from asrpipe.audio.conditions import CONDITIONS, Conditions, sound_folders
+from asrpipe.audio.conditions import CONDITIONS, Conditions, condition_titles, sound_folders
 from asrpipe.config.features import AUDIO
 from asrpipe.config.robustness import RobustnessConfig
 from asrpipe.decoding.decode_folder import WEIGHTS
 from asrpipe.errors import InputError, nearest
-from asrpipe.files import join_files, read_json
+from asrpipe.files import join_files, read_json, write_json
 from asrpipe.kaldi.datadir import Recording, read_data_dir
 from asrpipe.kaldi.tables import write_table
 from asrpipe.lattices.weights import Weights
@@ -24,6 +24,8 @@ from asrpipe.workers import map_in_threads
 from asrpipe.workflow.executor import Part
 from asrpipe.workflow.record import Inputs, hash_of, inputs_of
 from asrpipe.workflow.task import Context, Task
+
+TITLES = "conditions.json"
 
 
 def hypotheses_file(folder: Path, condition: str) -> Path:
@@ -67,6 +69,7 @@ class Robustness(Task):
         shards = self.in_shards(context, self.inputs(), count, self._transcribe)
         for condition in CONDITIONS:
             join_files([hypotheses_file(shard, condition) for shard in shards], hypotheses_file(folder, condition))
+        write_json(folder / TITLES, condition_titles(self.config))
 
     def _recordings(self) -> list[Recording]:
         return read_data_dir(self.data, []).recordings

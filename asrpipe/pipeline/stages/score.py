@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from asrpipe.audio.conditions import CONDITIONS, condition_titles
+from asrpipe.audio.conditions import CONDITIONS
 from asrpipe.config.experiment import Config
 from asrpipe.decoding.decode_folder import HYPOTHESES, WEIGHTS
 from asrpipe.features.store import stored_options
@@ -25,7 +25,7 @@ from asrpipe.pipeline.stages.data import text_settings
 from asrpipe.pipeline.stages.decode import Decode
 from asrpipe.pipeline.stages.evaluate import SCORES_INFO
 from asrpipe.pipeline.stages.fit import Fit
-from asrpipe.pipeline.stages.robustness import hypotheses_file
+from asrpipe.pipeline.stages.robustness import TITLES, hypotheses_file
 from asrpipe.pipeline.worst_fits import choose_listener, decode_listed, training_section
 from asrpipe.progress import log
 from asrpipe.recognition.decoders import SystemDecoder
@@ -192,9 +192,8 @@ class Score(Task):
             if decode.robustness:
                 rates = {name: self._wer_of(hypotheses_file(decode.robustness, name), decode) for name in CONDITIONS}
                 rows.append({"set": decode.set_name, "decoder": decode.decoder.name, "wer": rates})
-        if not (rows and self.config.robustness):
-            return None
-        return {"version": ROBUSTNESS_VERSION, "conditions": condition_titles(self.config.robustness), "rows": rows}
+                titles = read_json(decode.robustness / TITLES)
+        return {"version": ROBUSTNESS_VERSION, "conditions": titles, "rows": rows} if rows else None
 
     def _wer_of(self, hypotheses: Path, decode: DecodedSet) -> float:
         words = {key: self._normalise(words) for key, words in read_text(hypotheses).items()}

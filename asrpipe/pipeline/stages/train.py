@@ -23,7 +23,7 @@ from asrpipe.pipeline.auto_epochs import epochs_for
 from asrpipe.pipeline.earlier_run import EarlierRun, final_is_whole, record_final_digest, write_start_record
 from asrpipe.pipeline.plan import Plan, PlannedModel
 from asrpipe.pipeline.stages.align import Alignments, label_folders
-from asrpipe.pipeline.stages.augmentation import recorded_sounds
+from asrpipe.pipeline.stages.augmentation import recorded_sounds, suits_features
 from asrpipe.pipeline.stages.data import too_long_error
 from asrpipe.pipeline.stages.features import add_training_features
 from asrpipe.pipeline.stages.lang import add_units
@@ -50,6 +50,7 @@ from asrpipe.workflow.record import (
 from asrpipe.workflow.task import Context, Task
 
 LONG_UTTERANCE_SECONDS = 40
+_SOUNDS = "the files of train.augment"  # its recorded noises and rooms
 
 
 @dataclass
@@ -87,7 +88,7 @@ class Train(Task):
             statistics = mean_and_scale(global_stats(job.features["train"]), norm_vars=True)
             inputs["given features"] = hash_of(statistics.round(4).tolist())
         if job.augmentation:
-            inputs["the files of train.augment"] = recorded_sounds(job.augmentation)
+            inputs[_SOUNDS] = recorded_sounds(job.augmentation)
         if job.alignments:
             hmms = read_json(job.alignments / "hmms.json")
             inputs["tree"] = hash_of([hmms["model"], hmms["tree"]])
@@ -200,6 +201,18 @@ class Train(Task):
                 message = "most training utterances are over %.0f s. A new network learns far better from sentences"
                 log.warning(message, usual)
 
+    def _refuse_stale_inputs(self) -> None:
+        """With `--stage`, earlier outputs are used as they are. Some of them cannot be."""
+        job = self.job
+        if job.augmentation and not suits_features(job.augmentation, job.features["train"]):
+            raise InputError(
+                "train.augment: the stored features have other options than the config. Run from --stage 1."
+            )
+        if job.alignments and not job.config.align.kaldi_dir:
+            subsampling = read_json(job.alignments / "hmms.json")["subsampling"]
+            if subsampling != job.config.label_subsampling:
+                raise InputError(f"align.subsampling: the stored alignments have {subsampling}. Run from --stage 3.")
+
     def check_ahead(self, pending: Collection[Path], context: Context) -> None:
         """Refuse a changed setting or source before the earlier stages replace what these checkpoints rely on."""
         earlier = self._earlier_run
@@ -253,7 +266,10 @@ class Train(Task):
         settings = self._settings(self._with_stored_features())
         self._refuse(self._changes_by_user(earlier, settings, self.sources.describe(earlier=earlier.sources)))
         earlier.check_unrecorded_code(self.job.code)
-        if derived := [key for key in changed_settings(earlier.inputs, inputs) if key != "train.epochs"]:
+        derived = [key for key in changed_settings(earlier.inputs, inputs) if key != "train.epochs"]
+        if _SOUNDS in derived:
+            self._refuse([f"{_SOUNDS}.noise_dirs or room_dirs"])
+        if derived:
             self._refuse([f"the labels or features that the earlier stages now make ({', '.join(derived)})"])
         epochs = settings["train"]["epochs"]
         if epochs > earlier.epochs:
@@ -272,10 +288,11 @@ class Train(Task):
     def make(self, inputs: Inputs, context: Context) -> None:
         if context.force or self._earlier_run is None:
             self._check_lengths()
+            self._refuse_stale_inputs()
         if context.force:
             self._move_aside()
         (self.path / RECORD).unlink(missing_ok=True)
-        write_start_record(self.job.folder, inputs, self.sources.describe())
+        write_start_record(self.job.folder, inputs, self.sources.describe(), self.job.config.edition)
         mark_as_made_here(self.job.folder)
         self.build(self.path, context)
         write_record(self.path, inputs, FINAL_CHECKPOINT)
@@ -295,7 +312,7 @@ class Train(Task):
         earlier.complete_records(self.job.code)
         sources = self.sources.describe(earlier=earlier.sources)
         if earlier.stored_sources is None or any(sources[name] != earlier.sources[name] for name in SETS):
-            write_start_record(self.job.folder, self.inputs(), sources)
+            write_start_record(self.job.folder, self.inputs(), sources, self.job.config.edition)
 
     def _move_aside(self) -> None:
         if not any(self.path.glob("*.pt")):
