@@ -14,15 +14,16 @@ model:
     pdf: {labels: pdfs, loss: {type: ce}}
 
 train:
-  epochs: 20
+  epochs: 26
   batch_frames: 5000
   # Short chunks and a short kernel keep the network from learning the transcripts by heart.
   batching: chunks
   chunk_frames: 120
   context: [0, 0]
-  mmi: {epochs: 4}
+  mmi: {epochs: 6}
   average: 4
-  spec_augment: {freq_share: 0.25, time_masks_per_second: 2, time_width: 10}
+  augment: {}
+  spec_augment: {freq_share: 0.15, time_masks_per_second: 1, time_width: 10}
   optimizers:
     muon: {type: muon, params: ["*"], lr: 6e-3, weight_decay: 0.15, schedule: {type: linear}}
     adamw: {type: adamw, lr: 3e-3, schedule: {type: linear}}

@@ -3,10 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from asrpipe.config.editions import shipped_names
+from asrpipe.config.editions import NEWEST_EDITION, shipped_names
+from asrpipe.config.layers import file_layers, find_config, merge_layers
 from asrpipe.config.load import load_config
 from asrpipe.config.yaml_text import dump_yaml
 from asrpipe.errors import InputError
+from asrpipe.files import digest
 from asrpipe.progress import log
 
 
@@ -133,3 +135,35 @@ def test_keys_with_an_effect_and_shipped_keys_draw_none(warnings_of):
 def test_an_unknown_key_is_refused_even_in_a_section_that_is_overruled(warnings_of, override):
     with pytest.raises(InputError, match=f"unknown key '{override[:-2]}'"):
         warnings_of("finetune", override)
+
+
+def test_an_experiment_keeps_its_edition_of_the_shipped_configs(monkeypatch):
+    said = []
+    monkeypatch.setattr(log, "info", lambda message, *values: said.append(message % values))
+    new = load_config("an4/best")
+    assert new.edition == NEWEST_EDITION and new.train.augment
+
+    (new.exp_dir / "checkpoints").mkdir(parents=True)
+    stored = new.exp_dir / "config.yaml"
+    stored.write_text(dump_yaml(new.as_dict()))
+    assert load_config("an4/best") == new and not said
+
+    stored.write_text("seed: 0\n")  # from before there were editions
+    old = load_config("an4/best")
+    assert (old.edition, old.train.epochs, old.train.augment) == (1, 20, None) and "a newer one exists" in said.pop()
+    assert load_config("an4/best", [f"edition={NEWEST_EDITION}"]) == new
+    assert load_config("an4/best", ["edition=1", "exp_dir=other"]).train == old.train and not said
+
+
+@pytest.mark.parametrize("edition", [0, 99, "new", "[1]"])
+def test_an_edition_that_does_not_exist_is_refused(edition):
+    with pytest.raises(InputError, match="edition"):
+        load_config("demo", [f"edition={edition}"])
+
+
+def test_a_shipped_config_changes_only_with_a_new_edition():
+    """When this fails, follow config/editions.py, and add the new edition's hash. Only a new file alters the rest."""
+    hashes = {1: "25fe8e202dab3fce", 2: "e39f468d8b38857c"}
+    assert max(hashes) == NEWEST_EDITION
+    for edition, expected in hashes.items():
+        assert digest([merge_layers(file_layers(find_config(name), edition)) for name in shipped_names()]) == expected
