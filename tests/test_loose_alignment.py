@@ -1,6 +1,6 @@
 """Aligning to a transcript that may be wrong, on made-up scores whose true times are known."""
 
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -16,6 +16,9 @@ from asrpipe.errors import InputError
 from asrpipe.kaldi.datadir import Recording, Segment
 from asrpipe.lang.classes import FrameClasses
 from asrpipe.lang.units import Units
+from asrpipe.recognition.aligned_text import DOUBTFUL, AlignedText, Misfit, TimedToken
+from asrpipe.recognition.cutting import cut
+from asrpipe.recognition.transcript import Word
 from asrpipe.recognition.written_text import TextReader
 
 LETTERS = "abcdefghijklmnop"
@@ -123,3 +126,12 @@ def test_segments_read_in_blocks_equal_those_read_whole(tmp_path, monkeypatch):
         assert np.array_equal(np.concatenate(parts), samples) and are_last[-1] and not any(are_last[:-1])
     with pytest.raises(InputError, match="ends at 2 s"):
         list(segment_blocks(recording._replace(segments=[Segment("x", 0, 2)]), 8000, 0))
+
+
+@pytest.mark.parametrize(("is_ctc", "kept"), [(False, ["a b", "d", "e f"]), (True, ["e f"])])
+def test_a_doubtful_word_takes_all_between_its_pauses_and_ctcs_short_gaps_are_none(is_ctc, kept):
+    starts = {"a": 0, "b": 1, "c": 2.1, "d": 3.2, "e": 7, "f": 8}
+    tokens = [TimedToken(Word(word, start, start + 1, 1.0), n, []) for n, (word, start) in enumerate(starts.items())]
+    stretches = cut(AlignedText(9, list(starts), tokens, [Misfit(2.1, 3.1, DOUBTFUL, "c")]), is_ctc)
+    assert [" ".join(token.word.word for token in part.tokens) for part in stretches if not part.problem] == kept
+    assert all(before.end <= after.start for before, after in pairwise(stretches)) and stretches[-1].end == 9

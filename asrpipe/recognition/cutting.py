@@ -14,6 +14,7 @@ LONGEST_PAUSE = 2.0  # within an utterance
 MIN_LENGTH = 0.5
 USUAL_LENGTH = 2.5  # short ones are safer: an error that went unnoticed spoils all the words around it
 MAX_LENGTH = 20.0
+CTC_SLACK = 0.15  # CTC marks only a point in each unit, so even fluent words seem to have this much between them
 MARGIN = 0.2  # of pause around an utterance, where there is so much
 
 TOO_SHORT = "too_short"
@@ -47,42 +48,44 @@ class Stretch:
         return Stretch(self.start, end, self.tokens + later.tokens, problem, misfits)
 
 
-def cut(text: AlignedText) -> list[Stretch]:
+def cut(text: AlignedText, is_ctc: bool) -> list[Stretch]:
     """All the speech of an utterance, in order, with some of the pause around each stretch."""
+    slack = CTC_SLACK if is_ctc else 0
+    parts = _between_pauses(text, SHORTEST_PAUSE + slack)
     stretches: list[Stretch] = []
-    for is_good, group in groupby(_between_pauses(text), key=lambda stretch: stretch.problem is None):
+    for is_good, group in groupby(parts, key=lambda stretch: stretch.problem is None):
         run = list(group)
-        stretches += map(_with_length_checked, _as_utterances(run)) if is_good else run
+        stretches += map(_with_length_checked, _as_utterances(run, CLEAR_PAUSE + slack)) if is_good else run
     return _with_margins(stretches, text.seconds)
 
 
-def _between_pauses(text: AlignedText) -> list[Stretch]:
+def _between_pauses(text: AlignedText, shortest_pause: float) -> list[Stretch]:
     parts = [Stretch(token.word.start, token.word.end, [token]) for token in text.tokens]
     for misfit in text.misfits:
-        is_clean_skip = misfit.kind == NOT_SPOKEN and (misfit.end - misfit.start >= SHORTEST_PAUSE)
+        is_clean_skip = misfit.kind == NOT_SPOKEN and (misfit.end - misfit.start >= shortest_pause)
         if not is_clean_skip:  # text that falls into a pause spoils nothing around it
             parts.append(Stretch(misfit.start, misfit.end, [], misfit.kind, (misfit,)))
     stretches: list[Stretch] = []
     for part in sorted(parts, key=lambda part: (part.start, part.end)):
-        if stretches and _belong_together(stretches[-1], part):
+        if stretches and _belong_together(stretches[-1], part, shortest_pause):
             stretches[-1] = stretches[-1].joined(part)
         else:
             stretches.append(part)
     return stretches
 
 
-def _belong_together(before: Stretch, after: Stretch) -> bool:
+def _belong_together(before: Stretch, after: Stretch, shortest_pause: float) -> bool:
     """Whether there is no pause between them, or they have parts of one written word."""
     if before.tokens and after.tokens and before.tokens[-1].written == after.tokens[0].written:
         return True
-    return after.start - before.end < SHORTEST_PAUSE
+    return after.start - before.end < shortest_pause
 
 
-def _as_utterances(stretches: Sequence[Stretch]) -> Iterator[Stretch]:
+def _as_utterances(stretches: Sequence[Stretch], clear_pause: float) -> Iterator[Stretch]:
     utterance = stretches[0]
     for stretch in stretches[1:]:
         pause = stretch.start - utterance.end
-        is_complete = pause >= CLEAR_PAUSE and utterance.seconds >= USUAL_LENGTH and stretch.seconds >= 2 * MIN_LENGTH
+        is_complete = pause >= clear_pause and utterance.seconds >= USUAL_LENGTH and stretch.seconds >= 2 * MIN_LENGTH
         if is_complete or pause > LONGEST_PAUSE or stretch.end - utterance.start > MAX_LENGTH - 2 * MARGIN:
             yield utterance
             utterance = stretch

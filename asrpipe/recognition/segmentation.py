@@ -50,7 +50,7 @@ class UtteranceCutter:
             text = self._transcribe(utterance) if transcript is None else self._align(utterance, transcript)
         except Unalignable as reason:
             return Segmentation(utterance.key, AlignedText(utterance.seconds, [], [], []), [], failure=str(reason))
-        stretches = cut(text)
+        stretches = cut(text, is_ctc=not self._system.config.model.main_head.is_framewise)
         failure = None if any(stretch.problem is None for stretch in stretches) else "no stretch of it fits its text"
         return Segmentation(utterance.key, text, stretches, transcript is None, failure)
 
