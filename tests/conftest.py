@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from builders import TINY, Experiment, asrpipe, make_tone_corpus, own_experiment
+from builders import TINY, Experiment, as_hybrid, asrpipe, make_tone_corpus, own_experiment
 
 from asrpipe.progress import log
 
@@ -123,6 +123,14 @@ def tones(tmp_path_factory):
     make_tone_corpus(root)
     (root / "tiny.yaml").write_text(TINY.format(root=root))
     return root
+
+
+@pytest.fixture(scope="module")
+def hybrid_config(tones, tmp_path_factory):
+    """The tiny config as a hybrid's, in a folder where a module may keep its experiment."""
+    path = tmp_path_factory.mktemp("hybrid") / "tiny_hybrid.yaml"
+    path.write_text(as_hybrid((tones / "tiny.yaml").read_text()))
+    return path
 
 
 @pytest.fixture

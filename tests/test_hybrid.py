@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import soundfile
-from builders import LEXICON, PLAIN, Experiment, as_hybrid, asrpipe, finish, tasks_run, write_unigram_lm
+from builders import LEXICON, PLAIN, Experiment, asrpipe, finish, tasks_run, write_unigram_lm
 from test_encoders import ENCODERS
 
 from asrpipe.alignment.phone_set import PhoneSet
@@ -27,22 +27,15 @@ TONE = 0.09  # seconds
 
 
 @pytest.fixture(scope="module")
-def config(tones, tmp_path_factory):
-    path = tmp_path_factory.mktemp("hybrid") / "tiny_hybrid.yaml"
-    path.write_text(as_hybrid((tones / "tiny.yaml").read_text()))
-    return path
-
-
-@pytest.fixture(scope="module")
-def trained(config):
-    experiment = Experiment(config, config.with_name("exp"))
+def trained(hybrid_config):
+    experiment = Experiment(hybrid_config, hybrid_config.with_name("exp"))
     experiment.run("train.epochs=8", "valid.samples=2", *ALL_HEADS)
     return experiment
 
 
 @pytest.fixture
-def hybrid(config, tmp_path):
-    return Experiment(config, tmp_path / "exp")
+def hybrid(hybrid_config, tmp_path):
+    return Experiment(hybrid_config, tmp_path / "exp")
 
 
 @pytest.fixture
@@ -84,17 +77,21 @@ def test_the_worst_training_utterances_are_heard_through_the_graph(trained):
     assert np.mean([isinstance(edit, str) for edit in edits]) > 0.8, "a correct word is stored as a string"
 
 
-def test_kaldi_decodes_our_ark_with_our_graph_to_the_same_words(trained, kaldi, tmp_path):
-    folder, graph = trained.folder, trained.folder / "graph_graph"
-    [scp], row = folder.glob("logits/test/*_pdf.scp"), trained.results()["test", "graph"]
+def words_by_kaldi(experiment, kaldi, tmp_path):
+    """The test set as Kaldi decodes it, from the experiment's own ark and graph and at its weights."""
+    folder, graph = experiment.folder, experiment.folder / "graph_graph"
+    [scp], row = folder.glob("logits/test/*_pdf.scp"), experiment.results()["test", "graph"]
     kaldi(
         f"latgen-faster-mapped --acoustic-scale={1 / row['lm_weight']} {folder}/align/hmms/final.mdl {graph}/HCLG.fst "
         f"scp:{scp} ark:- | lattice-add-penalty --word-ins-penalty={row['word_penalty']} ark:- ark:- | "
         f"lattice-best-path --acoustic-scale={1 / row['lm_weight']} ark:- ark,t:{tmp_path}/words"
     )
     words = read_symbols(graph / "words.txt")
-    theirs = {key: [words[n] for n in numbers] for key, numbers in read_int_vectors(tmp_path / "words")}
-    assert theirs == read_text(folder / "decode_graph_test/hyp.txt")
+    return {key: [words[n] for n in numbers] for key, numbers in read_int_vectors(tmp_path / "words")}
+
+
+def test_kaldi_decodes_our_ark_with_our_graph_to_the_same_words(trained, kaldi, tmp_path):
+    assert words_by_kaldi(trained, kaldi, tmp_path) == read_text(trained.folder / "decode_graph_test/hyp.txt")
 
 
 def test_priors_and_lms_leave_the_weights_alone(trained, tmp_path):

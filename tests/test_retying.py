@@ -5,7 +5,8 @@ import socket
 import numpy as np
 import pytest
 import soundfile
-from builders import PLAIN, Experiment, as_hybrid, asrpipe, edit, finish, own_experiment, tasks_run
+from builders import PLAIN, Experiment, asrpipe, edit, finish, own_experiment, tasks_run
+from test_hybrid import words_by_kaldi
 
 from asrpipe import Transcriber
 from asrpipe.alignment.aligner import Unalignable
@@ -14,7 +15,7 @@ from asrpipe.alignment.phone_set import THREE_STATES, TWO_STATES, PhoneSet
 from asrpipe.config.load import load_config
 from asrpipe.kaldi.ark import MatrixTable
 from asrpipe.kaldi.int_vectors import read_int_vectors
-from asrpipe.kaldi.tables import read_symbols, read_table, read_text
+from asrpipe.kaldi.tables import read_table, read_text
 from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
 
@@ -22,15 +23,8 @@ REFINED = ("align.subsampling=3", "align.realign_epochs=3", "features.speeds=[1.
 
 
 @pytest.fixture(scope="module")
-def config(tones, tmp_path_factory):
-    path = tmp_path_factory.mktemp("retying") / "hybrid.yaml"
-    path.write_text(as_hybrid((tones / "tiny.yaml").read_text()))
-    return path
-
-
-@pytest.fixture(scope="module")
-def refined(config):
-    experiment = Experiment(config, config.with_name("exp"))
+def refined(hybrid_config):
+    experiment = Experiment(hybrid_config, hybrid_config.with_name("exp"))
     experiment.log = experiment.run(*REFINED).err
     return experiment
 
@@ -89,17 +83,7 @@ def test_kaldi_finds_the_same_phones_in_each_copy_as_in_the_networks_alignment(r
 
 
 def test_kaldi_decodes_the_arks_to_the_same_words(refined, kaldi, tmp_path):
-    folder, graph = refined.folder, refined.folder / "graph_graph"
-    [scp], row = folder.glob("logits/test/*.scp"), refined.results()["test", "graph"]
-    scale = f"--acoustic-scale={1 / row['lm_weight']}"
-    kaldi(
-        f"latgen-faster-mapped {scale} {folder}/align/hmms/final.mdl {graph}/HCLG.fst scp:{scp} ark:- | "
-        f"lattice-add-penalty --word-ins-penalty={row['word_penalty']} ark:- ark:- | "
-        f"lattice-best-path {scale} ark:- ark,t:{tmp_path}/words"
-    )
-    words = read_symbols(graph / "words.txt")
-    theirs = {key: [words[n] for n in numbers] for key, numbers in read_int_vectors(tmp_path / "words")}
-    assert theirs == read_text(folder / "decode_graph_test/hyp.txt")
+    assert words_by_kaldi(refined, kaldi, tmp_path) == read_text(refined.folder / "decode_graph_test/hyp.txt")
 
 
 def test_it_exports_streams_and_aligns(refined, tones, tmp_path):
@@ -136,21 +120,21 @@ def test_realignment_alone_keeps_three_states_and_reports_what_cannot_be_aligned
     assert "checkpoints" not in tasks_run(outcome) and "align/first_model/checkpoints" in tasks_run(outcome)
 
 
-def test_the_lm_weights_follow_the_frame_rate_which_must_suit_the_encoder(config):
+def test_the_lm_weights_follow_the_frame_rate_which_must_suit_the_encoder(hybrid_config):
     def load(*overrides):
-        loaded = load_config(str(config), ["align.subsampling=3", *overrides])
+        loaded = load_config(str(hybrid_config), ["align.subsampling=3", *overrides])
         return loaded.label_subsampling, loaded.decoders["graph"].lm_weights[2]
 
     assert load() == (3, 2)
     assert load("model.encoder={type: mlp}") == load("align.kaldi_dir=tri1") == (1, 6)
 
 
-def test_both_networks_are_trained_under_torchrun(config, tmp_path, monkeypatch):
+def test_both_networks_are_trained_under_torchrun(hybrid_config, tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
     torchrun = f"-m torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port} -m asrpipe"
-    experiment = Experiment(config, tmp_path / "exp")
+    experiment = Experiment(hybrid_config, tmp_path / "exp")
     output = finish(experiment.start("--stop-stage=4", "align.realign_epochs=1", *PLAIN, launcher=torchrun.split()))
     assert output.count("2 processes, each on") == 2
 
@@ -162,8 +146,10 @@ def test_training_again_with_other_settings_keeps_the_first_network(refined, tmp
     assert "Run from --stage 3" in copy.train(*other, "align.subsampling=1", "--stage=4", "--force", status=2).err
 
 
-def test_the_first_network_does_without_the_optimizers_of_other_heads(config, tmp_path):
+def test_the_first_network_does_without_the_optimizers_of_other_heads(hybrid_config, tmp_path):
     heads = "model.heads.mono={labels: phones, loss: {type: ce}}"
     optimizer = "train.optimizers.top={params: [heads.mono.*]}"
-    outcome = Experiment(config, tmp_path / "exp").run("--stop-stage=3", "align.realign_epochs=1", heads, optimizer)
+    outcome = Experiment(hybrid_config, tmp_path / "exp").run(
+        "--stop-stage=3", "align.realign_epochs=1", heads, optimizer
+    )
     assert "align/by_network" in tasks_run(outcome)
