@@ -1,4 +1,4 @@
-"""Where a long recording and its transcript surely agree, found as in the search for genes: by chaining short matches.
+"""Where a long recording and its transcript surely agree, found by chaining short exact matches, called seeds.
 
 It takes about linear time, and however much of either is missing from the other, the rest still matches.
 """

@@ -9,7 +9,7 @@ from asrpipe.jit import kernel
 from asrpipe.lang.classes import Classes, FrameClasses
 from asrpipe.lang.hmms import without_position
 
-SECONDS_PER_NAT = 0.06  # a hybrid's frames are far from independent: the scores of this long count as one
+SECONDS_PER_NAT = 0.06  # a hybrid's frames are far from independent, so this much audio counts as one observation
 SWITCH_COST = 1.5  # of each phone that is recognised without a transcript
 
 

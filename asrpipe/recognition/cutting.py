@@ -14,7 +14,7 @@ LONGEST_PAUSE = 2.0  # within an utterance
 MIN_LENGTH = 0.5
 USUAL_LENGTH = 2.5  # short ones are safer: an error that went unnoticed spoils all the words around it
 MAX_LENGTH = 20.0
-CTC_SLACK = 0.15  # CTC marks only a point in each unit, so even fluent words seem to have this much between them
+CTC_WORD_GAP = 0.15  # CTC marks only a point in each unit, so even fluent words seem to be this far apart
 MARGIN = 0.2  # of pause around an utterance, where there is so much
 
 TOO_SHORT = "too_short"
@@ -50,12 +50,12 @@ class Stretch:
 
 def cut(text: AlignedText, is_ctc: bool) -> list[Stretch]:
     """All the speech of an utterance, in order, with some of the pause around each stretch."""
-    slack = CTC_SLACK if is_ctc else 0
-    parts = _between_pauses(text, SHORTEST_PAUSE + slack)
+    word_gap = CTC_WORD_GAP if is_ctc else 0
+    parts = _between_pauses(text, SHORTEST_PAUSE + word_gap)
     stretches: list[Stretch] = []
     for is_good, group in groupby(parts, key=lambda stretch: stretch.problem is None):
         run = list(group)
-        stretches += map(_with_length_checked, _as_utterances(run, CLEAR_PAUSE + slack)) if is_good else run
+        stretches += map(_with_length_checked, _as_utterances(run, CLEAR_PAUSE + word_gap)) if is_good else run
     return _with_margins(stretches, text.seconds)
 
 
