@@ -17,7 +17,8 @@ train:
   epochs: 20
   batch_frames: 5000
   average: 3
-  spec_augment: {freq_share: 0.25, time_masks_per_second: 2, time_width: 10}
+  augment: {}
+  spec_augment: {freq_share: 0.15, time_masks_per_second: 1, time_width: 10}
   optimizers:
     muon: {type: muon, params: ["*"], lr: 6e-3, weight_decay: 0.15, schedule: {type: linear}}
     adamw: {type: adamw, lr: 3e-3, schedule: {type: linear}}

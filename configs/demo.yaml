@@ -11,3 +11,5 @@ train:
   epochs: 10
   batch_frames: 3000
   average: 1
+  augment: null
+  spec_augment: {freq_share: 0.25, time_masks_per_second: 2}

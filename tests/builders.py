@@ -44,7 +44,8 @@ train:
   epochs: 2
   batch_frames: 400
   average: 1
-  spec_augment: {{freq_share: 0.1, time_width: 3}}
+  augment: null
+  spec_augment: {{freq_share: 0.1, time_masks_per_second: 2, time_width: 3}}
   optimizers:
     muon: {{lr: 2e-2, schedule: {{warmup: 5}}}}
     adamw: {{lr: 2e-2, schedule: {{warmup: 5}}}}

@@ -1,11 +1,16 @@
-# Character CTC on mini-LibriSpeech: 5 hours, which a laptop can train.
+# CTC on mini-LibriSpeech: 5 hours, which a laptop can train. The units are characters, or with lang.lexicon=FILE phones.
 base: ctc
 
 corpus: {name: librispeech}
 data: {train: train-clean-5, dev: dev-clean-2, test: [test-clean]}
 
 model:
-  encoder: {dim: 192, layers: 8}
+  encoder: {dim: 192, dropout: 0.1}
+  heads:
+    middle: {layer: 3, weight: 0.3}
 
 train:
-  batch_frames: 8000
+  epochs: 12
+  batch_frames: 6000
+  precision: auto
+  average: 1

@@ -8,13 +8,12 @@ model:
   encoder: {dim: 192, kernel: 3, channels: 32, dropout: 0.1}
 
 train:
-  epochs: 10
+  epochs: 12
   chunk_frames: 180
   batch_frames: 7200
   precision: auto
   mmi: {epochs: 3}
   average: 1
-  spec_augment: {freq_share: 0.2, time_masks_per_second: 1.5}
 
 decoders:
-  graph: {beam: 15, lm_weights: [5, 6, 7, 8, 10], word_penalties: [0, 0.5, 1, 1.5, 2]}
+  graph: {beam: 15, lm_weights: [4, 5, 6, 7, 8], word_penalties: [0, 0.5, 1, 1.5, 2]}

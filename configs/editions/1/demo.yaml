@@ -1,0 +1,13 @@
+# Every stage in a few minutes, on synthetic speech.
+base: ctc
+
+corpus: {name: demo}
+data: {train: train, dev: dev, test: [test]}
+
+model:
+  encoder: {dim: 96, layers: 4, channels: 16, front_blocks: 0}
+
+train:
+  epochs: 10
+  batch_frames: 3000
+  average: 1
