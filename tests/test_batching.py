@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,8 @@ from asrpipe.config.features import FeaturesConfig
 from asrpipe.config.train import CurriculumConfig, SpecAugmentConfig
 from asrpipe.data.sampler import Sampler, curriculum_limit, fixed_shapes
 from asrpipe.data.spec_augment import spec_augment
-from asrpipe.models.ctc import ctc_in_tensors, recursion_by_loop
+from asrpipe.models.ctc import ctc_in_tensors, ctc_losses, recursion_by_loop
+from asrpipe.models.ctc_kernel import ctc_occupancies
 
 FRAMES = np.append(np.random.default_rng(0).integers(80, 300, 500), 3500)
 EVERY = np.arange(len(FRAMES))
@@ -45,14 +48,31 @@ def test_masks_are_whole_bands_and_stretches_within_their_limits():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_ctc_recursion_equals_pytorchs(seed):
+@pytest.mark.parametrize("losses", [partial(ctc_in_tensors, recursion=recursion_by_loop), ctc_losses])
+def test_the_ctc_recursion_equals_pytorchs(seed, losses):
     torch.manual_seed(seed)
     logits = (3 * torch.randn(5, 12, 4)).requires_grad_()
     lengths, label_lengths = torch.tensor([12, 9, 1, 4, 0]), torch.tensor([5, 3, 1, 0, 0])
     labels = torch.randint(1, 4, (5, 5)) * (torch.arange(5) < label_lengths[:, None])
-    ours = ctc_in_tensors(logits.log_softmax(2), lengths, labels, label_lengths, recursion_by_loop)
+    ours = losses(logits.log_softmax(2), lengths, labels, label_lengths)
     theirs = F.ctc_loss(logits.log_softmax(2).transpose(0, 1), labels, lengths, label_lengths, reduction="none")
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(
         *(torch.autograd.grad(loss.sum(), logits)[0] for loss in (ours, theirs)), atol=1e-4, rtol=0
     )
+
+
+@pytest.mark.parametrize(("blank_logit", "is_within_reach"), [(0, True), (5, True), (30, False)])
+def test_the_scaled_ctc_kernel_is_exact_or_gives_up(blank_logit, is_within_reach):
+    """A network that gives nothing but blanks makes the true paths too unlikely even for doubles."""
+    torch.manual_seed(0)
+    logits = torch.randn(1, 400, 30, dtype=torch.float64)
+    logits[:, :, 0] += blank_logit
+    log_probs, labels = logits.requires_grad_().log_softmax(2), torch.randint(1, 30, (1, 120))
+    lengths = torch.tensor([400]), torch.tensor([120])
+    found = ctc_occupancies(log_probs[0].detach().exp().numpy(), labels[0].numpy(), np.zeros((400, 30)))
+    assert np.isfinite(found) == is_within_reach
+    ours = ctc_losses(log_probs, lengths[0], labels, lengths[1])
+    theirs = F.ctc_loss(log_probs.transpose(0, 1), labels, *lengths, reduction="none")
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits, retain_graph=True)[0] for loss in (ours, theirs)))

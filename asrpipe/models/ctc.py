@@ -19,14 +19,33 @@ def ctc_losses(
 ) -> Tensor:
     """Each row's negative log-likelihood, and 0 for an empty row. `log_probs` is [rows, frames, classes].
 
-    F.ctc_loss is used only on the CPU, or with `native`. It reads the lengths on the host: CUDA waits for that, and
-    XLA leaves the device altogether.
+    F.ctc_loss is used only with `native`, or where the CPU's faster kernel gives up. It reads the lengths on the host:
+    CUDA waits for that, and XLA leaves the device altogether.
     """
-    if native or log_probs.device.type == "cpu":
+    is_on_cpu = log_probs.device.type == "cpu"
+    if is_on_cpu and not native and (losses := _scaled_ctc(log_probs, lengths, labels, label_lengths)) is not None:
+        return losses
+    if native or is_on_cpu:
         losses = F.ctc_loss(log_probs.transpose(0, 1), labels, lengths.clamp(min=1), label_lengths, reduction="none")
         return losses * (lengths > 0)
     recursion = recursion_by_scan if log_probs.device.type == "xla" else recursion_by_loop
     return ctc_in_tensors(log_probs, lengths, labels, label_lengths, recursion)
+
+
+def _scaled_ctc(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor | None:
+    """The losses by `ctc_occupancies`, or None if a row is beyond it."""
+    from asrpipe.models.ctc_kernel import ctc_occupancies
+
+    probs = log_probs.detach().double().exp().numpy()
+    occupancies = torch.zeros_like(log_probs, memory_format=torch.contiguous_format)
+    log_likelihoods = log_probs.new_zeros(len(log_probs))
+    for row, (frames, count) in enumerate(zip(lengths.tolist(), label_lengths.tolist(), strict=True)):
+        if frames:
+            row_labels = labels[row, :count].long().numpy()
+            log_likelihoods[row] = ctc_occupancies(probs[row, :frames], row_labels, occupancies[row].numpy())
+    gradient_carrier = (occupancies * (log_probs - log_probs.detach())).sum(dim=(1, 2))  # 0, with that gradient
+    losses = -(log_likelihoods + gradient_carrier)
+    return losses if losses.isfinite().all() else None
 
 
 def ctc_in_tensors(
