@@ -2,11 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from asrpipe.workflow.task import Task
 
 AnyTask = TypeVar("AnyTask", bound=Task)
+
+
+class _Included(NamedTuple):
+    """Where a task of another graph works, and the one stage that all of that graph counts as."""
+
+    root: Path
+    stage: str
 
 
 class TaskGraph:
@@ -15,6 +22,7 @@ class TaskGraph:
     def __init__(self, stages: Sequence[str]) -> None:
         self.stages = stages
         self._tasks: dict[Path, Task] = {}
+        self._included: dict[Path, _Included] = {}
 
     def __contains__(self, path: Path) -> bool:
         return path in self._tasks
@@ -23,8 +31,19 @@ class TaskGraph:
         """Add the task, unless one with its path is there already. Return the one that is in the graph."""
         return cast(AnyTask, self._tasks.setdefault(task.path, task))
 
+    def include(self, other: "TaskGraph", root: Path, stage: str) -> None:
+        """Add the tasks of a workflow that has a root of its own, below this one's. They all count as `stage`."""
+        self._tasks |= other._tasks
+        self._included |= dict.fromkeys(other._tasks, _Included(root, stage))
+
+    def own_root(self, task: Task) -> Path | None:
+        """The root of a task that came from an included graph."""
+        included = self._included.get(task.path)
+        return included.root if included else None
+
     def stage_number(self, task: Task) -> int:
-        return self.stages.index(task.stage)
+        included = self._included.get(task.path)
+        return self.stages.index(included.stage if included else task.stage)
 
     def maker_of(self, path: Path) -> Task | None:
         """The task whose output is this path or holds it, or None for a path from outside."""

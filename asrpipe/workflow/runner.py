@@ -67,7 +67,7 @@ class Runner:
                 if task.storage is Storage.COPIED:
                     detach_from_cache(task.path)
                 if is_up_to_date:
-                    task.publish(self.context)
+                    task.publish(self._context_for(task))
             self._decide_ready_tasks()
 
     def explain(self) -> None:
@@ -154,18 +154,21 @@ class Runner:
         return self.graph.stage_number(task) >= self.first_stage
 
     def _context_for(self, task: Task) -> Context:
-        return replace(self.context, force=self.context.force and self._is_selected(task))
+        root = self.graph.own_root(task) or self.context.root
+        return replace(self.context, root=root, force=self.context.force and self._is_selected(task))
 
     def _name(self, task: Task) -> str:
         return str(task.path.relative_to(self.context.root))
 
     def _line(self, task: Task, status: str) -> str:
-        return f"[{self.graph.stage_number(task)} {task.stage}] {self._name(task)}: {status}"
+        number = self.graph.stage_number(task)
+        return f"[{number} {self.graph.stages[number]}] {self._name(task)}: {status}"
 
     @contextmanager
     def _naming_stage(self, task: Task) -> Iterator[None]:
         try:
             yield
         except (InputError, RunError, OSError) as error:
-            error.add_note(f"stage {self.graph.stage_number(task)} ({task.stage})")
+            number = self.graph.stage_number(task)
+            error.add_note(f"stage {number} ({self.graph.stages[number]})")
             raise
