@@ -12,7 +12,7 @@ from asrpipe.datadirs.tables import RowsByTable, subset_tables, table_names, utt
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import atomic_folder, read_lines
 from asrpipe.kaldi.data_checks import check_tables, with_utt2spk
-from asrpipe.kaldi.datadir import DataDir, refuse, write_data_dir
+from asrpipe.kaldi.datadir import MACHINE_TRANSCRIBED, DataDir, read_machine_transcribed, refuse, write_data_dir
 from asrpipe.kaldi.scp import locate_entry
 from asrpipe.kaldi.tables import Table, split_key, write_table
 from asrpipe.progress import log
@@ -26,7 +26,7 @@ def read_tables(folder: Path) -> RowsByTable:
     for problem in check_tables(tables):
         refuse(problem)
     file_names = {path.name for path in folder.glob("[!.]*") if path.is_file()}
-    if other_files := sorted(file_names.difference(tables, _FEATURE_SETTINGS)):
+    if other_files := sorted(file_names.difference(tables, _FEATURE_SETTINGS, [MACHINE_TRANSCRIBED])):
         log.info("%s: these are no tables, and stay where they are: %s", folder, some_of(other_files))
     rows = {name: table.rows for name, table in tables.items()}
     for name in tables:
@@ -36,6 +36,7 @@ def read_tables(folder: Path) -> RowsByTable:
                 key: str(locate_entry(source, folder, may_have_moved=holds_archives))
                 for key, source in rows[name].items()
             }
+    rows[MACHINE_TRANSCRIBED] = dict.fromkeys(read_machine_transcribed(folder), "")
     return rows
 
 
@@ -60,7 +61,8 @@ def write_subset(
     subset = subset_tables(tables, utterances)
     with atomic_folder(folder.resolve()) as staging:
         for name, table in subset.items():
-            write_table(staging / name, table)
+            if table or name != MACHINE_TRANSCRIBED:
+                write_table(staging / name, table)
         if settings_from:
             _copy_feature_settings(settings_from, staging)
     return _summary(folder, subset["utt2spk"])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from asrpipe.config.features import AUDIO
 from asrpipe.errors import InputError
-from asrpipe.files import read_lines, single_spaced
+from asrpipe.files import read_lines, single_spaced, write_lines
 from asrpipe.kaldi.data_checks import (
     END_OF_RECORDING,
     check_tables,
@@ -19,10 +19,11 @@ from asrpipe.kaldi.data_checks import (
     with_utt2spk,
 )
 from asrpipe.kaldi.scp import ScpEntry, locate_entry
-from asrpipe.kaldi.tables import Problem, Table, write_table, write_text_table
+from asrpipe.kaldi.tables import Problem, Table, split_key, write_table, write_text_table
 from asrpipe.memory import gc_paused
 
 DEFAULT_FRAME_SHIFT = 0.01  # seconds
+MACHINE_TRANSCRIBED = "machine_transcribed"  # our own addition: a list of utterances
 
 
 class Segment(NamedTuple):
@@ -60,6 +61,8 @@ class DataDir:
     """The transcript of every utterance, or None if `text` is missing or was not asked for."""
     matrices: dict[str, dict[str, ScpEntry]] = field(default_factory=dict)
     """The scp files of features that were asked for, by file name. Any cmvn.scp comes along with feats.scp."""
+    machine_transcribed: frozenset[str] = frozenset()
+    """The utterances whose `text` a model has made."""
 
 
 @gc_paused()
@@ -94,7 +97,13 @@ def read_data_dir(
         if name.endswith(".scp") and name != "wav.scp":
             matrices[name] = {key: locate_entry(entry, folder, may_have_moved=True) for _, key, entry in table}
     recordings = _build_recordings(loaded) if AUDIO in streams else []
-    return DataDir(recordings, speakers, text, matrices)
+    machine_transcribed = read_machine_transcribed(folder).intersection(text or ())
+    return DataDir(recordings, speakers, text, matrices, machine_transcribed)
+
+
+def read_machine_transcribed(folder: Path) -> frozenset[str]:
+    path = folder / MACHINE_TRANSCRIBED
+    return frozenset(split_key(line)[0] for _, line in read_lines(path)) if path.exists() else frozenset()
 
 
 def _table_names(folder: Path, tables: Sequence[str], streams: Sequence[str]) -> list[str]:
@@ -167,6 +176,8 @@ def write_data_dir(folder: Path, data: DataDir) -> None:
         write_table(folder / name, table)
     if data.text is not None:
         write_table(folder / "text", data.text)
+    if data.machine_transcribed:
+        write_lines(folder / MACHINE_TRANSCRIBED, sorted(data.machine_transcribed))
 
 
 def _needs_segments(recordings: Sequence[Recording]) -> bool:
