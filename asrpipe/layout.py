@@ -39,10 +39,6 @@ class ExperimentFolder:
             return folder, decoder_folder.name.removeprefix(_DECODER_PREFIX)
         return None
 
-    @classmethod
-    def of_first_model(cls, first_model: "ExperimentFolder") -> Self:
-        return cls(first_model.root.parents[1])
-
     # How the experiment was run.
 
     @property
@@ -94,6 +90,14 @@ class ExperimentFolder:
 
     def data(self, set_name: str) -> Path:
         return self.root / "data" / set_name
+
+    def round(self, number: int) -> "ExperimentFolder":
+        """A model that cleans or transcribes the data of the next round. The last round is the experiment itself."""
+        return ExperimentFolder(self.root / "rounds" / str(number))
+
+    def selection(self, round_number: int, name: str) -> Path:
+        """The part of a set that was chosen for a round."""
+        return self.root / "selections" / f"round{round_number}_{name}"
 
     def features(self, set_name: str, speed_perturbed: bool = False) -> Path:
         return self.root / "features" / (f"{set_name}.sp" if speed_perturbed else set_name)
@@ -196,6 +200,15 @@ class ExperimentFolder:
     @property
     def scoring(self) -> Path:
         return self.root / "scoring"
+
+    @property
+    def scored_results(self) -> Path:
+        """The original of `results_json`. Unlike that copy, it outlasts a later, partial run."""
+        return self.scoring / self.results_json.name
+
+    @property
+    def rounds_json(self) -> Path:
+        return self.scoring / "rounds.json"
 
     @property
     def report_data(self) -> Path:

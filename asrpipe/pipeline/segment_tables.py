@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from asrpipe.files import write_lines, write_text
-from asrpipe.kaldi.datadir import DataDir, Recording, Segment, write_data_dir
+from asrpipe.kaldi.datadir import MACHINE_TRANSCRIBED, DataDir, Recording, Segment, write_data_dir
 from asrpipe.kaldi.tables import write_table
 from asrpipe.lang.scripts import Split, join_tokens
 from asrpipe.pipeline.alignment import FAILED
@@ -19,7 +19,6 @@ from asrpipe.report.clips import clips_of
 from asrpipe.report.review import DoubtfulPlace, review_page
 
 REVIEW = "review.html"
-MACHINE_TRANSCRIBED = "machine_transcribed"
 OWN_FILES = {"wav.scp", "segments", "text", "utt2spk", "spk2utt", "text_as_written", "confidences"}
 OWN_FILES |= {REVIEW, MACHINE_TRANSCRIBED, MISFITS, FAILED}
 MAX_REVIEWED = 200
@@ -29,8 +28,9 @@ REASONS = {
     aligned_text.NOT_SPOKEN: "the text has words that were not spoken",
     aligned_text.DOUBTFUL: "a word may be wrong",
     aligned_text.UNPRONOUNCEABLE: "the model cannot pronounce a word, such as a number",
+    cutting.UNSURE: "the model is not sure of the words",
     cutting.TOO_SHORT: f"shorter than {cutting.MIN_LENGTH:g} s",
-    cutting.TOO_LONG: f"no pause in {cutting.MAX_LENGTH:g} s",
+    cutting.TOO_LONG: "too long without a pause",
 }
 
 
@@ -58,12 +58,16 @@ class SegmentTables:
         self._misfits: list[str] = []
         self._doubtful: list[_Doubtful] = []
         self._seconds: dict[str, float] = defaultdict(float)  # in all, kept, and by the reason for leaving out
+        self._whole = 0  # the number of utterances that are kept as they are
         self.text: dict[str, str] = {}
         self.failed: dict[str, list[str]] = defaultdict(list)
 
     def add(self, segmentation: Segmentation) -> None:
         key, text = segmentation.key, segmentation.text
         self._seconds["all"] += text.seconds
+        if segmentation.is_whole:
+            self._keep_whole(key, text.seconds)
+            return
         self._misfits += [misfit_line(key, misfit) for misfit in text.misfits]
         if segmentation.failure:
             self.failed[segmentation.failure].append(key)
@@ -85,6 +89,17 @@ class SegmentTables:
         channel = self._channel if whole.channel is None else whole.channel
         return recording, Segment(f"{prefix}-{round(100 * start):07d}", start, end, whole.place, channel)
 
+    def _keep_whole(self, key: str, seconds: float) -> None:
+        assert self._data.text
+        recording, segment = self._places[key]
+        self._segments[recording.id].append(segment)
+        self._speakers[key] = self._data.speakers[key]
+        self.text[key] = self._as_written[key] = self._data.text[key]
+        self._seconds["kept"] += seconds
+        self._whole += 1
+        if key in self._data.machine_transcribed:
+            self._machine_made.append(key)
+
     def _keep(self, segmentation: Segmentation, stretch: Stretch) -> None:
         recording, segment = self._place(segmentation.key, stretch)
         key, tokens = segment.utterance, stretch.tokens
@@ -94,7 +109,7 @@ class SegmentTables:
         self._as_written[key] = join_tokens(segmentation.text.as_written(tokens), self._split)
         if stretch.confidence is not None:
             self._confidences[key] = f"{stretch.confidence:.2f}"
-        if segmentation.is_machine_made:
+        if segmentation.is_machine_made or segmentation.key in self._data.machine_transcribed:
             self._machine_made.append(key)
 
     def _note_doubtful(self, segmentation: Segmentation, stretch: Stretch, reason: str) -> None:
@@ -109,6 +124,9 @@ class SegmentTables:
     def summary(self) -> list[str]:
         seconds = self._seconds
         lines = [f"Kept {_duration(seconds['kept'])} of {_duration(seconds['all'])}, in {len(self.text)} utterances."]
+        if self._whole:
+            changed = len(self._data.speakers) - self._whole
+            lines.append(f"{self._whole} are as they were. The other {changed} were dropped, trimmed or cut.")
         if self._machine_made:
             lines.append(f"{len(self._machine_made)} of them were transcribed by the model: see {MACHINE_TRANSCRIBED}.")
         reasons = REASONS | {"failed": f"recordings of which nothing is kept: see {FAILED}"}
@@ -119,13 +137,13 @@ class SegmentTables:
     def write(self, folder: Path) -> None:
         kept = [recording for recording in self._data.recordings if recording.id in self._segments]
         recordings = [recording._replace(segments=self._segments[recording.id]) for recording in kept]
-        write_data_dir(folder, DataDir(recordings, self._speakers, self.text))
+        write_data_dir(folder, DataDir(recordings, self._speakers, self.text, {}, frozenset(self._machine_made)))
         if (speakers := [self._speakers[key] for key in sorted(self._speakers)]) != sorted(speakers):
             log.warning("one speaker's id and a '-' begin another's, so Kaldi would refuse this order. Rename one.")
         write_table(folder / "text_as_written", self._as_written)
         write_table(folder / "confidences", self._confidences)
         failures = [f"{key} {reason}" for reason, keys in self.failed.items() for key in keys]
-        for name, lines in {MACHINE_TRANSCRIBED: self._machine_made, MISFITS: self._misfits, FAILED: failures}.items():
+        for name, lines in {MISFITS: self._misfits, FAILED: failures}.items():
             if lines:
                 write_lines(folder / name, lines)
         write_text(folder / REVIEW, review_page(self.summary(), list(self._reviewed()), len(self._doubtful)))
@@ -133,9 +151,11 @@ class SegmentTables:
     def _reviewed(self) -> Iterator[DoubtfulPlace]:
         """The longest of the doubtful places, in order and with their sound."""
         longest = sorted(self._doubtful, key=lambda doubtful: -doubtful.seconds)[:MAX_REVIEWED]
+        by_recording = defaultdict(list)
+        for _, segment, place in longest:
+            by_recording[place.recording].append((segment, place))
         for recording in self._data.recordings:
-            places = sorted((segment, place) for _, segment, place in longest if place.recording == recording.id)
-            if places:
+            if places := sorted(by_recording.get(recording.id, [])):
                 sounds = clips_of(recording._replace(segments=[segment for segment, _ in places]), self._channel)
                 yield from (place._replace(sound=sounds.get(segment.utterance, "")) for segment, place in places)
 

@@ -9,10 +9,10 @@ from asrpipe.config.features import AUDIO
 from asrpipe.config.section import absolute
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import merged_folder, single_spaced
-from asrpipe.kaldi.datadir import DataDir, read_data_dir
+from asrpipe.kaldi.datadir import MACHINE_TRANSCRIBED, DataDir, read_data_dir
 from asrpipe.kaldi.tables import read_table
 from asrpipe.pipeline.alignment import FAILED
-from asrpipe.pipeline.segment_tables import MACHINE_TRANSCRIBED, OWN_FILES, REVIEW, SegmentTables
+from asrpipe.pipeline.segment_tables import OWN_FILES, REVIEW, SegmentTables
 from asrpipe.pipeline.set_reader import SetReader
 from asrpipe.progress import Progress, log
 from asrpipe.recognition.alignment_files import MISFITS

@@ -1,7 +1,7 @@
 """A transcript with the times and confidences of its words, and with the places where it does not fit the audio."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -66,6 +66,7 @@ class AlignedText:
     written: list[str]
     tokens: list[TimedToken]
     misfits: list[Misfit]
+    frame_misfits: np.ndarray = field(default_factory=lambda: np.zeros(0), compare=False)  # in nats
 
     def words(self) -> list[Word]:
         """The written words that have times. One of several parts is as sure as the least sure of them."""
@@ -122,7 +123,7 @@ class TextAligner:
                 tokens.append(token := self._found(after, alignment, text))
                 if not token.is_sure:
                     misfits.append(Misfit(token.word.start, token.word.end, DOUBTFUL, text.written[token.written]))
-        return AlignedText(utterance.seconds, text.written, tokens, misfits)
+        return AlignedText(utterance.seconds, text.written, tokens, misfits, alignment.misfits)
 
     def _may_be_speech(self, utterance: ScorableUtterance) -> np.ndarray:
         """Every frame may be, if the detector was not asked, or has found none and may just not know this kind."""

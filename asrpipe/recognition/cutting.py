@@ -19,11 +19,12 @@ MARGIN = 0.2  # of pause around an utterance, where there is so much
 
 TOO_SHORT = "too_short"
 TOO_LONG = "too_long"
+UNSURE = "unsure"  # of a model's own transcript
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """Speech between two pauses. `problem` is a kind of misfit, TOO_SHORT or TOO_LONG; without one, it is kept."""
+    """Speech between two pauses. `problem` is a kind of misfit, or one of those above; without one, it is kept."""
 
     start: float
     end: float

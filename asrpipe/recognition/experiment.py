@@ -78,7 +78,7 @@ class StoredExperiment:
 
     def results(self) -> list[dict[str, Any]]:
         """The latest rows of results.json, with dev's first. There are none until stage 7 has run once."""
-        path = self.folder.scoring / self.folder.results_json.name  # unlike its copy, it outlasts a later, partial run
+        path = self.folder.scored_results
         return read_json(path) if path.exists() else []
 
     def dev_error_rates(self) -> dict[str, float]:

@@ -1,5 +1,7 @@
 """From a long recording, with a loose transcript or with none, to its stretches of speech and their text."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +22,29 @@ class Segmentation(NamedTuple):
     text: AlignedText
     stretches: list[Stretch]
     is_machine_made: bool = False
-    failure: str | None = None  # why nothing of it is kept
+    is_by_ctc: bool = False
+    why_unalignable: str | None = None
+    is_whole: bool = False  # whether it is kept as it is, in place of its stretches
+
+    @property
+    def failure(self) -> str | None:
+        """Why nothing of it is kept."""
+        if self.is_whole or any(stretch.problem is None for stretch in self.stretches):
+            return None
+        if self.is_machine_made:
+            return "no stretch of it is sure and long enough"
+        return self.why_unalignable or "no stretch of it fits its text"
+
+    def cut_along(self, text: AlignedText) -> "Segmentation":
+        return self._replace(text=text, stretches=cut(text, self.is_by_ctc))
+
+    def without(self, problem: str, has_it: Callable[[Stretch], bool]) -> "Segmentation":
+        """Leave out the stretches that have a further problem."""
+        stretches = [
+            replace(stretch, problem=problem) if stretch.problem is None and has_it(stretch) else stretch
+            for stretch in self.stretches
+        ]
+        return self._replace(stretches=stretches)
 
 
 class UtteranceCutter:
@@ -49,10 +73,10 @@ class UtteranceCutter:
                 raise Unalignable("the transcript is empty")
             text = self._transcribe(utterance) if transcript is None else self._align(utterance, transcript)
         except Unalignable as reason:
-            return Segmentation(utterance.key, AlignedText(utterance.seconds, [], [], []), [], failure=str(reason))
-        stretches = cut(text, is_ctc=not self._system.config.model.main_head.is_framewise)
-        failure = None if any(stretch.problem is None for stretch in stretches) else "no stretch of it fits its text"
-        return Segmentation(utterance.key, text, stretches, transcript is None, failure)
+            no_text = AlignedText(utterance.seconds, [], [], [])
+            return Segmentation(utterance.key, no_text, [], why_unalignable=str(reason))
+        is_ctc = not self._system.config.model.main_head.is_framewise
+        return Segmentation(utterance.key, text, cut(text, is_ctc), transcript is None, is_ctc)
 
     def _transcribe(self, utterance: ScorableUtterance) -> AlignedText:
         if self._recogniser is None:
