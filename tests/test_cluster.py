@@ -63,6 +63,17 @@ def test_a_cluster_gives_the_bytes_of_a_local_run(tmp_path, cluster):
     assert "epoch 2/2" in (there.folder / "log/run.log").read_text() and not list(there.folder.glob(".shards/*"))
 
 
+def test_a_cluster_cleans_as_a_local_run_does(finished, experiment, cluster):
+    there, options = (
+        experiment.sibling("there"),
+        ("data.clean=true", f"data.teacher={finished.folder}", "--stop-stage=0"),
+    )
+    experiment.run(*options)
+    there.run(*options, cluster)
+    ours, theirs = ((run.folder / "selections/round1_checked/text").read_text() for run in (there, experiment))
+    assert ours == theirs and ours and len(job_logs(there, "selections.round1_checked")) == 2
+
+
 def test_a_rerun_does_only_the_shard_that_failed(tmp_path, cluster):
     experiment, folder, gate = own_experiment(tmp_path), tmp_path / "few", tmp_path / "gate"
     folder.mkdir()

@@ -2,10 +2,17 @@
 
 from typing import Annotated, Literal
 
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat
 
 from asrpipe.config.manifest import ManifestConfig
-from asrpipe.config.section import AbsolutePath, OneOrMany, Section, Text
+from asrpipe.config.section import AbsolutePath, OneOrMany, Section, Text, absolute
+from asrpipe.layout import PUBLISHED_PREFIX
+
+MAX_ROUNDS = 20
+
+
+def _absolute_unless_published(model: str) -> str:
+    return model if model.startswith(PUBLISHED_PREFIX) else str(absolute(model))
 
 
 class CorpusConfig(Section):
@@ -36,3 +43,19 @@ class DataConfig(ManifestConfig):
     """Run the commands that scp files name, as Kaldi does. If false, they are refused."""
     max_seconds: PositiveFloat = 600.0
     """A longer training or dev utterance is refused: the memory of the loss grows with the square of its length."""
+    clean: bool = False
+    """Have a first model check the training set, drop or trim the utterances whose text is wrong, cut long recordings
+    into utterances, and train again on the rest."""
+    untranscribed: Annotated[list[Text], OneOrMany] = []
+    """Sets for self-training. A first model transcribes them, and what it is sure of joins the training set."""
+    teacher: Annotated[Text, AfterValidator(_absolute_unless_published)] | None = None
+    """A trained, exported or `hf:` model that cleans and transcribes, so that no first model need be trained."""
+    rounds: Annotated[int, Field(ge=1, le=MAX_ROUNDS)] = 1
+    """How many times a new model is trained on what the one before it has cleaned and transcribed."""
+    min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.7
+    """A stretch of `untranscribed` speech is trained on if the mean confidence of its words is at least this."""
+
+    @property
+    def has_rounds(self) -> bool:
+        """Whether a model prepares the training set."""
+        return self.clean or bool(self.untranscribed)

@@ -84,8 +84,10 @@ class Config(Section):
             return source if is_subset else str(absolute(source))
 
         test = list(dict.fromkeys(map(locate, data.test)))
+        untranscribed = list(dict.fromkeys(map(locate, data.untranscribed)))
         dev = data.dev and locate(data.dev)
-        return data.model_copy(update={"train": locate(data.train), "dev": dev, "test": test})
+        sets = {"train": locate(data.train), "dev": dev, "test": test, "untranscribed": untranscribed}
+        return data.model_copy(update=sets)
 
     @field_validator("decoders")
     @classmethod
@@ -156,6 +158,16 @@ class Config(Section):
             raise ValueError("train.batching: sequence training needs utterances or chunks. Or set train.mmi=null")
         if self.train.mmi and self.train.patience:
             raise ValueError("train.patience: an early stop would leave out train.mmi's epochs. Set one to null")
+        return self
+
+    @model_validator(mode="after")
+    def _check_rounds(self) -> Self:
+        key = "data.clean" if self.data.clean else "data.untranscribed"
+        if self.data.has_rounds and self.align.kaldi_dir:
+            raise ValueError(f"{key} makes new utterances, which align.kaldi_dir has no alignments of. Leave one out")
+        gives_words = not all(decoder.gives_phones(self.score_kind) for decoder in self.decoders.values())
+        if self.data.untranscribed and not gives_words and (self.data.rounds > 1 or not self.data.teacher):
+            raise ValueError("data.untranscribed: no decoder gives words. Add one, with decoders.graph={}")
         return self
 
     @model_validator(mode="after")

@@ -58,6 +58,10 @@ def _idle_keys(config: Config) -> Iterator[Unused]:
     yield from _idle_training_keys(config)
     if config.executor.type == "local":
         yield ["executor"], "executor.type is local"
+    if not config.data.has_rounds:
+        yield ["data.teacher", "data.rounds"], "neither data.clean nor data.untranscribed is set"
+    if not config.data.untranscribed:
+        yield ["data.min_confidence"], "data.untranscribed is not set"
     if not config.corpus.name:
         yield ["corpus.url"], "corpus.name is not set"
     if not config.text.map:

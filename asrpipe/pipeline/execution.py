@@ -60,6 +60,9 @@ def run_plan(
             _keep_users_files(folder)
         stack.enter_context(log_to_file(folder.run_log))
         stack.enter_context(using_cache(config.cache_dir, folder.root))
+        for earlier in plan.earlier_rounds:
+            stack.enter_context(using_cache(config.cache_dir, earlier.folder.root))
+            write_text(earlier.folder.config, dump_yaml(earlier.config.as_dict()))
         _run_with_saved_config(plan, runner)
 
 
@@ -115,11 +118,10 @@ def _run_with_saved_config(plan: Plan, runner: Runner) -> None:
 
     def before_task(task: Task) -> None:
         nonlocal earlier_config
-        if STAGES.index(task.stage) >= TRAIN_STAGE:
+        if plan.tasks.stage_number(task) >= TRAIN_STAGE:
             earlier_config = None
-            for (
-                name
-            ) in RESULT_FILES:  # if this run fails from here on, the last one's results must not pass for its own
+            # If this run fails from here on, the last one's results must not pass for its own.
+            for name in RESULT_FILES:
                 remove(folder.root / name)
 
     try:

@@ -1,6 +1,8 @@
 """The plan of `asrpipe run`: from a config to the tasks of all its stages."""
 
 from asrpipe.config.experiment import Config
+from asrpipe.config.features import AUDIO
+from asrpipe.errors import InputError
 from asrpipe.pipeline.defaults import suited_to_the_data
 from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.sets import configured_sets
@@ -14,5 +16,15 @@ def plan_experiment(config: Config, launcher: Launcher = train_locally) -> Plan:
     plan.config = suited_to_the_data(config, plan.reader(sets.train))
     if config.data.dev is None:
         plan.notes.append(f"data.dev is not set, so {sets.dev.name} was held out of the training set.")
+    if config.data.has_rounds:
+        _add_rounds(plan)
     plan.add_stages([*TRAINING_MODULES, *RESULT_MODULES])
     return plan
+
+
+def _add_rounds(plan: Plan) -> None:
+    from asrpipe.pipeline.rounds import RoundPlanner
+
+    if plan.config.features.streams != [AUDIO]:
+        raise InputError("data.clean and data.untranscribed cut audio, but the features are given. Leave them out.")
+    RoundPlanner(plan).add_rounds()

@@ -63,6 +63,9 @@ class Plan:
     has_training_set: bool = True  # an evaluation may have to do without
     guesses_pronunciations: bool = True
     alignments: "Alignments | None" = None  # the last of the tasks that align, if a head needs any
+    round: int | None = None  # its number, if there is cleaning or self-training
+    earlier_rounds: list["Plan"] = field(default_factory=list)
+    student: ExperimentFolder | None = None  # the next round's folder, if this plan is an earlier round's
     classes: PlannedClasses = field(init=False)
     model: PlannedModel = field(init=False)
 
@@ -71,6 +74,12 @@ class Plan:
         self.corpus = open_corpus(self.config.corpus, self.config.cache_dir)
         self.tasks = TaskGraph(stages.STAGES)
         self._readers: dict[str, SetReader] = {}
+
+    def for_earlier_round(self, config: Config, student: ExperimentFolder) -> "Plan":
+        """An empty plan with the same test sets."""
+        plan = Plan(config, self.dev, self.tests, self.launcher, list(self.notes), student=student)
+        plan._readers = self._readers
+        return plan
 
     @cached_property
     def training_sets(self) -> dict[str, SetSource]:

@@ -10,6 +10,7 @@ from asrpipe.config.data import DataConfig
 from asrpipe.config.section import is_bare_name
 from asrpipe.datadirs.held_out import HeldOut, hold_out
 from asrpipe.datadirs.sources import Role, locate_set, set_name
+from asrpipe.errors import InputError
 from asrpipe.kaldi.datadir import DataDir
 
 DEV_SHARE = 0.1
@@ -44,6 +45,7 @@ class ConfiguredSets(NamedTuple):
     train: SetSource
     dev: SetSource
     tests: list[SetSource]
+    untranscribed: list[SetSource]
 
 
 def configured_sets(data: DataConfig) -> ConfiguredSets:
@@ -55,7 +57,11 @@ def configured_sets(data: DataConfig) -> ConfiguredSets:
     if data.dev is None:
         dev = train._replace(name=f"{train.name}_dev", part="held out")
         train = train._replace(name=f"{train.name}_nodev", part="rest")
-    return ConfiguredSets(train, dev, tests)
+    untranscribed = [
+        SetSource.of(source, "data.untranscribed", "train")._replace(name=f"untranscribed{position}")
+        for position, source in enumerate(data.untranscribed, start=1)
+    ]
+    return ConfiguredSets(train, dev, tests, untranscribed)
 
 
 def with_distinct_names(sets: Sequence[SetSource]) -> list[SetSource]:
@@ -73,6 +79,10 @@ def with_distinct_names(sets: Sequence[SetSource]) -> list[SetSource]:
 
 def choose_dev(data: DataDir) -> HeldOut:
     """The dev set of an experiment that names none. It does not depend on `seed`, so that runs can be compared."""
+    if data.machine_transcribed:
+        if len(data.speakers) - len(data.machine_transcribed) < 2:
+            raise InputError("a model has made the transcripts of data.train, so none can be held out. Set data.dev.")
+        data = subset(data, data.speakers.keys() - data.machine_transcribed)
     recording_of = {utterance: utterance for utterance in data.speakers}
     for recording in data.recordings:
         recording_of.update({segment.utterance: recording.id for segment in recording.segments})
@@ -97,4 +107,5 @@ def subset(data: DataDir, utterances: Collection[str]) -> DataDir:
         speakers=speakers,
         text=data.text and {utterance: data.text[utterance] for utterance in speakers},
         matrices=matrices,
+        machine_transcribed=data.machine_transcribed.intersection(speakers),
     )

@@ -1,5 +1,6 @@
 """The settings that decide what a training run computes, and how they are compared with those of an earlier run."""
 
+from asrpipe.config.data import DataConfig
 from asrpipe.config.experiment import Config
 from asrpipe.config.features import FeaturesConfig
 from asrpipe.config.model import ModelConfig
@@ -17,6 +18,7 @@ def training_settings(config: Config, code: PluginCode, init: str | None) -> Inp
     return {
         "seed": config.seed,
         "data.channel": config.data.channel,
+        **_round_settings(config.data),
         "features": config.features.model_dump(mode="json"),
         "model": config.model.model_dump(mode="json"),
         "train": _train_settings(config.train) | {"init": init},
@@ -43,11 +45,25 @@ def changed_settings(recorded: Inputs, current: Inputs) -> dict[str, str]:
 
 def _with_later_defaults(recorded: Inputs) -> Inputs:
     """A key that was added after a run began had its default value in that run."""
-    return recorded | {
-        VERSION_INPUT: recorded.get(VERSION_INPUT, 1),
-        "features": FeaturesConfig(**recorded["features"]).model_dump(mode="json"),
-        "model": ModelConfig(**recorded["model"]).model_dump(mode="json"),
-        "train": _train_settings(TrainConfig(**recorded["train"])) | {"init": recorded["train"]["init"]},
+    return (
+        _round_settings(DataConfig(train="any"))
+        | recorded
+        | {
+            VERSION_INPUT: recorded.get(VERSION_INPUT, 1),
+            "features": FeaturesConfig(**recorded["features"]).model_dump(mode="json"),
+            "model": ModelConfig(**recorded["model"]).model_dump(mode="json"),
+            "train": _train_settings(TrainConfig(**recorded["train"])) | {"init": recorded["train"]["init"]},
+        }
+    )
+
+
+def _round_settings(data: DataConfig) -> Inputs:
+    """How the training set is prepared. The sets and the teacher may move, so their content counts elsewhere."""
+    return {
+        "data.clean": data.clean,
+        "the number of sets in data.untranscribed": len(data.untranscribed),
+        "whether data.teacher is set": data.has_rounds and data.teacher is not None,
+        "data.rounds": data.rounds if data.has_rounds else 1,
     }
 
 

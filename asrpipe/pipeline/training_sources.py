@@ -79,7 +79,7 @@ class SourceTasks:
     def _describe_set(self, features: Features, pending: Collection[Path], earlier: Sources) -> Sources:
         data = features.data
         described = {"source": data.origin.source}
-        if data.path not in pending or not data.missing_download:
+        if data.path not in pending or data.can_be_foreseen(pending):
             inputs = data.inputs() if data.path in pending else inputs_of(data.path)
             files = {key: value for key, value in inputs.items() if key == "audio" or key.endswith(".scp")}
             described |= {"files": hash_of(files), "speakers": inputs["speakers"]}

@@ -25,6 +25,24 @@ def robustness_markdown(rows: Sequence[Mapping[str, Any]], titles: Mapping[str, 
     return f"## Robustness\n\n{introduction}\n\n{table(['set', 'decoder', *titles.values()], cells)}"
 
 
+def rounds_markdown(rounds: Sequence[Mapping[str, Any]]) -> str:
+    """The section on cleaning and self-training, with a row for each entry of rounds.json."""
+    rates = [f"{result['set']}, {result['decoder']}" for result in rounds[-1]["results"]]
+    cells = [
+        [
+            entry["round"],
+            entry["utterances"],
+            f"{entry['hours']:.2f}",
+            f"{entry['machine_transcribed_hours']:.2f}",
+            *(f"{result['wer']:.2f}" for result in entry["results"]),
+        ]
+        for entry in rounds
+    ]
+    introduction = "The training set and the %WER of each round's model. The last is the one above."
+    header = ["round", "utterances", "hours", "hours transcribed by a model", *rates]
+    return f"## Rounds\n\n{introduction}\n\n{table(header, cells)}"
+
+
 def _cells(result: Mapping[str, Any]) -> list[object]:
     wer = f"{result['wer']:.2f}"
     interval = f"{result['ci_low']:.2f} to {result['ci_high']:.2f}"

@@ -8,10 +8,10 @@ from pathlib import Path
 from asrpipe.audio import check_header, read_audio_info
 from asrpipe.config.data import DataConfig
 from asrpipe.config.text import TextConfig
-from asrpipe.errors import InputError
+from asrpipe.errors import InputError, some_of
 from asrpipe.files import copy_if_different, split_fields
 from asrpipe.fingerprints import recording_fingerprint, segment_fingerprint, source_fingerprint
-from asrpipe.kaldi.datadir import DataDir, Recording, write_data_dir
+from asrpipe.kaldi.datadir import MACHINE_TRANSCRIBED, DataDir, Recording, write_data_dir
 from asrpipe.kaldi.scp import ScpEntry
 from asrpipe.kaldi.tables import read_rows, read_table
 from asrpipe.lang.normalise import Normaliser
@@ -25,6 +25,7 @@ from asrpipe.progress import Progress, log
 from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Storage, Task
 
+LONG_UTTERANCE_SECONDS = 40
 _HELD_OUT_BY = "held out by"
 _TRANSCRIPTS_SAMPLED = 200
 
@@ -79,13 +80,16 @@ class Data(Task):
 
     @gc_paused()
     def inputs(self) -> Inputs:
-        data = self._read()
+        data = self.read()
         if self._is_for_training and not any((data.text or {}).values()):
             advice = self.reader.advice_on_transcripts
             raise InputError(f"{self.origin.key}: {self.origin.source} has no transcripts. {advice}")
         inputs: Inputs = {name: hash_of(_matrix_identity(table)) for name, table in data.matrices.items()}
-        if self.origin.part == "held out":
-            inputs[_HELD_OUT_BY] = choose_dev(self.reader.read(self.streams)).by
+        if by := self._held_out_by():
+            inputs[_HELD_OUT_BY] = by
+        if data.machine_transcribed:
+            self._refuse_as_references(data.machine_transcribed)
+            inputs[MACHINE_TRANSCRIBED] = hash_of(sorted(data.machine_transcribed))
         return inputs | {
             "audio": hash_of(audio_identity(data.recordings)),
             "speakers": hash_of(data.speakers),
@@ -93,13 +97,29 @@ class Data(Task):
             "data.channel": self.reader.config.channel,
         }
 
+    def _held_out_by(self) -> str | None:
+        return choose_dev(self.reader.read(self.streams)).by if self.origin.part == "held out" else None
+
+    def _refuse_as_references(self, machine_transcribed: Collection[str]) -> None:
+        if self.origin.key in ("data.dev", "data.test"):
+            raise InputError(
+                f"{self.origin.key}: a model has made the transcripts of {some_of(sorted(machine_transcribed))}, so "
+                f"they cannot measure one. Correct them, and take them off the list in "
+                f"{self.origin.source}/{MACHINE_TRANSCRIBED}; or name another set."
+            )
+
+    def can_be_foreseen(self, pending: Collection[Path]) -> bool:
+        """Whether `read` can be called, although the `pending` outputs are still to be made."""
+        return not self.missing_download
+
     def transcripts(self, pending: Collection[Path]) -> dict[str, str]:
         """The transcripts that the output has; or that it will have, if it is still to be made."""
         if self.path in pending:
-            return self._read().text or {}
+            return self.read().text or {}
         return read_table(self.text)
 
-    def _read(self) -> DataDir:
+    def read(self) -> DataDir:
+        """The set as it is in the user's files now."""
         origin = self.origin
         data = self.reader.read(self.streams)
         if origin.pipes_refusal and (command := _first_command(data)):
@@ -113,14 +133,14 @@ class Data(Task):
         return replace(data, text={key: " ".join(normalise(split_fields(words))) for key, words in data.text.items()})
 
     def build(self, folder: Path, context: Context) -> None:
-        data = self._read()
+        data = self.read()
         config = self.reader.config
         files = [recording for recording in data.recordings if not recording.is_pipe]  # pipes run once, in stage 1
         seconds = 0.0
         with Progress("check audio", len(files), "file") as progress:
             for recording in files:
                 seconds_of_file = check_header(recording, config.channel)
-                if self._is_for_training and seconds_of_file > config.max_seconds:
+                if self._is_for_training and not config.clean and seconds_of_file > config.max_seconds:
                     _check_lengths(recording, config)
                 seconds += seconds_of_file
                 progress.advance()
@@ -135,7 +155,11 @@ class Data(Task):
         if self.origin.part == "held out":
             by = inputs_of(self.path)[_HELD_OUT_BY]
             log.info("  data.dev is not set, so %s is held out of the training set, by %s", self.origin.name, by)
-        elif self.origin.key != "data.dev" and self.text_config.split == "words" and self.text.exists():
+        elif (
+            self.origin.key not in ("data.dev", "data.untranscribed")
+            and self.text_config.split == "words"
+            and self.text.exists()
+        ):
             self._notice_unspaced_text()
 
     def _notice_unspaced_text(self) -> None:
@@ -158,7 +182,8 @@ def _check_lengths(recording: Recording, config: DataConfig) -> None:
 def too_long_error(place: str, utterance: str, seconds: float, config: DataConfig) -> InputError:
     return InputError(
         f"{place}: utterance {utterance} is {seconds:.0f} s long, and the limit for training and dev sets is "
-        f"{config.max_seconds:g} s. Cut it into segments, or raise data.max_seconds if you have the memory."
+        f"{config.max_seconds:g} s. Cut it into segments, which data.clean=true does for the training set; or raise "
+        "data.max_seconds if you have the memory."
     )
 
 

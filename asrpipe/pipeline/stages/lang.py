@@ -89,7 +89,7 @@ class UnitsAndLabels(Task):
         if self.lexicon and self.lexicon.made_by in pending:
             return None
         train = self.data["train"]
-        if train.path in pending and train.missing_download:
+        if train.path in pending and not train.can_be_foreseen(pending):
             return None
         return self._make_units(train.transcripts(pending).values())
 

@@ -24,7 +24,7 @@ from asrpipe.pipeline.earlier_run import EarlierRun, final_is_whole, record_fina
 from asrpipe.pipeline.plan import Plan, PlannedModel
 from asrpipe.pipeline.stages.align import Alignments, label_folders
 from asrpipe.pipeline.stages.augmentation import recorded_sounds, suits_features
-from asrpipe.pipeline.stages.data import too_long_error
+from asrpipe.pipeline.stages.data import LONG_UTTERANCE_SECONDS, too_long_error
 from asrpipe.pipeline.stages.features import add_training_features
 from asrpipe.pipeline.stages.lang import add_units
 from asrpipe.pipeline.training_settings import changed_settings, training_settings
@@ -49,7 +49,6 @@ from asrpipe.workflow.record import (
 )
 from asrpipe.workflow.task import Context, Task
 
-LONG_UTTERANCE_SECONDS = 40
 _SOUNDS = "the files of train.augment"  # its recorded noises and rooms
 
 
@@ -332,8 +331,10 @@ def _with_epochs(job: TrainJob, epochs: int) -> TrainJob:
     return replace(job, config=job.config.model_copy(update={"train": train}))
 
 
-def training_task(kind: type[Train], plan: Plan, config: Config, alignments: Alignments | None) -> Train:
-    """A task that trains on the plan's sets, with a config that may differ from the plan's own."""
+def training_parts(
+    plan: Plan, config: Config, alignments: Alignments | None, is_last: bool
+) -> tuple[TrainJob, SourceTasks]:
+    """The job and the sources of a training on the plan's sets. The config may differ from the plan's own."""
     features = add_training_features(plan)
     units = add_units(plan)
     job = TrainJob(
@@ -346,13 +347,17 @@ def training_task(kind: type[Train], plan: Plan, config: Config, alignments: Ali
         dict(plan.decoders),
         PluginCode.read(config.model.plugin_classes),
         augmentation=plan.output_if_planned(plan.folder.augmentation),
-        is_last=kind is Train,
+        is_last=is_last,
     )
-    sources = SourceTasks(features, units, alignments, has_unit_labels="units" in job.labels)
-    return kind(job.folder.checkpoints, job, sources, plan.launcher)
+    return job, SourceTasks(features, units, alignments, has_unit_labels="units" in job.labels)
+
+
+def plan_model(plan: Plan) -> None:
+    config = plan.config
+    plan.model = PlannedModel(plan.folder.final_checkpoint, config.priors if config.model.has_frame_head else None)
 
 
 def add_tasks(plan: Plan) -> None:
-    config = plan.config
-    plan.tasks.add(training_task(Train, plan, config, plan.alignments))
-    plan.model = PlannedModel(plan.folder.final_checkpoint, config.priors if config.model.has_frame_head else None)
+    job, sources = training_parts(plan, plan.config, plan.alignments, is_last=True)
+    plan.tasks.add(Train(job.folder.checkpoints, job, sources, plan.launcher))
+    plan_model(plan)
