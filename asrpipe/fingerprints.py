@@ -4,7 +4,7 @@ import glob
 import os
 import re
 
-from asrpipe.audio import require_file, size_and_mtime
+from asrpipe.audio import AUDIO_SUFFIXES, require_file, size_and_mtime
 from asrpipe.kaldi.datadir import Recording, Segment
 
 _SHELL_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"|<>;&()=]+)""")  # single-quoted, double-quoted or bare
@@ -28,15 +28,26 @@ def source_fingerprint(source: str) -> list[object]:
     """A path or a command, with the size and mtime of each file that it names, and the variables that it reads."""
     if source[-1] != "|":
         return [source, *filter(None, [size_and_mtime(source)])]
-    words = ["".join(alternatives) for alternatives in _SHELL_WORD.findall(source)]
-    variables = []
-    if _EXPANDABLE.search(source):
-        variables = [[name, os.environ.get(name)] for name in _VARIABLE.findall(source)]
+    variables = [[name, os.environ.get(name)] for name in _VARIABLE.findall(source)]
+    return [source, *variables, *filter(None, map(size_and_mtime, _possible_paths(source)))]
+
+
+def files_of(recording: Recording) -> list[str]:
+    """The real path of its file, or of each sound file that its command names; or failing that, the command."""
+    if not recording.is_pipe:
+        return [os.path.realpath(recording.source)]
+    sounds = [path for path in _possible_paths(recording.source) if path.lower().endswith(tuple(AUDIO_SUFFIXES))]
+    return list(map(os.path.realpath, sounds)) or [recording.source]
+
+
+def _possible_paths(command: str) -> list[str]:
+    words = ["".join(alternatives) for alternatives in _SHELL_WORD.findall(command)]
+    if _EXPANDABLE.search(command):
         words += [path for word in words for path in _expansions(word)]
-        if "$" in source:  # in "$DIR"/a.wav, the path is made of two words
-            unquoted = re.sub("[\"']", "", source).split()
+        if "$" in command:  # in "$DIR"/a.wav, the path is made of two words
+            unquoted = re.sub("[\"']", "", command).split()
             words += [path for word in unquoted if word not in words for path in _expansions(word)]
-    return [source, *variables, *filter(None, map(size_and_mtime, filter(None, words)))]
+    return list(filter(None, words))
 
 
 def _expansions(word: str) -> list[str]:

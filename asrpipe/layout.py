@@ -39,6 +39,10 @@ class ExperimentFolder:
             return folder, decoder_folder.name.removeprefix(_DECODER_PREFIX)
         return None
 
+    @classmethod
+    def of_first_model(cls, first_model: "ExperimentFolder") -> Self:
+        return cls(first_model.root.parents[1])
+
     # How the experiment was run.
 
     @property
@@ -151,6 +155,11 @@ class ExperimentFolder:
     @property
     def checkpoints(self) -> Path:
         return self.root / CHECKPOINTS
+
+    @property
+    def has_begun_training(self) -> bool:
+        """Whether it has saved any weights, if only those of the network that realigns its data."""
+        return any(any(folder.checkpoints.glob("*.pt")) for folder in (self, self.first_model))
 
     @property
     def final_checkpoint(self) -> Path:

@@ -46,7 +46,7 @@ def append(folder, **lines):
 
 @pytest.fixture(scope="module")
 def found(tones, tmp_path_factory):
-    """A training set with two wrong transcripts and a long recording, and a set whose transcripts are kept secret."""
+    """A training set with two wrong transcripts and a long recording, and a set whose text must be ignored."""
     root = tmp_path_factory.mktemp("found")
     train, raw = make_data_dir(root / "train", 48, seed=0), make_data_dir(root / "raw", 16, seed=7)
     right = read_table(train / "text")
@@ -55,9 +55,9 @@ def found(tones, tmp_path_factory):
     book = write_long_recording(train / "book.wav", seed=1)
     append(train, wav_scp=f"s0-book {train}/book.wav", utt2spk="s0-book s0", text=f"s0-book {book}")
     secret = read_table(raw / "text")
-    (raw / "text").unlink()
     for name in ("dev", "test"):  # the user has named a folder that has these too
         key, source = next(iter(read_table(tones / name / "wav.scp").items()))
+        source = f"cat {source} |" if name == "dev" else source
         append(raw, wav_scp=f"{key} {source}", utt2spk=f"{key} {key[:2]}")
     options = (*SETTINGS, f"data.train={train}", "data.clean=true", f"data.untranscribed={raw}")
     return SimpleNamespace(root=root, train=train, raw=raw, right=right, book=book, secret=secret, options=options)
@@ -129,9 +129,25 @@ def test_a_change_of_mind_costs_no_model_or_is_refused_at_once(taught, found, tm
     with nothing_changes_in(copy.folder):
         assert "changed: transcripts" in copy.run(*options, f"data.train={corrected}", status=2).err
 
-    again = tasks_run(copy.run(*options, "lang.lm_order=2", "train.epochs=9"))
-    assert {"checkpoints", "rounds/0/decode_graph_dev"} <= again
-    assert not [task for task in again if task.startswith("selections") or task.endswith("/checkpoints")]
+    spoken = tmp_path / "now_transcribed.tsv"
+    spoken.write_text(
+        "path\ttext\n" + "".join(f"{found.raw}/{key}.wav\t{text}\n" for key, text in found.secret.items())
+    )
+    with nothing_changes_in(copy.folder):
+        assert "trained on through data.untranscribed" in copy.run(*options, f"data.test={spoken}", status=2).err
+
+    options = (*options, "lang.lm_order=2", "train.epochs=9", "decoders.greedy={type: greedy}")
+    again = tasks_run(copy.run(*options))
+    assert "checkpoints" in again and not [task for task in again if task.startswith(("selections", "rounds"))]
+    first_row = (copy.folder / "RESULTS.md").read_text().splitlines()[-3]
+    assert [bool(cell.strip()) for cell in first_row.split("|")[5:9]] == [True, False, True, False]
+    copy.run(*options, "features.num_mel_bins=20", "--stage=1", "--force")
+    assert tasks_run(copy.run(*options, "features.num_mel_bins=20")) == set()
+
+
+def test_an_evaluation_counts_the_text_that_was_trained_on(taught, tmp_path):
+    asrpipe("evaluate", taught.folder, "--out", tmp_path, "lang.lm_order=2")
+    assert read_table(tmp_path / "data/train_round2/text") == training_text(taught, "train_round2")
 
 
 def test_pruning_the_cache_spares_what_the_rounds_use(taught, found, tones):
@@ -168,29 +184,40 @@ def test_a_teacher_replaces_the_first_model_and_writes_in_the_users_case(finishe
     text = training_text(experiment, "upper_nodev_round1")
     assert any(key.startswith("auto1-") for key in text) and all(words.isupper() for words in text.values())
     assert not text.keys() & training_text(experiment, "upper_dev").keys()
-    shutil.rmtree(teacher)
+    shutil.rmtree(teacher / "checkpoints")
     assert tasks_run(experiment.train(*options)) == set()
 
 
 def test_long_recordings_alone_need_a_teacher_and_give_the_dev_set_too(finished, experiment, tmp_path):
     books = tmp_path / "books"
     books.mkdir()
-    for seed in range(3):
+    for seed in range(4):
         (books / f"{seed}.txt").write_text(write_long_recording(books / f"{seed}.wav", seed).capitalize() + ".")
+    (books / "0.txt").write_text("")
     options = (*SETTINGS, f"data.train={books}", "data.dev=null", "text={case: lower, punctuation: remove}")
     assert "data.clean=true" in experiment.run(*options, status=2).err
     assert "data.teacher" in experiment.run(*options, "data.clean=true", status=2).err
-    experiment.run(*options, "data.clean=true", f"data.teacher={finished.folder}")
-    train, dev = (
-        read_table(experiment.folder / f"data/books_{name}/wav.scp") for name in ("nodev_round1", "dev_selected")
-    )
-    assert len(train) == 2 and len(dev) == 1 and not train.keys() & dev.keys()
-    assert experiment.results()["books_dev_selected", "graph"]["words"] > 0.8 * LONG_WORDS
+    outcome = experiment.run(*options, "data.clean=true", f"data.teacher={finished.folder}")
+    assert "the transcript is empty (0)" in outcome.err
+    train, dev = training_text(experiment, "books_nodev_round1"), training_text(experiment, "books_dev")
+    assert dev and not train.keys() & dev.keys() and len(" ".join((train | dev).values()).split()) > 2.4 * LONG_WORDS
+    asrpipe("evaluate", experiment.folder, "--out", tmp_path / "out")
+    assert read_table(tmp_path / "out/data/books_dev/text") == dev
+
+
+def test_new_machine_ids_do_not_collide_with_those_of_an_earlier_experiment(taught, experiment, tmp_path):
+    more = make_data_dir(tmp_path / "raw", 8, seed=9)
+    earlier = taught.folder / "data/train_round2"
+    options = (f"data.train={earlier}", f"data.untranscribed={more}", f"data.teacher={taught.folder}")
+    experiment.run(*options, "--stop-stage=0")
+    audio = read_table(experiment.folder / "data/train_round2_round1/wav.scp")
+    assert read_table(earlier / "wav.scp").items() < audio.items()
 
 
 def test_what_cannot_work_is_refused_with_its_cause(finished, found, experiment, tones, tmp_path):
     raw, teacher = f"data.untranscribed={found.raw}", f"data.teacher={finished.folder}"
     with nothing_changes_in(tmp_path):
+        assert "would replace" in experiment.run(raw, f"data.teacher={experiment.folder}", status=2).err
         assert "data.teacher: " in experiment.run(raw, f"data.teacher={tmp_path}/none", status=2).err
         assert "data.untranscribed: there is no" in experiment.run(f"data.untranscribed={tmp_path}/no", status=2).err
     assert "data.test already" in experiment.run(f"data.untranscribed={tones}/test", teacher, status=2).err
@@ -201,7 +228,9 @@ def test_what_cannot_work_is_refused_with_its_cause(finished, found, experiment,
 
 
 def test_machine_made_transcripts_keep_their_mark_and_measure_nothing(finished, found, experiment, tones, tmp_path):
-    asrpipe("segment", finished.folder, found.raw, tmp_path / "made")
+    raw = shutil.copytree(found.raw, tmp_path / "raw", ignore=shutil.ignore_patterns("text"))
+    asrpipe("segment", finished.folder, raw, tmp_path / "once")
+    asrpipe("segment", finished.folder, tmp_path / "once", tmp_path / "made")
     asrpipe("data", "combine", tmp_path / "both", tones / "train", tmp_path / "made")
     marked = set((tmp_path / "both/machine_transcribed").read_text().split())
     assert marked == read_table(tmp_path / "made/text").keys()

@@ -78,7 +78,8 @@ class Experiment:
         with _one_run_at_a_time, launcher_for_this_process() as launcher:
             if launcher is None:  # a further rank of torchrun, which has done its part
                 return []
-            run_plan(plan_experiment(self._config, launcher), first, last, force, dry_run)
+            plan = plan_experiment(self._config, launcher, starts_afresh=force and first == 0)
+            run_plan(plan, first, last, force, dry_run)
         if dry_run or last < LAST_STAGE:
             return []
         return [Result(row) for row in read_json(ExperimentFolder(self.exp_dir).results_json)]

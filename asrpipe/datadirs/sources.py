@@ -33,11 +33,11 @@ def set_name(path: Path) -> str:
     return without_compression(path).stem if path.is_file() else path.name
 
 
-def read_set(path: Path, config: ManifestConfig) -> DataDir:
+def read_set(path: Path, config: ManifestConfig, wants_text: bool = True) -> DataDir:
     """Read a manifest, or a folder with the recordings of one set."""
     if splits := sorted(map(str, find_splits(path).values())):  # `locate_set` found none for the role at hand
         raise InputError(f"{path} has no split for this set, but only {some_of(splits)}. Name the one you mean.")
-    return _read(path, config)
+    return _read(path, config, wants_text)
 
 
 def read_sets(path: Path, config: ManifestConfig) -> dict[str, DataDir]:
@@ -51,14 +51,15 @@ def read_sets(path: Path, config: ManifestConfig) -> dict[str, DataDir]:
 
 
 @gc_paused()
-def _read(path: Path, config: ManifestConfig) -> DataDir:
+def _read(path: Path, config: ManifestConfig, wants_text: bool = True) -> DataDir:
     source = Manifest(path, config, AudioFinder(config), Omissions())
-    clips = read_folder(source) if path.is_dir() else read_clips(source)
+    clips = read_folder(source, wants_text) if path.is_dir() else read_clips(source)
     source.omissions.report(config, has_clips=bool(clips))
     if not clips:
         raise InputError(f"{path}: there is no utterance in it. Name a manifest, or a folder with sound files.")
     data = join_clips(clips)
-    _warn_of_missing_text(source, clips)
+    if wants_text:
+        _warn_of_missing_text(source, clips)
     _warn_of_unused_tiers(source, clips)
     _warn_of_scattered_audio(source, clips)
     return data

@@ -18,7 +18,7 @@ from asrpipe.nested import flatten
 from asrpipe.pipeline.evaluation_decoders import LM_KEYS, add_evaluation_decoders
 from asrpipe.pipeline.execution import run_plan
 from asrpipe.pipeline.plan import Plan, PlannedClasses, PlannedModel
-from asrpipe.pipeline.sets import SetSource, configured_sets, with_distinct_names
+from asrpipe.pipeline.sets import ConfiguredSets, SetSource, configured_sets, name_in_round, with_distinct_names
 from asrpipe.pipeline.stages import RESULT_MODULES
 from asrpipe.plugins.loader import TRUST_OPTION
 from asrpipe.recognition.origin import is_marked, mark_as_made_here
@@ -82,7 +82,9 @@ def _plan(
     stored = flatten(system.config.as_dict())
     # To unset what is not set changes nothing, so it must not cost a graph its chosen weights.
     overridden = {key for key, value in flatten(overrides.tree).items() if (value, stored.get(key)) != (None, None)}
-    plan = Plan(config, *_sets(system, config, data_dirs, overridden))
+    own_sets = _own_sets(system, config, overridden, needs_dev=not data_dirs)
+    plan = Plan(config, *_sets(system, own_sets, data_dirs, overridden))
+    plan.training_sets = {"train": own_sets.train, "dev": own_sets.dev}
     plan.guesses_pronunciations = config.lang.guess_pronunciations is not False
     if "lang.lm_text" in overridden and "data.train" not in overridden and not _has_own_training_set(system, plan):
         plan.has_training_set = False
@@ -151,8 +153,26 @@ def _own_folders(overrides: Layer) -> Layer:
     return Layer(overrides.source, {"data": paths} if paths else {})
 
 
+def _own_sets(system: TrainedSystem, config: Config, overridden: set[str], needs_dev: bool) -> ConfiguredSets:
+    """The sets that the config names; after cleaning or self-training, as the experiment has prepared them."""
+    sets, data = configured_sets(config.data), config.data
+    if not data.has_rounds or "data.train" in overridden:
+        return sets
+
+    def prepared(origin: SetSource, name: str) -> SetSource | None:
+        path = system.experiment.folder.data(name) if system.experiment else None
+        return SetSource(str(path), origin.key, name) if path and path.exists() else None
+
+    dev = prepared(sets.dev, sets.dev.name) if data.clean and data.dev is None else sets.dev
+    if dev is None and needs_dev:
+        raise InputError(f"the dev set that {system.name} held out is not at hand. Name a set with --data DIR.")
+    return sets._replace(
+        train=prepared(sets.train, name_in_round(sets.train, data.rounds)) or sets.train, dev=dev or sets.dev
+    )
+
+
 def _sets(
-    system: TrainedSystem, config: Config, data_dirs: Sequence[Path], overridden: set[str]
+    system: TrainedSystem, sets: ConfiguredSets, data_dirs: Sequence[Path], overridden: set[str]
 ) -> tuple[SetSource | None, list[SetSource]]:
     """The dev set, if weights are to be chosen anew, and the test sets."""
 
@@ -165,7 +185,6 @@ def _sets(
         )
         return origin._replace(pipes_refusal=refusal)
 
-    sets = configured_sets(config.data)
     if not data_dirs:
         return guarded(sets.dev), list(map(guarded, sets.tests))
     warn_unused(sorted({"data.test"} & overridden), "--data names the sets")

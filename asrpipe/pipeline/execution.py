@@ -61,9 +61,20 @@ def run_plan(
         stack.enter_context(log_to_file(folder.run_log))
         stack.enter_context(using_cache(config.cache_dir, folder.root))
         for earlier in plan.earlier_rounds:
-            stack.enter_context(using_cache(config.cache_dir, earlier.folder.root))
-            write_text(earlier.folder.config, dump_yaml(earlier.config.as_dict()))
+            stack.enter_context(using_cache(config.cache_dir, earlier.exp_dir))
+            write_text(ExperimentFolder(earlier.exp_dir).config, dump_yaml(earlier.as_dict()))
+        if plan.round and force and first_stage == 0:
+            _move_every_round_aside(plan)
         _run_with_saved_config(plan, runner)
+
+
+def _move_every_round_aside(plan: Plan) -> None:
+    """If the forced run is interrupted, the next one must not take the later rounds for finished."""
+    from asrpipe.pipeline.stages.train import move_checkpoints_aside
+
+    for folder in (*(ExperimentFolder(config.exp_dir) for config in plan.earlier_rounds), plan.folder):
+        move_checkpoints_aside(folder)
+        move_checkpoints_aside(folder.first_model)
 
 
 def _require_writable(path: Path, advice: str) -> None:

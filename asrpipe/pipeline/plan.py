@@ -50,6 +50,14 @@ class PlannedModel(NamedTuple):
     trust_model: bool = False
 
 
+class PlannedRound(NamedTuple):
+    """A training's place among the rounds of cleaning and self-training."""
+
+    number: int
+    is_last: bool
+    earlier_results: Path | None  # the rounds.json of the round before it
+
+
 @dataclass
 class Plan:
     """The graph of tasks for one folder. The stages' modules fill in the fields that have no value at first."""
@@ -63,9 +71,8 @@ class Plan:
     has_training_set: bool = True  # an evaluation may have to do without
     guesses_pronunciations: bool = True
     alignments: "Alignments | None" = None  # the last of the tasks that align, if a head needs any
-    round: int | None = None  # its number, if there is cleaning or self-training
-    earlier_rounds: list["Plan"] = field(default_factory=list)
-    student: ExperimentFolder | None = None  # the next round's folder, if this plan is an earlier round's
+    round: PlannedRound | None = None  # if there is cleaning or self-training
+    earlier_rounds: list[Config] = field(default_factory=list)  # of those whose tasks are in this plan
     classes: PlannedClasses = field(init=False)
     model: PlannedModel = field(init=False)
 
@@ -73,11 +80,11 @@ class Plan:
         self.folder = ExperimentFolder(self.config.exp_dir)
         self.corpus = open_corpus(self.config.corpus, self.config.cache_dir)
         self.tasks = TaskGraph(stages.STAGES)
-        self._readers: dict[str, SetReader] = {}
+        self._readers: dict[tuple[str, bool], SetReader] = {}
 
-    def for_earlier_round(self, config: Config, student: ExperimentFolder) -> "Plan":
-        """An empty plan with the same test sets."""
-        plan = Plan(config, self.dev, self.tests, self.launcher, list(self.notes), student=student)
+    def with_same_sets(self, config: Config) -> "Plan":
+        """An empty plan for another folder."""
+        plan = Plan(config, self.dev, self.tests, self.launcher, list(self.notes))
         plan._readers = self._readers
         return plan
 
@@ -95,7 +102,9 @@ class Plan:
 
     def reader(self, origin: SetSource) -> SetReader:
         corpus = self.corpus if is_bare_name(origin.source) else None
-        return self._readers.setdefault(origin.source, SetReader(origin.source, corpus, self.config.data))
+        wants_text = origin.key != "data.untranscribed"
+        reader = SetReader(origin.source, corpus, self.config.data, wants_text)
+        return self._readers.setdefault((origin.source, wants_text), reader)
 
     def output_if_planned(self, path: Path) -> Path | None:
         return path if path in self.tasks else None

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from asrpipe.errors import check_version
 from asrpipe.features.extract import original_id
 from asrpipe.features.store import stored_seconds
+from asrpipe.files import read_json
 from asrpipe.kaldi.datadir import read_machine_transcribed
 from asrpipe.kaldi.tables import read_table
 from asrpipe.pipeline.plan import Plan
@@ -14,23 +16,31 @@ from asrpipe.pipeline.stages.features import add_training_features
 ROUNDS_VERSION = 1
 
 
-class Round(NamedTuple):
-    """Where one round's training set and results are."""
+class ScoredRound(NamedTuple):
+    """Where a round's training set is, and the rounds.json of the round before it."""
 
     number: int
     data: Path
     features: Path
     speeds: list[float]
-    results: Path
+    earlier_results: Path | None
 
     @classmethod
-    def of(cls, plan: Plan) -> "Round":
-        assert plan.round is not None
+    def of(cls, plan: Plan) -> "ScoredRound | None":
+        if plan.round is None:
+            return None
         features = add_training_features(plan)["train"]
-        return cls(plan.round, features.data.path, features.path, features.speeds, plan.folder.scored_results)
+        return cls(plan.round.number, features.data.path, features.path, features.speeds, plan.round.earlier_results)
 
-    def describe(self, results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        """Its entry in rounds.json."""
+    def earlier_entries(self) -> list[dict[str, Any]]:
+        """There are none if the user has deleted the earlier round."""
+        if not (self.earlier_results and self.earlier_results.exists()):
+            return []
+        stored = read_json(self.earlier_results)
+        check_version(stored["version"], ROUNDS_VERSION, self.earlier_results)
+        return stored["rounds"]
+
+    def entry(self, results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         utterances, machine_made = read_table(self.data / "utt2spk"), read_machine_transcribed(self.data)
         keys, seconds = stored_seconds(self.features)
         hours = seconds / 3600 / sum(1 / speed for speed in self.speeds)  # each utterance's copies add up to itself

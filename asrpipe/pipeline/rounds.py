@@ -1,17 +1,17 @@
 """Cleaning and self-training: the rounds of training that come before an experiment's own.
 
 Each earlier round has a folder that is laid out like an experiment's, and a plan whose tasks join the experiment's
-graph. They all count as stage 0, since all that they do is to make its training set.
+graph. They all count as stage 0, since all that they do is to make its training set. Once the next training has begun
+on that, the round has done its work, and is planned no more.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from asrpipe.config.experiment import Config
 from asrpipe.layout import ExperimentFolder
-from asrpipe.pipeline.plan import Plan
-from asrpipe.pipeline.sets import SetSource, configured_sets
-from asrpipe.pipeline.stages import EARLIER_ROUND_MODULES
+from asrpipe.pipeline.plan import Plan, PlannedRound
+from asrpipe.pipeline.sets import SetSource, configured_sets, name_in_round
+from asrpipe.pipeline.stages import RESULT_MODULES, TRAINING_MODULES
 from asrpipe.pipeline.stages.data import Data, add_data
 from asrpipe.pipeline.stages.selected_data import SelectedData
 from asrpipe.pipeline.stages.selection import CheckedUtterances, Selection, ShortUtterances, TranscribedSpeech
@@ -20,94 +20,110 @@ from asrpipe.pipeline.teacher import Teacher
 FIRST_MODEL_MAY_LOSE = 0.6  # the share of its utterances, whose wrong transcripts may not even fit their length
 
 
-class _RoundSet(NamedTuple):
-    """How a round's training set or dev set comes from the user's."""
-
-    given: Data
-    selection: Selection | None = None
-    transcribed: Sequence[TranscribedSpeech] = ()
-    evaluated: Sequence[Data] = ()
-
-    def add_to(self, plan: Plan, suffix: str) -> SetSource:
-        origin = self.given.origin
-        if not (self.selection or self.transcribed):
-            return origin
-        name = origin.name + suffix
-        path = plan.folder.data(name)
-        origin = origin._replace(source=str(path), name=name)
-        plan.tasks.add(SelectedData(path, origin, plan.reader(origin), self.given.streams, plan.config.text, *self))
-        return origin
-
-
 class RoundPlanner:
-    """Adds the earlier rounds to an experiment's plan, and gives it the sets that they make."""
+    """Adds the earlier rounds to an experiment's plan, and gives it the sets that they make.
 
-    def __init__(self, plan: Plan) -> None:
+    With `starts_afresh`, it also plans the rounds that have done their work.
+    """
+
+    def __init__(self, plan: Plan, starts_afresh: bool) -> None:
         self._plan = plan
-        self._data = plan.config.data
-        sets = configured_sets(self._data)
-        self._train, self._dev = add_data(plan, sets.train), add_data(plan, sets.dev)
+        self._starts_afresh = starts_afresh
+        self._data = data = plan.config.data
+        self._sets = sets = configured_sets(data)
+        self._first_round = 1 if data.teacher else 0
+        # A set that needs cleaning may have long recordings, so its dev set is held out of its first selection.
+        self._selects_dev = data.clean and data.dev is None
+        self._given = add_data(
+            plan, SetSource.of(data.train, "data.train", "train") if self._selects_dev else sets.train
+        )
         self._untranscribed = [add_data(plan, origin) for origin in sets.untranscribed]
-        self._evaluated = [self._dev, *(add_data(plan, origin) for origin in sets.tests)]
-        self._dev_set = _RoundSet(self._dev)
 
     def add_rounds(self) -> None:
-        teacher = self._first_teacher()
-        for number in range(1, self._data.rounds):
-            teacher = self._add_earlier_round(number, self._taught_set(number, teacher))
-        self._use_sets(self._plan, self._data.rounds, self._taught_set(self._data.rounds, teacher))
+        for number in range(self._first_round, self._data.rounds):
+            next_selections = filter(None, [self._selection(number + 1), *self._transcribed(number + 1)])
+            if self._starts_afresh or not all(selection.is_in_use for selection in next_selections):
+                self._add_earlier_round(number)
+        self._give_sets(self._plan, self._data.rounds)
 
-    def _folder(self, number: int) -> ExperimentFolder:
-        return self._plan.folder if number == self._data.rounds else self._plan.folder.round(number)
-
-    def _first_teacher(self) -> Teacher:
-        """A dev set that is held out of a set that needs cleaning may have long recordings too."""
-        plan, selection = self._plan, self._plan.folder.selection
-        dev_may_be_long = self._data.clean and self._dev.origin.part == "held out"
-        if self._data.teacher:
-            teacher = Teacher(self._data.teacher, is_earlier_round=False, device=plan.config.device)
-            if dev_may_be_long:
-                checked = CheckedUtterances(selection(1, "checked_dev"), self._dev, self._folder(1), teacher)
-                self._dev_set = _RoundSet(self._dev, plan.tasks.add(checked))
-            return teacher
-
-        def short(data: Data, name: str) -> _RoundSet:
-            return _RoundSet(data, plan.tasks.add(ShortUtterances(selection(0, name), data, self._folder(0))))
-
-        if dev_may_be_long:
-            self._dev_set = short(self._dev, "short_dev")
-        return self._add_earlier_round(0, short(self._train, "short") if self._data.clean else _RoundSet(self._train))
-
-    def _taught_set(self, number: int, teacher: Teacher) -> _RoundSet:
-        """The training set of a round after the first."""
-        add, selection, student = self._plan.tasks.add, self._plan.folder.selection, self._folder(number)
-        checked = None
-        if self._data.clean:
-            checked = add(CheckedUtterances(selection(number, "checked"), self._train, student, teacher))
-        transcribed = [
-            add(TranscribedSpeech(selection(number, f"transcribed{position}"), data, student, teacher))
-            for position, data in enumerate(self._untranscribed, start=1)
-        ]
-        return _RoundSet(self._train, checked, transcribed, self._evaluated if transcribed else ())
-
-    def _add_earlier_round(self, number: int, train: _RoundSet) -> Teacher:
-        """Plan a round that is not the last, and return its model as the next one's teacher."""
+    def _add_earlier_round(self, number: int) -> None:
         folder = self._folder(number)
         config = self._plan.config.model_copy(update={"exp_dir": folder.root, "robustness": None})
         if number == 0 and self._data.clean:
             config = _tolerating_wrong_transcripts(config)
-        plan = self._plan.for_earlier_round(config, student=self._folder(number + 1))
-        self._use_sets(plan, number, train)
+        plan = self._plan.with_same_sets(config)
+        self._give_sets(plan, number)
         plan.config = _as_plain_experiment(plan)
-        plan.add_stages(EARLIER_ROUND_MODULES)
+        plan.add_stages([*TRAINING_MODULES, *RESULT_MODULES])
         self._plan.tasks.include(plan.tasks, folder.root, stage=Data.stage)
-        self._plan.earlier_rounds.append(plan)
-        return Teacher(str(folder.root), is_earlier_round=True, device=config.device)
+        self._plan.earlier_rounds.append(plan.config)
 
-    def _use_sets(self, plan: Plan, number: int, train: _RoundSet) -> None:
-        plan.round = number
-        plan.dev = self._dev_set.add_to(plan, "_selected")
-        plan.training_sets = {"train": train.add_to(plan, f"_round{number}"), "dev": plan.dev}
+    def _folder(self, number: int) -> ExperimentFolder:
+        return self._plan.folder if number == self._data.rounds else self._plan.folder.round(number)
+
+    # What is chosen for a round.
+
+    def _teacher(self, number: int) -> Teacher:
+        device = self._plan.config.device
+        if self._data.teacher and number == 1:
+            return Teacher(self._data.teacher, is_earlier_round=False, device=device)
+        return Teacher(str(self._folder(number - 1).root), is_earlier_round=True, device=device)
+
+    def _students(self, number: int) -> list[ExperimentFolder]:
+        return [self._folder(later) for later in range(number, self._data.rounds + 1)]
+
+    def _selection(self, number: int) -> Selection | None:
+        """The part of the user's transcribed set that a round trains on, unless that is all of it."""
+        if not self._data.clean:
+            return None
+        add, folder, students = self._plan.tasks.add, self._plan.folder, self._students(number)
+        if number == 0:
+            return add(ShortUtterances(folder.selection(number, "short"), self._given, students))
+        return add(CheckedUtterances(folder.selection(number, "checked"), self._given, students, self._teacher(number)))
+
+    def _transcribed(self, number: int) -> list[TranscribedSpeech]:
+        if number == 0:
+            return []
+        tasks = []
+        for position, data in enumerate(self._untranscribed, start=1):
+            path = self._plan.folder.selection(number, f"transcribed{position}")
+            tasks.append(
+                self._plan.tasks.add(TranscribedSpeech(path, data, self._students(number), self._teacher(number)))
+            )
+        return tasks
+
+    # The sets of a round.
+
+    def _give_sets(self, plan: Plan, number: int) -> None:
+        selection, transcribed = self._selection(number), self._transcribed(number)
+        if self._selects_dev:
+            dev = self._add_set(plan, self._sets.dev, self._selection(self._first_round))
+        else:
+            dev = add_data(self._plan, self._sets.dev)
+        train = self._sets.train
+        if selection or transcribed:
+            tests = [add_data(self._plan, origin) for origin in self._sets.tests]
+            origin = train._replace(name=name_in_round(train, number))
+            held_out, evaluated = dev if self._selects_dev else None, [dev, *tests] if transcribed else []
+            train = self._add_set(plan, origin, selection, transcribed, held_out, evaluated).origin
+        plan.dev = dev.origin
+        plan.training_sets = {"train": train, "dev": dev.origin}
+        earlier = self._folder(number - 1).rounds_json if number > self._first_round else None
+        plan.round = PlannedRound(number, is_last=number == self._data.rounds, earlier_results=earlier)
+
+    def _add_set(
+        self,
+        plan: Plan,
+        origin: SetSource,
+        selection: Selection | None,
+        transcribed: Sequence[TranscribedSpeech] = (),
+        held_out: Data | None = None,
+        evaluated: Sequence[Data] = (),
+    ) -> Data:
+        path = plan.folder.data(origin.name)
+        origin = origin._replace(source=str(path))
+        as_any_set = (path, origin, plan.reader(origin), self._given.streams, plan.config.text)
+        return plan.tasks.add(SelectedData(*as_any_set, self._given, selection, transcribed, held_out, evaluated))
 
 
 def _tolerating_wrong_transcripts(config: Config) -> Config:

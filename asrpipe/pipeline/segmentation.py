@@ -9,7 +9,7 @@ from asrpipe.config.features import AUDIO
 from asrpipe.config.section import absolute
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import merged_folder, single_spaced
-from asrpipe.kaldi.datadir import MACHINE_TRANSCRIBED, DataDir, read_data_dir
+from asrpipe.kaldi.datadir import MACHINE_TRANSCRIBED, DataDir, read_data_dir, read_machine_transcribed
 from asrpipe.kaldi.tables import read_table
 from asrpipe.pipeline.alignment import FAILED
 from asrpipe.pipeline.segment_tables import OWN_FILES, REVIEW, SegmentTables
@@ -88,4 +88,5 @@ def _read(system: TrainedSystem, source: Path, options: SegmentOptions) -> DataD
         raise InputError(
             f"{source / 'text'}: {some_of(unknown)} has no audio. Begin each line with an id, or remove it."
         )
-    return replace(data, text={key: single_spaced(words) for key, words in text.items()})
+    text = {key: single_spaced(words) for key, words in text.items()}
+    return replace(data, text=text, machine_transcribed=read_machine_transcribed(source).intersection(text))

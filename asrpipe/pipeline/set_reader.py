@@ -1,6 +1,6 @@
 """Reading a set, whatever it was given as: a corpus's subset, a Kaldi data directory or a manifest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -19,6 +19,7 @@ class SetReader:
     source: str
     corpus: Corpus | None  # if the source names some of its subsets
     config: DataConfig
+    wants_text: bool = True  # otherwise any transcripts are ignored, however many are missing
 
     @property
     def subsets(self) -> list[str]:
@@ -55,11 +56,14 @@ class SetReader:
 
     def read(self, streams: list[str]) -> DataDir:
         if self.corpus:
-            return self.corpus.read(*self.subsets)
-        if self.is_manifest:
-            return self._manifest
-        return read_data_dir(Path(self.source), streams=streams, allow_pipes=self.config.allow_pipes)
+            data = self.corpus.read(*self.subsets)
+        elif self.is_manifest:
+            data = self._manifest
+        else:
+            tables = ["utt2spk", "text"] if self.wants_text else ["utt2spk"]
+            data = read_data_dir(Path(self.source), tables, streams, self.config.allow_pipes)
+        return data if self.wants_text else replace(data, text=None)
 
     @cached_property
     def _manifest(self) -> DataDir:
-        return read_set(Path(self.source), self.config)
+        return read_set(Path(self.source), self.config, self.wants_text)

@@ -64,6 +64,11 @@ def configured_sets(data: DataConfig) -> ConfiguredSets:
     return ConfiguredSets(train, dev, tests, untranscribed)
 
 
+def name_in_round(train: SetSource, number: int) -> str:
+    """The name of the training set once it has been prepared for a round of cleaning or self-training."""
+    return f"{train.name}_round{number}"
+
+
 def with_distinct_names(sets: Sequence[SetSource]) -> list[SetSource]:
     """Manifests of one name, such as WeNet's train/data.list and dev/data.list, are told apart by their folders."""
     sources_by_name = Counter(name for name, _ in {(origin.name, origin.source) for origin in sets})

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from asrpipe.config.features import AUDIO
 from asrpipe.errors import InputError
 from asrpipe.layout import PUBLISHED_PREFIX, ExperimentFolder, checkpoint_of
+from asrpipe.recognition.exported import DESCRIPTION, is_exported
 from asrpipe.workflow.record import Inputs, hash_of_files
 
 if TYPE_CHECKING:
@@ -29,24 +30,33 @@ class Teacher:
 
     def identity(self) -> Inputs:
         """What stands for it among a task's inputs. There is nothing for a model that is no longer there."""
-        from asrpipe.recognition.exported import DESCRIPTION, is_exported
-
         if self.model.startswith(PUBLISHED_PREFIX):
             return {TEACHER_KEY: self.model}
-        path = Path(self.model)
-        if not path.exists():
+        weights = self._weights
+        if not weights.is_file():
             return {}
-        weights = path / DESCRIPTION if is_exported(path) else checkpoint_of(path)
         identity = {"the earlier round" if self.is_earlier_round else TEACHER_KEY: hash_of_files(weights)}
         experiment = ExperimentFolder.of_checkpoint(weights)
         if experiment and experiment.scored_results.exists():  # they change with the decoders and their weights
             identity["the teacher's decoders"] = hash_of_files(experiment.scored_results)
         return identity
 
+    @property
+    def _weights(self) -> Path:
+        """The file that changes whenever its network does."""
+        path = Path(self.model)
+        if is_exported(path):
+            return (path if path.is_dir() else path.parent) / DESCRIPTION
+        try:
+            return checkpoint_of(path)
+        except InputError:  # its checkpoints are gone
+            return path
+
     def load(self) -> "TrainedSystem":
         from asrpipe.inference.loading import load_system
 
-        return load_system(self.model, self.device, trust_model=self.is_earlier_round)
+        device = "cpu" if is_exported(Path(self.model)) else self.device
+        return load_system(self.model, device, trust_model=self.is_earlier_round)
 
     def check(self, must_transcribe: bool) -> None:
         """Refuse a model of the user's that cannot do the work."""

@@ -27,20 +27,15 @@ def robustness_markdown(rows: Sequence[Mapping[str, Any]], titles: Mapping[str, 
 
 def rounds_markdown(rounds: Sequence[Mapping[str, Any]]) -> str:
     """The section on cleaning and self-training, with a row for each entry of rounds.json."""
-    rates = [f"{result['set']}, {result['decoder']}" for result in rounds[-1]["results"]]
-    cells = [
-        [
-            entry["round"],
-            entry["utterances"],
-            f"{entry['hours']:.2f}",
-            f"{entry['machine_transcribed_hours']:.2f}",
-            *(f"{result['wer']:.2f}" for result in entry["results"]),
-        ]
-        for entry in rounds
-    ]
-    introduction = "The training set and the %WER of each round's model. The last is the one above."
-    header = ["round", "utterances", "hours", "hours transcribed by a model", *rates]
-    return f"## Rounds\n\n{introduction}\n\n{table(header, cells)}"
+    columns = [(result["set"], result["decoder"]) for result in rounds[-1]["results"]]
+    rows = []
+    for entry in rounds:
+        rates = {(result["set"], result["decoder"]): f"{result['wer']:.2f}" for result in entry["results"]}
+        hours = [f"{entry[name]:.2f}" for name in ("hours", "machine_transcribed_hours")]
+        rows.append([entry["round"], entry["utterances"], *hours, *(rates.get(column, "") for column in columns)])
+    introduction = "Each round's training set, and its %WER with the LM and the settings that it had when it finished."
+    header = ["round", "utterances", "hours", "hours transcribed by a model", *map(", ".join, columns)]
+    return f"## Rounds\n\n{introduction}\n\n{table(header, rows)}"
 
 
 def _cells(result: Mapping[str, Any]) -> list[object]:

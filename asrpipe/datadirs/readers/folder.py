@@ -24,14 +24,17 @@ _TABLE_NAMES = (
 _ANNOTATION_SUFFIXES = [suffix for reader in ANNOTATION_FORMATS for suffix in reader.SUFFIXES]
 
 
-def read_folder(source: Manifest) -> list[Clip]:
-    """The clips of a folder. A sound file that nothing describes is left out, unless that is true of them all."""
+def read_folder(source: Manifest, wants_text: bool) -> list[Clip]:
+    """The clips of a folder. A sound file that nothing describes is left out, unless that is true of them all.
+
+    Without `wants_text`, the files beside the sounds are not read, so that no sound is left out for lacking one.
+    """
     folder = _Folder(source)
     clips = folder.read_tables()
     missing_audio = source.omissions.missing_audio
-    if not missing_audio and all(clip.text is None for clip in clips):
+    if wants_text and not missing_audio and all(clip.text is None for clip in clips):
         clips = folder.read_files_beside() or clips
-    if not (clips or missing_audio or folder.has_annotations):
+    if not (clips or missing_audio or (wants_text and folder.has_annotations)):
         clips = [folder.whole_file(sound) for sound in folder.sounds]
     folder.note_unread_files(clips)
     return clips

@@ -8,10 +8,6 @@ STAGES = ("data", "features", "lang", "align", "train", "evaluate", "decode", "s
 TRAINING_MODULES = ("data", "features", "augmentation", "lang", "align", "realign", "graphs", "train", "fit")
 RESULT_MODULES = ("evaluate", "decode", "robustness", "score")
 """The modules that add an experiment's tasks. `asrpipe evaluate` uses only the second group."""
-EARLIER_ROUND_MODULES = (
-    *("earlier_train" if name == "train" else name for name in TRAINING_MODULES),
-    *RESULT_MODULES,
-)
 
 
 def stage_number(stage: int | str, option: str) -> int:

@@ -136,11 +136,12 @@ class Data(Task):
         data = self.read()
         config = self.reader.config
         files = [recording for recording in data.recordings if not recording.is_pipe]  # pipes run once, in stage 1
+        will_be_cut = config.clean and self.origin.key == "data.train"
         seconds = 0.0
         with Progress("check audio", len(files), "file") as progress:
             for recording in files:
                 seconds_of_file = check_header(recording, config.channel)
-                if self._is_for_training and not config.clean and seconds_of_file > config.max_seconds:
+                if self._is_for_training and not will_be_cut and seconds_of_file > config.max_seconds:
                     _check_lengths(recording, config)
                 seconds += seconds_of_file
                 progress.advance()

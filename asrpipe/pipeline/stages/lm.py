@@ -197,7 +197,8 @@ def _transcripts(text: Path | None) -> Iterable[str]:
 
 def add_trained_lm(plan: Plan, order: int, key: str, over_subwords: bool) -> ConfiguredFile:
     lang, sets = plan.config.lang, plan.training_sets
-    skips_dev = sets["dev"].part == "held out" if lang.lm_skips_dev is None else lang.lm_skips_dev
+    is_held_out = plan.config.data.dev is None or sets["dev"].part == "held out"
+    skips_dev = is_held_out if lang.lm_skips_dev is None else lang.lm_skips_dev
     task = TrainedLm(
         plan.folder.trained_lm(order, over_subwords),
         add_data(plan, sets["train"]).text if plan.has_training_set else None,

@@ -1,5 +1,6 @@
 """Stage 3, after a flat start: alignments by a first network, and a new tree for them at the labels' frame rate."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,12 +22,41 @@ from asrpipe.lang.units import Units
 from asrpipe.layout import ExperimentFolder
 from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.stages.align import Outcomes, OwnAlignments
-from asrpipe.pipeline.stages.earlier_train import add_earlier_training
 from asrpipe.pipeline.stages.evaluate import Evaluate
+from asrpipe.pipeline.stages.train import Train, training_task
 from asrpipe.workers import map_in_threads
 from asrpipe.workflow.executor import Part
-from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
-from asrpipe.workflow.task import Storage
+from asrpipe.workflow.record import Inputs, changes, hash_of, hash_of_files, inputs_of, recorded_inputs
+from asrpipe.workflow.task import Context, Storage
+
+
+class FirstTrain(Train):
+    """The short training of the network that realigns the data. Its folder is laid out like an experiment's.
+
+    Once the model's own training has begun, that one refuses changed settings, or is forced past them. This network
+    then stays as long as its labels do, since it has done its work.
+    """
+
+    stage = "align"
+
+    @property
+    def _has_served(self) -> bool:
+        experiment = ExperimentFolder.of_first_model(self.job.folder)
+        return experiment.training_start.exists() and recorded_inputs(self.path) is not None
+
+    def check_ahead(self, pending: Collection[Path], context: Context) -> None:
+        if not self._has_served:
+            super().check_ahead(pending, context)
+
+    def why_run(self, recorded: Inputs | None, inputs: Inputs) -> str | None:
+        if recorded and self._has_served:
+            changed = changes(recorded, inputs)
+            if not any(key in ("tree", "train.epochs") or key.startswith("data.") for key in changed):
+                return None
+        return super().why_run(recorded, inputs)
+
+    def publish(self, context: Context) -> None:
+        """Its records stay those of the settings that it was trained with."""
 
 
 @dataclass
@@ -158,7 +188,7 @@ def add_tasks(plan: Plan) -> None:
     common = (align, alignments.units, alignments.features)
     if align.realign_epochs:
         first = folder.first_model
-        add_earlier_training(plan, _first_config(config, first), alignments, folder, own_settings=("train.epochs",))
+        plan.tasks.add(training_task(FirstTrain, plan, _first_config(config, first), alignments))
         network = (first.final_checkpoint, config.device)
         alignments = plan.tasks.add(NetworkAlignments(folder.network_alignments, *common, alignments.path, *network))
     plan.alignments = plan.tasks.add(RetiedAlignments(folder.alignments, *common, alignments.path))

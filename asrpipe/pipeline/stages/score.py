@@ -21,7 +21,7 @@ from asrpipe.lang.units import Units
 from asrpipe.layout import RESULT_FILES, ExperimentFolder
 from asrpipe.nested import flatten
 from asrpipe.pipeline.plan import Plan, PlannedClasses
-from asrpipe.pipeline.round_results import ROUNDS_VERSION, Round
+from asrpipe.pipeline.round_results import ROUNDS_VERSION, ScoredRound
 from asrpipe.pipeline.stages.data import text_settings
 from asrpipe.pipeline.stages.decode import Decode
 from asrpipe.pipeline.stages.evaluate import SCORES_INFO
@@ -90,11 +90,12 @@ class Score(Task):
     classes: PlannedClasses
     training_data: Path | None  # None if the model's training set is not at hand
     training_fit: Path | None  # None unless the model is trained here
-    rounds: list[Round]  # of cleaning and self-training. The last is the one that is scored here
+    round: ScoredRound | None  # None without cleaning or self-training
 
     def reads(self) -> list[Path]:
         paths = [self.classes.folder, self.training_data, self.training_fit]
-        paths += [earlier.results for earlier in self.rounds[:-1]]
+        if self.round:
+            paths += [self.round.features, self.round.earlier_results]
         for decode in self.decodes:
             paths += [decode.folder, decode.data, decode.features, decode.phone_units, decode.robustness]
         return list(filter(None, paths))
@@ -106,7 +107,8 @@ class Score(Task):
             "training text": self.training_data and hash_of_files(self.training_data / "text"),
             "training fit": self.training_fit and hash_of(inputs_of(self.training_fit)),
         }
-        inputs |= {f"round {earlier.number}": hash_of_files(earlier.results) for earlier in self.rounds[:-1]}
+        if self.round:
+            inputs["earlier rounds"] = hash_of(self.round.earlier_entries())
         for decode in self.decodes:
             hypotheses = hash_of_files(decode.folder / HYPOTHESES)
             inputs[decode.folder.name] = hash_of([inputs_of(decode.folder), hypotheses, inputs_of(decode.data)["text"]])
@@ -133,7 +135,8 @@ class Score(Task):
         notes = self._notes(decodes, counts_characters)
         advice = self._advice(rows, counts_characters) + (fit.advice() if fit else [])
         table = results_markdown(results, notes + advice)
-        if rounds := self._rounds(results):
+        if self.round:
+            rounds = [*self.round.earlier_entries(), self.round.entry(results)]
             table += "\n" + rounds_markdown(rounds)
             write_json(folder / experiment.rounds_json.name, {"version": ROUNDS_VERSION, "rounds": rounds})
         robustness = self._robustness(decodes)
@@ -191,12 +194,6 @@ class Score(Task):
             gather.sweep_points(decode.folder),
             gather.swept_rate(decode.folder),
         )
-
-    def _rounds(self, results: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        if not self.rounds:
-            return []
-        *earlier_rounds, last = self.rounds
-        return [*(earlier.describe(read_json(earlier.results)) for earlier in earlier_rounds), last.describe(results)]
 
     def _robustness(self, decodes: list[DecodedSet]) -> dict[str, Any] | None:
         """The content of robustness.json, or None if no set with transcripts was tested."""
@@ -335,5 +332,5 @@ def add_tasks(plan: Plan) -> None:
         for name, decoder in plan.decoders.items()
     ]
     fit = plan.output_if_planned(folder.training_fit)
-    rounds = [] if plan.round is None or plan.student else list(map(Round.of, [*plan.earlier_rounds, plan]))
-    plan.tasks.add(Score(folder.scoring, decodes, plan.notes, config, plan.classes, _training_data(plan), fit, rounds))
+    training = (_training_data(plan), fit, ScoredRound.of(plan))
+    plan.tasks.add(Score(folder.scoring, decodes, plan.notes, config, plan.classes, *training))

@@ -4,17 +4,19 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from asrpipe.config.text import TextConfig
-from asrpipe.errors import InputError
+from asrpipe.errors import InputError, SettingsChanged, some_of
 from asrpipe.files import split_fields
-from asrpipe.kaldi.datadir import DataDir, Recording, Segment, read_data_dir
-from asrpipe.kaldi.tables import read_table
+from asrpipe.fingerprints import files_of
+from asrpipe.kaldi.datadir import DataDir, Recording, Segment, read_machine_transcribed
 from asrpipe.lang.normalise import Normaliser
-from asrpipe.pipeline.sets import subset
+from asrpipe.pipeline.sets import choose_dev, subset
 from asrpipe.pipeline.stages.data import Data
-from asrpipe.pipeline.stages.selection import Selection, TaughtSelection, TranscribedSpeech
+from asrpipe.pipeline.stages.selection import Selection, TranscribedSpeech
+from asrpipe.progress import log
 from asrpipe.workflow.task import Context, Task
 
 MACHINE_PREFIX = "auto"  # of the ids of recordings, speakers and utterances whose transcripts a model has made
@@ -26,16 +28,22 @@ class SelectedData(Data):
     """The user's transcribed set, or a selection from it; joined by the speech that a teacher has transcribed."""
 
     given: Data
-    selection: Selection | None
-    transcribed: Sequence[TranscribedSpeech]
-    evaluated: Sequence[Data]  # the dev and test sets, whose audio must not come into training untranscribed
+    selection: Selection | None = None
+    transcribed: Sequence[TranscribedSpeech] = ()
+    held_out: Data | None = None  # the dev set, if that comes from `given` too
+    evaluated: Sequence[Data] = ()  # the dev and test sets, whose audio must not come into training untranscribed
 
     @property
     def _selections(self) -> list[Selection]:
         return list(filter(None, [self.selection, *self.transcribed]))
 
+    @property
+    def _sets(self) -> list[Data]:
+        untranscribed = [selection.data for selection in self.transcribed]
+        return list(filter(None, [self.given, self.held_out, *self.evaluated, *untranscribed]))
+
     def reads(self) -> list[Path]:
-        return [task.path for task in (self.given, *self._selections, *self.evaluated)]
+        return [task.path for task in (*self._sets, *self._selections)]
 
     def check(self, context: Context) -> None:
         """Its sources check themselves."""
@@ -44,69 +52,88 @@ class SelectedData(Data):
         Task.check_place(self)
 
     def can_be_foreseen(self, pending: Collection[Path]) -> bool:
-        sets_are_there = all(data.can_be_foreseen(pending) for data in (self.given, *self.evaluated))
-        return sets_are_there and not any(selection.path in pending for selection in self._selections)
+        selections_stay = all(task.is_in_use or task.path not in pending for task in self._selections)
+        return selections_stay and all(data.can_be_foreseen(pending) for data in self._sets)
+
+    def check_ahead(self, pending: Collection[Path], context: Context) -> None:
+        """Refuse a new test set that has been trained on."""
+        is_trained_on = self.transcribed and all(selection.is_in_use for selection in self.transcribed)
+        if context.force or not (is_trained_on and self.can_be_foreseen(pending)):
+            return
+        machine_made = read_machine_transcribed(self.path) - self.given.read().machine_transcribed
+        if lost := sorted(machine_made - self.read().machine_transcribed):
+            raise SettingsChanged(
+                f"the audio of {some_of(lost)} was trained on through data.untranscribed, but is now in another set "
+                "too. Take it out of that, or use another exp_dir, or --force to start afresh."
+            )
 
     def publish(self, context: Context) -> None:
-        """The set that it comes from says all that there is to say."""
+        """The sets that it comes from say all that there is to say."""
 
     def _held_out_by(self) -> str | None:
         return None
 
     def read(self) -> DataDir:
-        given = self.given.read()
-        transcribed = _selected(self.selection, given) if self.selection else given
-        if not self.transcribed:
-            return transcribed
-        is_known = _overlap_test([given, *(data.read() for data in self.evaluated)])
-        normalise = Normaliser(_with_case_of(transcribed, self.text_config))
-        parts = [transcribed]
-        for number, selection in enumerate(self.transcribed, start=1):
-            part = _without_known_audio(_selected(selection, selection.data.read()), is_known)
-            text = {key: " ".join(normalise(split_fields(words))) for key, words in (part.text or {}).items()}
-            parts.append(_as_machine_made(replace(part, text=text), f"{MACHINE_PREFIX}{number}-"))
-        return _joined(parts)
+        users_part = self._users_part()
+        return _joined([users_part, *self._machine_parts(users_part)]) if self.transcribed else users_part
+
+    def _users_part(self) -> DataDir:
+        if self.selection is None:
+            return self.given.read()
+        # Cutting joins the characters of an unspaced script again. The map has been applied, and must not be twice.
+        data = _normalised(self.selection.selected(), self.text_config.model_copy(update={"map": None}))
+        if self.origin.part == "held out":
+            return subset(data, choose_dev(data).utterances)
+        if self.held_out:
+            return _without_audio_of([self.held_out.read()], data, lambda recording: [recording.id])
+        return data
+
+    def _machine_parts(self, users_part: DataDir) -> list[DataDir]:
+        known = [data.read() for data in (self.given, *self.evaluated)]
+        text_config = _with_case_of(users_part, self.text_config)
+        ids = {*users_part.speakers, *(recording.id for recording in users_part.recordings)}
+        prefixes = (f"{MACHINE_PREFIX}{number}-" for number in count(1))
+        unused_prefixes = (prefix for prefix in prefixes if not any(key.startswith(prefix) for key in ids))
+        parts = []
+        for selection, prefix in zip(self.transcribed, unused_prefixes, strict=False):
+            new_speech = _without_audio_of(known, selection.selected(), files_of)
+            parts.append(_as_machine_made(_normalised(new_speech, text_config), prefix))
+        return parts
 
     def build(self, folder: Path, context: Context) -> None:
-        if self.transcribed and len(self.read().machine_transcribed) == len(self.given.read().machine_transcribed):
-            raise InputError(
-                "data.untranscribed: all its speech is in data.train, data.dev or data.test already. Name other audio."
-            )
+        if self.transcribed:
+            new = sum(len(part.speakers) for part in self._machine_parts(self._users_part()))
+            known = sum(len(selection.selected().speakers) for selection in self.transcribed) - new
+            where = "is in data.train, data.dev or data.test already"
+            if not new:
+                raise InputError(f"data.untranscribed: all its speech {where}. Name other audio.")
+            if known:
+                log.info("  %d transcribed stretch(es) are left out, since their audio %s", known, where)
         super().build(folder, context)
 
 
-def _selected(selection: Selection, source: DataDir) -> DataDir:
-    """The selection's utterances, with the audio where it lies now."""
-    data = read_data_dir(selection.path)
-    audio = {recording.id: recording.source for recording in source.recordings}
-    recordings = [recording._replace(source=audio[recording.id]) for recording in data.recordings]
-    text = data.text
-    if isinstance(selection, TaughtSelection) and selection.uses_transcripts and not selection.teacher.is_earlier_round:
-        text = read_table(selection.path / "text_as_written")  # another model's spelling may not be the user's
-    return replace(data, recordings=recordings, text=text)
+def _normalised(data: DataDir, config: TextConfig) -> DataDir:
+    normalise = Normaliser(config)
+    return replace(data, text={key: " ".join(normalise(split_fields(line))) for key, line in (data.text or {}).items()})
 
 
-def _overlap_test(sets: Iterable[DataDir]) -> Callable[[Recording, Segment], bool]:
-    """A test of whether a stretch of audio is in one of these sets too."""
+def _without_audio_of(others: Iterable[DataDir], data: DataDir, names: Callable[[Recording], list[str]]) -> DataDir:
+    """The utterances that overlap none of the other sets'. Recordings with one of their `names` in common are one."""
     known: dict[str, list[Segment]] = defaultdict(list)
-    for recording in (recording for data in sets for recording in data.recordings):
-        known[_audio_of(recording)] += recording.segments
-
-    def overlaps(recording: Recording, segment: Segment) -> bool:
-        others = known.get(_audio_of(recording), [])
-        end = segment.end or math.inf
-        return any(other.start < end and segment.start < (other.end or math.inf) for other in others)
-
-    return overlaps
-
-
-def _audio_of(recording: Recording) -> str:
-    return recording.source if recording.is_pipe else str(Path(recording.source).resolve())
+    for other in others:
+        for recording in other.recordings:
+            for name in names(recording):
+                known[name] += recording.segments
+    kept = set()
+    for recording in data.recordings:
+        rivals = [segment for name in names(recording) for segment in known[name]]
+        kept |= {own.utterance for own in recording.segments if not any(_overlap(own, rival) for rival in rivals)}
+    return subset(data, kept)
 
 
-def _without_known_audio(data: DataDir, is_known: Callable[[Recording, Segment], bool]) -> DataDir:
-    segments = ((recording, segment) for recording in data.recordings for segment in recording.segments)
-    return subset(data, {segment.utterance for recording, segment in segments if not is_known(recording, segment)})
+def _overlap(first: Segment, second: Segment) -> bool:
+    may_share_channel = first.channel is None or second.channel is None or first.channel == second.channel
+    return may_share_channel and first.start < (second.end or math.inf) and second.start < (first.end or math.inf)
 
 
 def _with_case_of(data: DataDir, config: TextConfig) -> TextConfig:

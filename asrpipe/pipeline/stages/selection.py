@@ -3,8 +3,8 @@
 import math
 import tempfile
 from abc import abstractmethod
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,6 +12,7 @@ from asrpipe.alignment.archive import describe_failures
 from asrpipe.audio import read_audio_info
 from asrpipe.errors import InputError, SettingsChanged, some_of
 from asrpipe.kaldi.datadir import DataDir, Recording, read_data_dir, utterances_by_speaker, write_data_dir
+from asrpipe.kaldi.tables import read_table
 from asrpipe.layout import ExperimentFolder
 from asrpipe.pipeline.sets import subset
 from asrpipe.pipeline.stages.data import LONG_UTTERANCE_SECONDS, Data
@@ -27,16 +28,17 @@ from asrpipe.workflow.executor import Part
 from asrpipe.workflow.record import Inputs, changes, hash_of_files, inputs_of, recorded_inputs
 from asrpipe.workflow.task import Context, Task
 
-SECONDS_PER_SHARD = 1800  # of audio; a crash loses at most the work on this much, or on one speaker
+SECONDS_PER_SHARD = 1800  # of audio on average, so that a crash loses little
 _SPOOL = "segmentations"
+_ONLY_FOR_JUDGING = ("data.min_confidence", "data.max_seconds")
 _SET_BY_USER = ("transcripts", "utterances", "segments", "data.min_confidence", TEACHER_KEY)
 
 
 @dataclass
 class Selection(Task):
-    """Some of a set's speech, for the training in the folder `student`.
+    """Some of a set's speech, for a round. `students` are the folders of that round and all later ones.
 
-    Once that training has begun, the selection stays: a new LM, say, would change it a little, and so cost the model.
+    Once one of those has begun to train, the selection stays: a new LM, say, would change it a little, and so cost the model.
     A change that the user meant for it is refused.
     """
 
@@ -44,14 +46,15 @@ class Selection(Task):
     uses_transcripts: ClassVar[bool] = True
 
     data: Data
-    student: ExperimentFolder
+    students: Sequence[ExperimentFolder]
 
     def reads(self) -> list[Path]:
         return [self.data.path]
 
     def inputs(self) -> Inputs:
         of_data, segments = inputs_of(self.data.path), self.data.path / "segments"
-        return self._inputs_from(of_data) | {"segments": segments.exists() and hash_of_files(segments)}
+        limit = {"data.max_seconds": self.data.reader.config.max_seconds}
+        return self._inputs_from(of_data) | limit | {"segments": segments.exists() and hash_of_files(segments)}
 
     def _inputs_from(self, of_data: Inputs) -> Inputs:
         inputs = {"audio": of_data["audio"], "utterances": of_data["speakers"], "data.channel": of_data["data.channel"]}
@@ -59,7 +62,20 @@ class Selection(Task):
 
     @property
     def is_in_use(self) -> bool:
-        return self.student.training_start.exists() and recorded_inputs(self.path) is not None
+        return any(folder.has_begun_training for folder in self.students) and recorded_inputs(self.path) is not None
+
+    @property
+    def _text(self) -> Path:
+        return self.path / "text"
+
+    def selected(self) -> DataDir:
+        """The output, with the audio where it lies now."""
+        data, origin = read_data_dir(self.path), self.data.origin
+        audio = {recording.id: recording.source for recording in self.data.read().recordings}
+        if missing := [recording.id for recording in data.recordings if recording.id not in audio]:
+            raise InputError(f"{origin.key}: {origin.source} no longer has {some_of(missing)}. Put that back.")
+        recordings = [recording._replace(source=audio[recording.id]) for recording in data.recordings]
+        return replace(data, recordings=recordings, text=read_table(self._text))
 
     def check_ahead(self, pending: Collection[Path], context: Context) -> None:
         if self.is_in_use and not context.force and self.data.can_be_foreseen(pending):
@@ -73,24 +89,17 @@ class Selection(Task):
 
     def changes_since(self, recorded: Inputs, inputs: Inputs) -> list[str]:
         changed = changes(recorded, inputs)
-        return [change for key, change in changed.items() if not self.is_in_use or key in inputs.keys() & _SET_BY_USER]
+        if self.is_in_use:
+            return [changed[key] for key in _SET_BY_USER if key in changed and key in inputs]
+        return list(changed.values())
 
     def _refuse_changes(self, inputs: Inputs) -> None:
         if changed := self.changes_since(inputs_of(self.path), inputs):
             origin = self.data.origin
             raise SettingsChanged(
-                f"{self.student.checkpoints} was trained on another selection from {origin.key} ({origin.source}); "
+                f"training has begun on another selection from {origin.key} ({origin.source}); "
                 f"changed: {', '.join(changed)}. Undo that, or use another exp_dir, or --force to start afresh."
             )
-
-    def _lengths(self, data: DataDir) -> dict[str, float]:
-        """The seconds of each utterance."""
-        lengths: dict[str, float] = {}
-        with Progress("measure audio", len(data.recordings), "file") as progress:
-            for recording in data.recordings:
-                lengths |= _lengths_in(recording)
-                progress.advance()
-        return lengths
 
     @property
     def _longest_utterance(self) -> float:
@@ -104,15 +113,12 @@ class ShortUtterances(Selection):
 
     def build(self, folder: Path, context: Context) -> None:
         data, limit, origin = read_data_dir(self.data.path), self._longest_utterance, self.data.origin
-        long = {key for key, seconds in self._lengths(data).items() if seconds > limit}
+        long = {key for key, seconds in _lengths(data.recordings).items() if seconds > limit}
         if len(long) == len(data.speakers):
-            advice = "Name a set of sentences in data.dev" if origin.part == "held out" else "Add some short ones"
             raise InputError(
                 f"data.clean: every utterance of {origin.name} is over {limit:g} s long, so no first model can be "
-                f"trained. {advice}, or name a model of their language in {TEACHER_KEY}."
+                f"trained. Add some short ones, or name a model of their language in {TEACHER_KEY}."
             )
-        if long and origin.part == "held out":
-            log.warning("these long recordings are held out, and unused: %s. Set data.dev", some_of(sorted(long)))
         write_data_dir(folder, subset(data, data.speakers.keys() - long))
 
 
@@ -142,16 +148,15 @@ class TaughtSelection(Selection):
     def _likely_cause(self) -> str:
         """What to check if nothing is kept."""
 
-    def _read(self) -> DataDir:
-        return read_data_dir(self.data.path, ["utt2spk", "text"] if self.uses_transcripts else ["utt2spk"])
-
     def build(self, folder: Path, context: Context) -> None:
         from asrpipe.pipeline.segment_tables import REVIEW, SegmentTables
 
-        data, origin = self._read(), self.data.origin
-        by_length = math.ceil(sum(self._lengths(data).values()) / SECONDS_PER_SHARD)
+        data, origin = read_data_dir(self.data.path), self.data.origin
+        files = [recording for recording in data.recordings if not recording.is_pipe]  # a command is not run for this
+        by_length = math.ceil(sum(_lengths(files).values()) / SECONDS_PER_SHARD)
         count = max(context.executor.count_shards(self.job_stage, len(data.speakers)), by_length)
-        shards = self.in_shards(context, self.inputs(), min(count, len(set(data.speakers.values()))), self._segment)
+        work = {key: value for key, value in self.inputs().items() if key not in _ONLY_FOR_JUDGING}
+        shards = self.in_shards(context, work, min(count, len(set(data.speakers.values()))), self._segment)
         tables = SegmentTables(data, self.data.text_config.split, self.data.reader.config.channel)
         max_seconds = self.data.reader.config.max_seconds
         for segmentation in self._judged(shards):
@@ -161,15 +166,16 @@ class TaughtSelection(Selection):
             raise InputError(
                 f"{origin.key}: nothing of {origin.source} could be kept: {problem}. {self._likely_cause()}"
             )
+        if tables.failed:
+            log.warning("nothing is kept of some utterances: %s", describe_failures(tables.failed))
         tables.write(folder)
         for line in tables.summary():
             log.info("  %s", line)
-        if self.uses_transcripts:
-            log.info("  The doubtful places can be heard in %s", self.path / REVIEW)
+        log.info("  The details are in %s", self.path / REVIEW if self.uses_transcripts else self.path)
 
     def _segment(self, part: Part, folder: Path, threads: int) -> None:
         """A shard has whole speakers, so that their CMVN does not depend on the number of shards."""
-        data = self._read()
+        data = read_data_dir(self.data.path)
         by_speaker = utterances_by_speaker(data.speakers)
         data = subset(data, {key for speaker in part.share(sorted(by_speaker)) for key in by_speaker[speaker]})
         with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
@@ -191,6 +197,11 @@ class TaughtSelection(Selection):
 @dataclass
 class CheckedUtterances(TaughtSelection):
     """A transcribed set without its errors. An utterance stays as it is, unless it is long or its text is in doubt."""
+
+    @property
+    def _text(self) -> Path:
+        """Another model's spelling may not be the user's."""
+        return self.path / ("text" if self.teacher.is_earlier_round else "text_as_written")
 
     def _judged(self, shards: list[Path]) -> Iterator[Segmentation]:
         def is_short(segmentation: Segmentation) -> bool:
@@ -234,7 +245,14 @@ def _read_shards(shards: list[Path]) -> Iterator[Segmentation]:
         yield from read_spool(shard / _SPOOL)
 
 
-def _lengths_in(recording: Recording) -> dict[str, float]:
-    has_open_end = any(segment.end is None for segment in recording.segments)
-    seconds = read_audio_info(recording).seconds if has_open_end else 0.0
-    return {segment.utterance: (segment.end or seconds) - segment.start for segment in recording.segments}
+def _lengths(recordings: Sequence[Recording]) -> dict[str, float]:
+    """The seconds of each utterance."""
+    lengths = {}
+    with Progress("measure audio", len(recordings), "file") as progress:
+        for recording in recordings:
+            has_open_end = any(segment.end is None for segment in recording.segments)
+            seconds = read_audio_info(recording).seconds if has_open_end else 0.0
+            for segment in recording.segments:
+                lengths[segment.utterance] = (segment.end or seconds) - segment.start
+            progress.advance()
+    return lengths

@@ -18,7 +18,7 @@ from asrpipe.errors import InputError, SettingsChanged, nearest
 from asrpipe.features.store import global_stats, stored_options, stored_seconds
 from asrpipe.features.transforms import mean_and_scale
 from asrpipe.files import read_json
-from asrpipe.layout import FINAL_CHECKPOINT, checkpoint_of
+from asrpipe.layout import FINAL_CHECKPOINT, ExperimentFolder, checkpoint_of
 from asrpipe.pipeline.auto_epochs import epochs_for
 from asrpipe.pipeline.earlier_run import EarlierRun, final_is_whole, record_final_digest, write_start_record
 from asrpipe.pipeline.plan import Plan, PlannedModel
@@ -289,7 +289,7 @@ class Train(Task):
             self._check_lengths()
             self._refuse_stale_inputs()
         if context.force:
-            self._move_aside()
+            move_checkpoints_aside(self.job.folder)
         (self.path / RECORD).unlink(missing_ok=True)
         write_start_record(self.job.folder, inputs, self.sources.describe(), self.job.config.edition)
         mark_as_made_here(self.job.folder)
@@ -313,17 +313,18 @@ class Train(Task):
         if earlier.stored_sources is None or any(sources[name] != earlier.sources[name] for name in SETS):
             write_start_record(self.job.folder, self.inputs(), sources, self.job.config.edition)
 
-    def _move_aside(self) -> None:
-        if not any(self.path.glob("*.pt")):
-            return
-        folder = self.job.folder
-        number = next(number for number in count(1) if not self.path.with_suffix(f".old{number}").exists())
-        for path in (folder.tensorboard, folder.metrics, self.path):
-            if path.exists():
-                path.rename(path.with_name(f"{path.name}.old{number}"))
-        for path in (*folder.in_each_decoder(TUNING), *folder.in_each_decode(WEIGHTS)):
-            path.unlink()  # those weights were chosen for the network that is gone
-        log.info("  the old checkpoints are now in checkpoints.old%d", number)
+
+def move_checkpoints_aside(folder: ExperimentFolder) -> None:
+    checkpoints = folder.checkpoints
+    if not any(checkpoints.glob("*.pt")):
+        return
+    number = next(number for number in count(1) if not checkpoints.with_suffix(f".old{number}").exists())
+    for path in (folder.tensorboard, folder.metrics, checkpoints):
+        if path.exists():
+            path.rename(path.with_name(f"{path.name}.old{number}"))
+    for path in (*folder.in_each_decoder(TUNING), *folder.in_each_decode(WEIGHTS)):
+        path.unlink()  # those weights were chosen for the network that is gone
+    log.info("  the old checkpoints are now in checkpoints.old%d", number)
 
 
 def _with_epochs(job: TrainJob, epochs: int) -> TrainJob:
@@ -331,10 +332,8 @@ def _with_epochs(job: TrainJob, epochs: int) -> TrainJob:
     return replace(job, config=job.config.model_copy(update={"train": train}))
 
 
-def training_parts(
-    plan: Plan, config: Config, alignments: Alignments | None, is_last: bool
-) -> tuple[TrainJob, SourceTasks]:
-    """The job and the sources of a training on the plan's sets. The config may differ from the plan's own."""
+def training_task(kind: type[Train], plan: Plan, config: Config, alignments: Alignments | None) -> Train:
+    """A task that trains on the plan's sets, with a config that may differ from the plan's own."""
     features = add_training_features(plan)
     units = add_units(plan)
     job = TrainJob(
@@ -347,17 +346,13 @@ def training_parts(
         dict(plan.decoders),
         PluginCode.read(config.model.plugin_classes),
         augmentation=plan.output_if_planned(plan.folder.augmentation),
-        is_last=is_last,
+        is_last=kind is Train and (plan.round is None or plan.round.is_last),
     )
-    return job, SourceTasks(features, units, alignments, has_unit_labels="units" in job.labels)
-
-
-def plan_model(plan: Plan) -> None:
-    config = plan.config
-    plan.model = PlannedModel(plan.folder.final_checkpoint, config.priors if config.model.has_frame_head else None)
+    sources = SourceTasks(features, units, alignments, has_unit_labels="units" in job.labels)
+    return kind(job.folder.checkpoints, job, sources, plan.launcher)
 
 
 def add_tasks(plan: Plan) -> None:
-    job, sources = training_parts(plan, plan.config, plan.alignments, is_last=True)
-    plan.tasks.add(Train(job.folder.checkpoints, job, sources, plan.launcher))
-    plan_model(plan)
+    config = plan.config
+    plan.tasks.add(training_task(Train, plan, config, plan.alignments))
+    plan.model = PlannedModel(plan.folder.final_checkpoint, config.priors if config.model.has_frame_head else None)
