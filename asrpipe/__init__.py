@@ -7,12 +7,17 @@ from asrpipe.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from asrpipe.api.experiment import Experiment
+    from asrpipe.api.sweep import Sweep
     from asrpipe.api.transcriber import Transcriber
 
 __version__ = "0.3.0"
-__all__ = ["Experiment", "InputError", "RunError", "Transcriber"]
+__all__ = ["Experiment", "InputError", "RunError", "Sweep", "Transcriber"]
 
-_MODULE_OF = {"Experiment": "asrpipe.api.experiment", "Transcriber": "asrpipe.api.transcriber"}
+_MODULE_OF = {
+    "Experiment": "asrpipe.api.experiment",
+    "Sweep": "asrpipe.api.sweep",
+    "Transcriber": "asrpipe.api.transcriber",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -26,10 +26,10 @@ _RGBA = 4  # in TensorBoard's numbering of colour spaces
 class EventWriter:
     """A writer of one new TensorBoard event file in `folder`. Each event is flushed as it is written."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, suffix: str = "") -> None:
         folder.mkdir(parents=True, exist_ok=True)
         # TensorBoard reads the files in the order of their names.
-        name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+        name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}{suffix}"
         self._records = RecordWriter(open(folder / name, "wb"))  # noqa: SIM115
         self._write_event(file_version="brain.Event:2")
 
@@ -48,6 +48,12 @@ class EventWriter:
         width, height = struct.unpack_from(">II", png, _PNG_SIZE_OFFSET)
         image = Summary.Image(encoded_image_string=png, width=width, height=height, colorspace=_RGBA)
         self._write_summary(step, [Summary.Value(tag=tag, image=image)])
+
+    def hyperparameters(self, values: Mapping[str, float | str], run_name: str) -> None:
+        """List this folder as a run on the HParams page."""
+        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+        self._write_event(step=0, summary=hparams_pb(values, trial_id=run_name))
 
     def overlay(self, title: str, charts: Mapping[str, Sequence[str]]) -> None:
         """Add charts under 'Custom scalars'. `charts` maps the name of each to the tags that it draws together."""

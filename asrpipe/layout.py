@@ -215,6 +215,9 @@ class ExperimentFolder:
         """The original of `results_json`. Unlike that copy, it outlasts a later, partial run."""
         return self.scoring / self.results_json.name
 
+    def wer_details(self, decoder: str, set_name: str) -> Path:
+        return self.scoring / f"{decoder}_{set_name}/wer_details"
+
     @property
     def rounds_json(self) -> Path:
         return self.scoring / "rounds.json"

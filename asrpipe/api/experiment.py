@@ -23,7 +23,7 @@ _one_run_at_a_time = threading.Lock()
 
 
 class Result(dict[str, Any]):
-    """One row of results.json. Its fields are keys and also attributes: `row.wer`, or `row["del"]`."""
+    """One row of results.json, or of a sweep's. Its fields are keys and also attributes: `row.wer`, or `row["del"]`."""
 
     def __getattr__(self, name: str) -> Any:
         if name in self:
@@ -49,15 +49,10 @@ class Experiment:
     """
 
     def __init__(self, config: str | os.PathLike[str], overrides: Overrides | None = None) -> None:
-        if not isinstance(config, str | os.PathLike):
-            raise InputError(f"a config is a YAML file or a name such as 'ctc', but got {config!r}. Put keys second.")
-        overrides = {} if overrides is None else overrides
-        is_command_line = isinstance(overrides, list | tuple) and all(isinstance(text, str) for text in overrides)
-        if not (isinstance(overrides, Mapping) or is_command_line):
-            raise InputError(f"overrides must be a dict, such as {{'train.epochs': 5}}, but got {overrides!r}.")
+        check_arguments(config, overrides)
         require_full_install("running an experiment")
-        _show_progress_unless_configured()
-        self._config = load_config(os.fspath(config), overrides)
+        show_progress_unless_configured()
+        self._config = load_config(os.fspath(config), overrides or {})
 
     @property
     def exp_dir(self) -> Path:
@@ -85,7 +80,15 @@ class Experiment:
         return [Result(row) for row in read_json(ExperimentFolder(self.exp_dir).results_json)]
 
 
-def _show_progress_unless_configured() -> None:
+def check_arguments(config: object, overrides: object) -> None:
+    if not isinstance(config, str | os.PathLike):
+        raise InputError(f"a config is a YAML file or a name such as 'ctc', but got {config!r}. Put keys second.")
+    is_command_line = isinstance(overrides, list | tuple) and all(isinstance(text, str) for text in overrides)
+    if not (overrides is None or isinstance(overrides, Mapping) or is_command_line):
+        raise InputError(f"overrides must be a dict, such as {{'train.epochs': 5}}, but got {overrides!r}.")
+
+
+def show_progress_unless_configured() -> None:
     """Print the log as the command does, unless the program has set up logging for itself."""
     if not log.hasHandlers():
         log_to_console(log.level or logging.INFO)

@@ -13,6 +13,7 @@ from asrpipe.errors import InputError, RunError, nearest
 
 COMMANDS = {
     "run": "run an experiment's stages, from data to WER",
+    "sweep": "run an experiment for each combination of some settings, and compare them",
     "evaluate": "write a model's logits, then decode and score them",
     "transcribe": "print the words of sound files",
     "export": "write a model as a folder that runs anywhere, without torch",

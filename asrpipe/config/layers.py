@@ -87,10 +87,10 @@ def override_layer(overrides: Overrides) -> Layer:
     """Make a layer of `key=value` texts from a command line, or of a mapping from dotted keys to Python values."""
     if isinstance(overrides, Mapping):
         source = "overrides"
-        settings = [(str(key), _plain_value(value, str(key))) for key, value in overrides.items()]
+        settings = [(str(key), plain_value(value, str(key))) for key, value in overrides.items()]
     else:
         source = "command line"
-        settings = [_parse_override(override) for override in overrides]
+        settings = [parse_override(override) for override in overrides]
     tree: dict[str, Any] = {}
     for key, value in settings:
         for part in reversed(key.split(".")):
@@ -99,14 +99,14 @@ def override_layer(overrides: Overrides) -> Layer:
     return Layer(source, tree)
 
 
-def _parse_override(override: str) -> tuple[str, Any]:
+def parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not equals or not key:
         raise InputError(f"'{override}' is not an override. Write key=value, such as train.epochs=10.")
     return key, parse_yaml(text, f"the value of {key}")
 
 
-def _plain_value(value: Any, key: str) -> Any:
+def plain_value(value: Any, key: str) -> Any:
     """Return a Python value as YAML would give it: paths become text, and tuples, ranges and arrays become lists."""
     if hasattr(value, "tolist"):  # NumPy's and PyTorch's numbers and arrays
         return value.tolist()
@@ -117,9 +117,9 @@ def _plain_value(value: Any, key: str) -> Any:
     if isinstance(value, type):  # a plug-in
         return f"{value.__module__}.{value.__qualname__}"
     if isinstance(value, Mapping):
-        return {str(name): _plain_value(entry, f"{key}.{name}") for name, entry in value.items()}
+        return {str(name): plain_value(entry, f"{key}.{name}") for name, entry in value.items()}
     if isinstance(value, Iterable):
-        return [_plain_value(entry, key) for entry in value]
+        return [plain_value(entry, key) for entry in value]
     raise InputError(f"{key}: a config cannot hold {value!r}. Give a number, a text, a path, a list or a dict.")
 
 

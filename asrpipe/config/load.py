@@ -25,11 +25,11 @@ from asrpipe.progress import log
 def load_config(name: str, overrides: Overrides = ()) -> Config:
     """Load a YAML file, or a shipped config such as `an4/ctc`, and warn of the user's keys that have no effect."""
     path = find_config(name)
-    defaults = {"exp_dir": f"exp/{shipped_name(path) or path.stem}"}
+    defaults = _defaults(path)
     changes = override_layer(overrides)
     newest_files = file_layers(path)
-    given = defaults | merge_layers([*newest_files, changes])
-    folder = ExperimentFolder(absolute(str(given["exp_dir"])))
+    given = merge_layers([*newest_files, changes])
+    folder = ExperimentFolder(experiment_dir(name, changes))
     edition = given.get("edition", edition_of(folder))
 
     if isinstance(edition, int) and edition > NEWEST_EDITION:
@@ -47,6 +47,17 @@ def load_config(name: str, overrides: Overrides = ()) -> Config:
     config = validate(Config, with_kaldi_confs(layers, "features"))
     warn_about_unused_keys(config, [*_users_own(files), changes])
     return config
+
+
+def experiment_dir(name: str, overrides: Layer) -> Path:
+    """The `exp_dir` of a config, which need not be valid."""
+    path = find_config(name)
+    given = _defaults(path) | merge_layers([*file_layers(path), overrides])
+    return absolute(str(given["exp_dir"]))
+
+
+def _defaults(path: Path) -> dict[str, str]:
+    return {"exp_dir": f"exp/{shipped_name(path) or path.stem}"}
 
 
 def _users_own(layers: Sequence[Layer]) -> list[Layer]:

@@ -37,16 +37,12 @@ def run_plan(
 ) -> None:
     """Check the whole plan, and only then write anything. A dry run prints what would be done."""
     config, folder = plan.config, plan.folder
-    executor = make_executor(config.executor, folder, config.nj or available_cores())
-    runner = Runner(
-        plan.tasks, Context(folder.root, config.cache_dir, executor, force, dry_run), first_stage, last_stage
-    )
+    runner = _runner(plan, first_stage, last_stage, force, dry_run)
     if dry_run:
         runner.check()
         runner.explain()
         return
-    _require_writable(folder.root, "Name another exp_dir, or for an evaluation another --out.")
-    _require_writable(config.cache_dir, "Name another cache_dir.")
+    _require_writable_folders(plan)
     with ExitStack() as stack:
         # A folder that is in use must not be read. But taking the lock of a new folder would already make it.
         has_run_before = folder.lock.exists()
@@ -66,6 +62,24 @@ def run_plan(
         if plan.round and force and first_stage == 0:
             _move_every_round_aside(plan)
         _run_with_saved_config(plan, runner)
+
+
+def check_plan(plan: Plan) -> None:
+    """Refuse what `run_plan` would refuse before it writes anything."""
+    _require_writable_folders(plan)
+    _runner(plan, 0, LAST_STAGE, force=False, dry_run=True).check()
+
+
+def _runner(plan: Plan, first_stage: int, last_stage: int, force: bool, dry_run: bool) -> Runner:
+    config, folder = plan.config, plan.folder
+    executor = make_executor(config.executor, folder, config.nj or available_cores())
+    context = Context(folder.root, config.cache_dir, executor, force, dry_run)
+    return Runner(plan.tasks, context, first_stage, last_stage)
+
+
+def _require_writable_folders(plan: Plan) -> None:
+    _require_writable(plan.folder.root, "Name another exp_dir, or for an evaluation another --out.")
+    _require_writable(plan.config.cache_dir, "Name another cache_dir.")
 
 
 def _move_every_round_aside(plan: Plan) -> None:

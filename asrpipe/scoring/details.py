@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from asrpipe.files import write_lines
+from asrpipe.files import read_lines, split_fields, write_lines
 from asrpipe.progress import Progress
 from asrpipe.scoring.edits import Edit, align_words
 from asrpipe.scoring.wer import WER, ErrorCounts, Measure, Transcripts
@@ -33,6 +33,17 @@ def write_details(
     write_lines(folder / "per_utt", _per_utt_lines(alignments))
     write_lines(folder / "per_spk", _per_spk_lines(alignments, speakers, measure))
     write_lines(folder / "ops", _ops_lines(alignments))
+
+
+def read_per_utt(folder: Path) -> dict[str, ErrorCounts]:
+    """Each utterance's counts, from the per_utt file in `folder`."""
+    counts = {}
+    for _, line in read_lines(folder / "per_utt"):
+        utterance, title, *fields = split_fields(line)
+        if title == "#csid":
+            kinds = Counter(dict(zip("CSID", map(int, fields), strict=True)))
+            counts[utterance] = ErrorCounts.of_alignment(kinds.elements())
+    return counts
 
 
 def _per_utt_lines(alignments: WordAlignments) -> Iterator[str]:

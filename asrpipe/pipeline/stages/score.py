@@ -125,7 +125,7 @@ class Score(Task):
         decodes = [decode for decode in self.decodes if decode.has_references]
         rows = [self._score(decode) for decode in decodes]
         for row in rows:
-            _write_details(folder, row)
+            _write_details(folder, row, experiment)
         for sentence in mismatch_advice(rows):
             log.warning("%s", sentence)
 
@@ -296,12 +296,13 @@ class Score(Task):
             board.scalars(rates, step)
 
 
-def _write_details(folder: Path, row: ScoredSet) -> None:
+def _write_details(folder: Path, row: ScoredSet, experiment: ExperimentFolder) -> None:
     """Write Kaldi's files about one row, and log its error rates."""
     if row.is_in_phones:
         write_text_table(folder / f"ref_phones_{row.set_name}.txt", row.references)
     write_text(folder / f"wer_{row.decoder}_{row.set_name}", row.total.report())
-    write_details(folder / f"{row.decoder}_{row.set_name}/wer_details", row.alignments, row.speakers)
+    details = experiment.wer_details(row.decoder, row.set_name).relative_to(experiment.scoring)
+    write_details(folder / details, row.alignments, row.speakers)
     remark = " (in phones)" if row.is_in_phones else f", %CER {row.result['cer']:.2f}"
     log.info("  %s %s, %s%s", row.total.wer_line(), row.set_name, row.decoder, remark)
 

@@ -38,8 +38,8 @@ _SET_BY_USER = ("transcripts", "utterances", "segments", "data.min_confidence", 
 class Selection(Task):
     """Some of a set's speech, for a round. `students` are the folders of that round and all later ones.
 
-    Once one of those has begun to train, the selection stays: a new LM, say, would change it a little, and so cost the model.
-    A change that the user meant for it is refused.
+    Once one of those has begun to train, the selection stays: a new LM, say, would change it a little, and so cost
+    the model. A change that the user meant for it is refused.
     """
 
     stage = "data"
