@@ -1,10 +1,13 @@
+import gzip
 import hashlib
 import io
 import os
+import ssl
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -43,6 +46,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("asrpipe.corpora.download.FIRST_PAUSE_SECONDS", 0)
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.starts, server.cut_after, server.honours_ranges = {"/x": PAYLOAD}, [], None, True
         server.url = f"http://127.0.0.1:{server.server_port}"
@@ -109,6 +113,25 @@ def test_bad_archives_leave_nothing(server, tmp_path, archive):
     with pytest.raises(InputError, match=r"c\.tar\.gz"):
         fetch_archive(f"{server.url}/c.tar.gz", "c", tmp_path / "deep/c")
     assert list(tmp_path.rglob("*")) == [tmp_path / "deep"]
+
+
+def test_an_ssl_error_is_tried_again_after_growing_pauses(tmp_path, monkeypatch):
+    def fail(url, partial):
+        raise ssl.SSLError("bad record mac")
+
+    pauses = []
+    monkeypatch.setattr("asrpipe.corpora.download._download_remainder", fail)
+    monkeypatch.setattr("asrpipe.corpora.download.time", SimpleNamespace(sleep=pauses.append))
+    with pytest.raises(RunError, match="bad record mac"):
+        download("https://127.0.0.1/x", tmp_path / "x")
+    assert pauses == [3, 9, 27]
+
+
+def test_an_lm_that_is_cut_short_is_refused(server, tmp_path):
+    server.files["/lm.gz"] = gzip.compress(PAYLOAD)[:-100]
+    with pytest.raises(RunError, match="cut short"):
+        download(f"{server.url}/lm.gz", tmp_path / "lm.gz")
+    assert not os.listdir(tmp_path)
 
 
 def test_librispeech_from_a_mirror(server, tmp_path, monkeypatch):

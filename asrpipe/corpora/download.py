@@ -4,7 +4,9 @@ import gzip
 import hashlib
 import http.client
 import shutil
+import ssl
 import tarfile
+import time
 import urllib.error
 import urllib.request
 import zlib
@@ -13,12 +15,14 @@ from pathlib import Path, PurePath
 
 from asrpipe.errors import InputError, RunError
 from asrpipe.files import atomic_folder
+from asrpipe.files.compression import open_decompressed
 from asrpipe.progress import Progress, log
 
-MAX_ATTEMPTS_WITHOUT_PROGRESS = 3
+MAX_ATTEMPTS_WITHOUT_PROGRESS = 4
+FIRST_PAUSE_SECONDS = 1.0  # it is three times as long after each attempt without progress
 TIMEOUT_SECONDS = 60
 _CHUNK_BYTES = 1 << 16
-_NETWORK_ERRORS = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError)
+_NETWORK_ERRORS = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError, ssl.SSLError)
 
 
 def fetch_archive(url: str, inner_folder: str, target: Path, md5: str | None = None) -> None:
@@ -45,7 +49,21 @@ def download(url: str, path: Path, md5: str | None = None) -> None:
     if md5 is not None and _md5_of(partial) != md5:
         partial.unlink()
         raise RunError(f"{url}: the download does not have the published MD5 sum, and was deleted. Run again.")
+    if md5 is None and not _unpacks_whole(partial):
+        partial.unlink()
+        raise RunError(f"{url}: the download is cut short or damaged, and was deleted. Run again.")
     partial.replace(path)
+
+
+def _unpacks_whole(path: Path) -> bool:
+    """A server need not say how long a file is, but a compressed one tells by itself where it ends."""
+    try:
+        with open_decompressed(path) as file:
+            while file.read(_CHUNK_BYTES):
+                pass
+    except InputError:
+        return False
+    return True
 
 
 def _md5_of(path: Path) -> str:
@@ -73,6 +91,7 @@ def _download_with_retries(url: str, partial: Path) -> None:
                     f"{url}: the download failed ({error}). Run again to resume it, "
                     "or name a copy with --corpus DIR, or a mirror with corpus.url."
                 ) from None
+            time.sleep(FIRST_PAUSE_SECONDS * 3**attempts_without_progress)
 
 
 def _download_remainder(url: str, partial: Path) -> None:
