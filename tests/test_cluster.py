@@ -11,8 +11,14 @@ from pathlib import Path
 import pytest
 import torch
 from builders import FAULTY, asrpipe, finish, own_experiment, wait_until
+from submitit.core.job_environment import SignalHandler
+from submitit.core.utils import DelayedSubmission
 
+from asrpipe import RunError
 from asrpipe.config.load import load_config
+from asrpipe.layout import ExperimentFolder
+from asrpipe.pipeline.executors import make_executor
+from asrpipe.workflow.executor import GroupJob
 
 real = [
     pytest.mark.slurm,
@@ -161,6 +167,30 @@ def test_a_job_outlives_a_killed_command_and_the_next_one_waits_for_it(experimen
 def test_what_slurm_refuses_is_told(experiment, slurm):
     experiment.run("--stop-stage=3")
     assert "invalid partition" in experiment.run(slurm, "executor.resources.train.partition=nope", status=2).err
+
+
+def test_jobs_on_another_cluster_are_looked_for_there_and_their_requeues_count(tmp_path, monkeypatch):
+    """Scripts that note their arguments stand in for Slurm's commands."""
+    for name, output in {
+        "sbatch": "Submitted batch job 7 on cluster far",
+        "srun": "",
+        "squeue": "CLUSTER: far",
+    }.items():
+        (tmp_path / name).write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/{name}.arguments\necho {output}\n')
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), os.pathsep)
+    settings = (
+        "executor={type: slurm, time_to_save: 30m, resources: {train: {time: 2h, gpus: 1, options: {clusters: far}}}}"
+    )
+    executor = make_executor(load_config("demo", [settings]).executor, ExperimentFolder(tmp_path), threads=1)
+    with pytest.raises(RunError, match="killed or failed"):
+        executor.run_group("train", GroupJob(1, print, print))
+    assert "--clusters=far" in (tmp_path / "squeue.arguments").read_text()
+    script = (tmp_path / "log/jobs/train/7_submission.sh").read_text()
+    assert "#SBATCH --time=120\n" in script and "#SBATCH --cpus-per-task=4\n" in script
+    handler = SignalHandler(None, None, DelayedSubmission.load(tmp_path / "log/jobs/train/7_submitted.pkl"))
+    handler._start_time -= 89 * 60  # Slurm may send its warning a minute early
+    assert handler.has_timed_out()
 
 
 def test_a_stage_takes_what_it_leaves_unset_from_the_default():

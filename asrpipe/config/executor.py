@@ -9,6 +9,7 @@ from asrpipe.config.train import seconds
 from asrpipe.errors import nearest
 
 CLUSTER_STAGES = ("features", "align", "train", "evaluate", "decode")
+CORES_FOR_A_GPU = 4  # one drives it, and the others load its batches
 
 
 def _check_time(text: str) -> str:
@@ -29,7 +30,7 @@ class Resources(Section):
     time: Time | None = None
     """The time limit, such as `90m`. If it is unset, it is `4h`."""
     cpus: PositiveInt | None = None
-    """The number of cores, and of threads, for each process. If it is unset, it is 1."""
+    """The number of cores, and of threads, for each process. If it is unset, it is 1, or with `gpus` 4."""
     memory_gb: PositiveFloat | None = None
     """The memory on each node, in gigabytes."""
     gpus: NonNegativeInt | None = None
@@ -78,10 +79,11 @@ class ExecutorConfig(Section):
 
     def resources_for(self, stage: str) -> dict[str, Any]:
         """Return every resource of a stage. Its own entry overrides `default`, which overrides built-in values."""
-        merged = Resources(time="4h", cpus=1, nodes=1, jobs=16).model_dump()
+        merged = Resources(time="4h", nodes=1, jobs=16).model_dump()
         for name in ("default", stage):
             given = self.resources.get(name, Resources()).model_dump(exclude_defaults=True)
             options = merged["options"] | given.get("options", {})
             merged |= given
             merged["options"] = options
+        merged["cpus"] = merged["cpus"] or (CORES_FOR_A_GPU if merged["gpus"] else 1)
         return merged

@@ -16,7 +16,7 @@ from asrpipe.files import write_lines
 from asrpipe.progress import Progress, log
 from asrpipe.workflow.executor import Executor, GroupJob, Job
 from asrpipe.workflow.on_node import OnNode, reported_error, run_shard
-from asrpipe.workflow.squeue import job_name, polling_pauses, queued_jobs
+from asrpipe.workflow.squeue import clusters_of, job_name, polling_pauses, queued_jobs
 
 SHARD_REQUEUES = 2  # a shard starts anew, so more tries seldom help
 SECONDS_TO_APPEAR = 120  # a network file system may remember for a minute that a file was missing
@@ -110,18 +110,20 @@ class Slurm(Executor):
             )
             return local
         options = {key: value or True for key, value in resources.options.items()}  # True is a flag without a value
+        # submitit counts a warning against the requeues only if it comes near the time that it was told.
+        minutes_until_warning = max(1, math.floor((resources.seconds - self._cluster.seconds_to_save) / 60))
         slurm = submitit.SlurmExecutor(logs, requeues)
         slurm.update_parameters(
             job_name=job_name(stage, self._root),
             partition=resources.partition,
-            time=minutes,
+            time=minutes_until_warning,
             nodes=nodes,
             ntasks_per_node=processes_per_node,
             cpus_per_task=resources.cpus,
             gpus_per_node=resources.gpus or None,
             mem=f"{math.ceil(1024 * resources.memory_gb)}M" if resources.memory_gb else None,
             array_parallelism=resources.jobs,
-            additional_parameters={"requeue": True} | options,
+            additional_parameters={"time": minutes, "requeue": True} | options,
             srun_args=["--kill-on-bad-exit", f"--cpus-per-task={resources.cpus}"],  # srun does not inherit the cores
             **common,
         )
@@ -148,7 +150,7 @@ class Slurm(Executor):
         """Slurm's reason for each of the jobs that are still in the queue."""
         if self._cluster.is_simulated:
             return ["None" for job in submitted if not job.done()]
-        queued = queued_jobs()
+        queued = queued_jobs(clusters_of([submitted[0].paths.submission_file]))
         return [queued[job.job_id].reason for job in submitted if job.job_id in queued]
 
     def _cancel(self, submitted: Submitted) -> None:
@@ -157,7 +159,8 @@ class Slurm(Executor):
                 job.cancel()
         else:
             array_ids = {job.job_id.partition("_")[0] for job in submitted}
-            subprocess.run(["scancel", "--quiet", *array_ids], check=False)
+            clusters = clusters_of([submitted[0].paths.submission_file])
+            subprocess.run(["scancel", "--quiet", *clusters, *array_ids], check=False)
         log.info("  cancelled %s", some_of([job.job_id for job in submitted]))
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from shutil import which
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from asrpipe.progress import log
 FIRST_PAUSE = 0.2
 LONGEST_PAUSE = 30.0
 SECONDS_WITHOUT_ANSWER = 900  # a controller may be restarting
+_CLUSTERS_OPTION = re.compile(r"^#SBATCH --clusters?=(\S+)", re.MULTILINE)
 
 
 class QueuedJob(NamedTuple):
@@ -39,18 +40,26 @@ def polling_pauses() -> Iterator[float]:
         pause = min(1.1 * pause, LONGEST_PAUSE)
 
 
-def queued_jobs() -> dict[str, QueuedJob]:
-    """This user's jobs that wait or run, by id."""
-    rows = (line.split("|", 2) for line in _ask_squeue().splitlines() if line.count("|") >= 2)
+def clusters_of(scripts: Iterable[Path]) -> list[str]:
+    """The option with which Slurm's commands find the jobs of these batch scripts, if they went to other clusters."""
+    names = {name for script in scripts for name in _CLUSTERS_OPTION.findall(script.read_text(errors="replace"))}
+    return [f"--clusters={','.join(sorted(names))}"] if names else []
+
+
+def queued_jobs(clusters: Sequence[str]) -> dict[str, QueuedJob]:
+    """This user's jobs that wait or run, by id. `clusters` is from `clusters_of`."""
+    rows = (line.split("|", 2) for line in _ask_squeue(clusters).splitlines() if line.count("|") >= 2)
     return {job_id: QueuedJob(name, reason) for job_id, reason, name in rows}
 
 
-def _ask_squeue() -> str:
+def _ask_squeue(clusters: Sequence[str]) -> str:
     command = ["squeue", "--noheader", "--array", "--all", f"--user={getpass.getuser()}", "--format=%i|%r|%j"]
     without_filters = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     deadline = time.monotonic() + SECONDS_WITHOUT_ANSWER
     while True:
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace", env=without_filters)
+        result = subprocess.run(
+            [*command, *clusters], capture_output=True, text=True, errors="replace", env=without_filters
+        )
         if result.returncode == 0:
             return result.stdout
         complaint = " ".join(result.stderr.split())
@@ -69,12 +78,13 @@ def requeue_if_preempted(job_id: str) -> None:
 
 def wait_for_earlier_jobs(root: Path, logs: Path) -> None:
     """Jobs outlive a command that is killed. Their work counts, and nothing else may write beside them."""
+    scripts = list(logs.glob("*/*_submission.sh"))
+    clusters = clusters_of(scripts)
 
     def our_jobs() -> list[str]:
-        return [job_id for job_id, job in queued_jobs().items() if job.name.endswith(job_name("", root))]
+        return [job_id for job_id, job in queued_jobs(clusters).items() if job.name.endswith(job_name("", root))]
 
-    has_submitted = any(logs.glob("*/*_submission.sh"))
-    if has_submitted and which("squeue") and (jobs := our_jobs()):
+    if scripts and which("squeue") and (jobs := our_jobs()):
         log.info("waiting for the jobs of an earlier command, which scancel would stop: %s", some_of(jobs))
         pauses = polling_pauses()
         while our_jobs():
