@@ -9,7 +9,7 @@ from asrpipe.config.features import FeaturesConfig
 from asrpipe.config.train import CurriculumConfig, SpecAugmentConfig
 from asrpipe.data.sampler import Sampler, curriculum_limit, fixed_shapes
 from asrpipe.data.spec_augment import spec_augment
-from asrpipe.models.ctc import ctc_in_tensors, ctc_losses, recursion_by_loop
+from asrpipe.models.ctc import LOG_ZERO, ctc_in_tensors, ctc_losses, scan_step
 from asrpipe.models.ctc_kernel import ctc_occupancies
 
 FRAMES = np.append(np.random.default_rng(0).integers(80, 300, 500), 3500)
@@ -45,6 +45,14 @@ def test_masks_are_whole_bands_and_stretches_within_their_limits():
         assert np.array_equal(features, np.outer(frames, bins)) and np.array_equal(bins[:20], bins[20:])
         widths.add(((~frames).sum(), (~bins[:20]).sum()))
     assert np.max(list(widths), axis=0).tolist() == [15, 4]
+
+
+def recursion_by_loop(*by_frame):
+    """What XLA's scan does."""
+    alphas = [torch.full_like(by_frame[0][0], LOG_ZERO)]
+    for frame in zip(*by_frame, strict=True):
+        alphas.append(scan_step(alphas[-1], frame)[0])
+    return torch.stack(alphas[1:])
 
 
 @pytest.mark.parametrize("seed", range(5))

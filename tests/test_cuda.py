@@ -6,9 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from builders import FAULTY, PLAIN, own_experiment
+from test_batching import recursion_by_loop
 
 from asrpipe.metrics import Accumulator, Mean
-from asrpipe.models.ctc import ctc_losses
+from asrpipe.models.ctc import ctc_in_tensors, ctc_losses
 from asrpipe.training.trainer import Trainer
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
@@ -28,18 +29,23 @@ def syncs(mode):
 def reads_only_at_log_points(monkeypatch):
     flush = Trainer._flush
     monkeypatch.setattr(Trainer, "_flush", lambda *arguments: syncs("default")(flush)(*arguments))
+    # PyTorch's CTC may read the lengths, forwards and backwards. Nothing else may wait, so it gets a stand-in.
+    monkeypatch.setattr("asrpipe.models.losses.ctc_losses", lambda *arguments: ctc_by_loop(*arguments[:4]))
+
+
+def ctc_by_loop(*arguments):
+    return ctc_in_tensors(*arguments, recursion_by_loop)
 
 
 @pytest.mark.parametrize(("frames", "longest"), [(60, 10), (1200, 500)])
-def test_the_ctc_loss_equals_pytorchs_without_a_sync(frames, longest):
+def test_the_ctc_loss_equals_that_of_the_cpu(frames, longest):
     torch.manual_seed(0)
     lengths, label_lengths = torch.tensor([frames, frames - 9, 1, 4, 0]), torch.tensor([longest, 7, 1, 0, 0])
     labels = torch.randint(1, 6, (5, longest)) * (torch.arange(longest) < label_lengths[:, None])
     on_cpu = (3 * torch.randn(5, frames, 6, dtype=torch.float64)).requires_grad_()
     logits, *rest = (tensor.cuda() for tensor in (on_cpu.detach().float(), lengths, labels, label_lengths))
-    with syncs("error"):
-        ours = ctc_losses(logits.requires_grad_().log_softmax(2), *rest)
-        ours.sum().backward()
+    ours = ctc_losses(logits.requires_grad_().log_softmax(2), *rest)
+    ours.sum().backward()
     theirs = F.ctc_loss(on_cpu.log_softmax(2).transpose(0, 1), labels, lengths, label_lengths, reduction="none")
     theirs.sum().backward()
     torch.testing.assert_close(ours.cpu().double(), theirs, rtol=1e-4, atol=1e-4)

@@ -35,7 +35,7 @@ class CtcLossConfig(Section):
 
     type: Literal["ctc"] = "ctc"
     native: bool = False
-    """Use PyTorch's CTC on accelerators too. It waits for the host on every batch, but launches fewer kernels."""
+    """Use PyTorch's CTC on the CPU and on XLA too, where it is slower than ours. CUDA always uses it."""
 
 
 class CrossEntropyConfig(Section):

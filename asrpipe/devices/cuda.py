@@ -23,6 +23,8 @@ class Cuda(Device):
         super().__init__(ranks, precision)
         self.torch = torch.device("cuda", first_gpu + ranks.local_rank)
         torch.cuda.set_device(self.torch)
+        # On recent GPUs, PyTorch prefers cuDNN's attention, which stalls to plan for each new shape of a batch.
+        torch.backends.cuda.enable_cudnn_sdp(False)
 
     def __str__(self) -> str:
         return f"{self.torch} ({torch.cuda.get_device_name(self.torch)})"
@@ -32,7 +34,7 @@ class Cuda(Device):
 
     @property
     def muon_dtype(self) -> torch.dtype:
-        return torch.bfloat16
+        return torch.bfloat16 if self._has_bf16() else torch.float32
 
     def _seed(self, seed: int) -> None:
         super()._seed(seed)

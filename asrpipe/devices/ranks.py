@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from ipaddress import ip_address
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from asrpipe.progress import log
 from asrpipe.workers import available_cores
 
 # The other ranks wait this long while the first downloads a corpus and computes features. A dead peer is
@@ -69,6 +71,14 @@ class Ranks:
         return objects[0]
 
 
+def _host_name_leads_nowhere() -> bool:
+    """gloo tells its peers the address of this machine's name, which on Debian is usually a loopback one."""
+    try:
+        return ip_address(socket.gethostbyname(socket.gethostname())).is_loopback
+    except OSError:
+        return True
+
+
 @contextmanager
 def join_process_group(rendezvous: str = "env://") -> Iterator[Ranks]:
     """Join the ranks that torchrun's environment variables describe."""
@@ -77,6 +87,12 @@ def join_process_group(rendezvous: str = "env://") -> Iterator[Ranks]:
     all_on_this_machine = os.environ.get("LOCAL_WORLD_SIZE") == str(size)
     if all_on_this_machine:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(_LOOPBACK_INTERFACE_INDEX))
+    elif "GLOO_SOCKET_IFNAME" not in os.environ and _host_name_leads_nowhere():
+        log.warning(
+            "the name %s gives no address that other machines can reach. If the ranks cannot connect, set "
+            "GLOO_SOCKET_IFNAME to this machine's network interface, such as eth0",
+            socket.gethostname(),
+        )
     dist.init_process_group("gloo", init_method=rendezvous, timeout=_TIMEOUT, world_size=size, rank=rank)
     local_rank = int(os.environ.get("LOCAL_RANK", rank))
     local_size = int(os.environ.get("LOCAL_WORLD_SIZE", size))

@@ -10,6 +10,12 @@ from asrpipe.devices.base import Device
 from asrpipe.devices.cuda import Cuda
 from asrpipe.devices.ranks import Ranks
 from asrpipe.errors import InputError
+from asrpipe.progress import log
+
+_UNUSABLE_GPU = (
+    f"there is a GPU, but this PyTorch cannot use it. Most likely its driver is too old for CUDA {torch.version.cuda}. "
+    "Update the driver, or install a PyTorch for the version of CUDA that nvidia-smi shows."
+)
 
 
 def check_device(name: str, processes: int = 1) -> str:
@@ -25,6 +31,8 @@ def check_device(name: str, processes: int = 1) -> str:
     if name == "xla" and processes > 1:
         raise InputError("device: on xla, one process drives all devices. Use train.processes=1, without torchrun.")
     if name.startswith("cuda"):
+        if _has_unusable_gpu():
+            raise InputError(f"device: {_UNUSABLE_GPU}")
         needed = _first_gpu(name) + processes
         available = torch.cuda.device_count()
         if needed > available:
@@ -49,7 +57,14 @@ def open_device(name: str, ranks: Ranks, precision: str = "fp32") -> Device:
 def _default_device() -> str:
     if os.environ.get("PJRT_DEVICE") and find_spec("torch_xla"):
         return "xla"
+    if _has_unusable_gpu():
+        log.warning("the CPU is used, since %s", _UNUSABLE_GPU)
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _has_unusable_gpu() -> bool:
+    """PyTorch counts GPUs without starting CUDA, so it also counts those that it cannot start."""
+    return torch.cuda.device_count() > 0 and not torch.cuda.is_available()
 
 
 def _first_gpu(name: str) -> int:

@@ -9,6 +9,7 @@ import torch_xla.debug.metrics as xla_metrics
 import torch_xla.distributed.spmd as spmd
 import torch_xla.runtime as runtime
 from torch import Tensor, nn
+from torch_xla.backends import get_mat_mul_precision, set_mat_mul_precision
 
 from asrpipe.data.batching import HostBatch
 from asrpipe.devices.base import Device
@@ -36,6 +37,8 @@ class Xla(Device):
             self._mesh = spmd.Mesh(list(range(self.row_multiple)), (self.row_multiple,), ("rows",))
         if runtime.device_type() == "CPU":
             self.default_workers = 0
+        elif self.precision == "fp32" and get_mat_mul_precision() != "highest":
+            set_mat_mul_precision("highest")  # a TPU would otherwise round the factors of each product to bf16
         self.torch = torch_xla.device()
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""The CTC loss, computed on each device in a way that does not make the device wait for the host."""
+"""The CTC loss, computed in the way that is fastest on each device."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ from asrpipe.models.batch import frame_mask
 LOG_ZERO = -1e9  # it is finite so that masks can multiply it and gradients stay finite
 BLANK = 0
 
-Recursion = Callable[[Tensor, Tensor, Tensor], Tensor]  # `recursion_by_loop` has the contract
+Recursion = Callable[[Tensor, Tensor, Tensor], Tensor]  # `recursion_by_scan` has the contract
 
 
 def ctc_losses(
@@ -19,17 +19,20 @@ def ctc_losses(
 ) -> Tensor:
     """Each row's negative log-likelihood, and 0 for an empty row. `log_probs` is [rows, frames, classes].
 
-    F.ctc_loss is used only with `native`, or where the CPU's faster kernel gives up. It reads the lengths on the host:
-    CUDA waits for that, and XLA leaves the device altogether.
+    With `native`, it is F.ctc_loss on every device. That reads the lengths on the host, which costs CUDA one wait, but
+    takes XLA off the device altogether.
     """
-    is_on_cpu = log_probs.device.type == "cpu"
-    if is_on_cpu and not native and (losses := _scaled_ctc(log_probs, lengths, labels, label_lengths)) is not None:
+    device = log_probs.device.type
+    if device == "xla" and not native:
+        return ctc_in_tensors(log_probs, lengths, labels, label_lengths, recursion_by_scan)
+    if (
+        device == "cpu"
+        and not native
+        and (losses := _scaled_ctc(log_probs, lengths, labels, label_lengths)) is not None
+    ):
         return losses
-    if native or is_on_cpu:
-        losses = F.ctc_loss(log_probs.transpose(0, 1), labels, lengths.clamp(min=1), label_lengths, reduction="none")
-        return losses * (lengths > 0)
-    recursion = recursion_by_scan if log_probs.device.type == "xla" else recursion_by_loop
-    return ctc_in_tensors(log_probs, lengths, labels, label_lengths, recursion)
+    losses = F.ctc_loss(log_probs.transpose(0, 1), labels, lengths.clamp(min=1), label_lengths, reduction="none")
+    return losses * (lengths > 0)
 
 
 def _scaled_ctc(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor | None:
@@ -93,37 +96,27 @@ def _log_mask(allowed: Tensor) -> Tensor:
     return torch.where(allowed, 0.0, LOG_ZERO)
 
 
-def recursion_by_loop(emissions: Tensor, entry_mask: Tensor, skip_mask: Tensor) -> Tensor:
-    """CTC's forward log-probabilities, by a Python loop over frames. All tensors are [frames, rows, 2, states].
-
-    A state is reached from itself and from the state before. Where the masks are 0 and not LOG_ZERO, it is also
-    reached from outside (`entry_mask`), and past a blank from two states before (`skip_mask`).
-    """
-    # With an extra frame and two extra states in front, each kind of predecessor is a view.
-    alphas = F.pad(torch.full_like(emissions, LOG_ZERO), (2, 0, 0, 0, 0, 0, 1, 0), value=LOG_ZERO)
-    same_state = alphas[..., 2:].unbind()
-    one_back = alphas[..., 1:-1].unbind()
-    two_back = alphas[..., :-2].unbind()
-    for t, (emission, entry, skip) in enumerate(zip(emissions, entry_mask, skip_mask, strict=True)):
-        arrived = same_state[t].logaddexp(one_back[t]).logaddexp(two_back[t] + skip).logaddexp(entry)
-        torch.add(arrived, emission, out=same_state[t + 1])
-    return alphas[1:, ..., 2:]
-
-
 def recursion_by_scan(emissions: Tensor, entry_mask: Tensor, skip_mask: Tensor) -> Tensor:
-    """`recursion_by_loop` as one XLA loop, which compiles once. Unrolled, each frame would be compiled by itself."""
+    """CTC's forward log-probabilities. All tensors are [frames, rows, 2, states].
+
+    It is one XLA loop, which compiles once. Unrolled, each frame would be compiled by itself.
+    """
     from torch_xla.experimental.scan import scan
 
     # scan traces its function with autograd, and fails unless every input requires a gradient.
     initial = torch.full_like(emissions[0], LOG_ZERO).requires_grad_()
     with torch.enable_grad():
         inputs = (emissions.requires_grad_(), entry_mask.requires_grad_(), skip_mask.requires_grad_())
-        _, alphas = scan(_scan_step, initial, inputs, is_fn_pure=True)
+        _, alphas = scan(scan_step, initial, inputs, is_fn_pure=True)
         return alphas.detach()
 
 
-def _scan_step(alpha: Tensor, frame: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-    """The next frame's alpha, as both the carry and the output. All tensors are [rows, 2, states]."""
+def scan_step(alpha: Tensor, frame: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    """The next frame's alpha, as both the carry and the output. All tensors are [rows, 2, states].
+
+    A state is reached from itself and from the state before. Where the masks are 0 and not LOG_ZERO, it is also
+    reached from outside (`entry`), and past a blank from two states before (`skip`).
+    """
     emission, entry, skip = frame
     padded = F.pad(alpha, (2, 0), value=LOG_ZERO)
     one_back = padded[..., 1:-1]

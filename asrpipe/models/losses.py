@@ -22,7 +22,7 @@ class Loss(nn.Module, ABC):
 
 
 class CtcLoss(Loss):
-    """Connectionist temporal classification. With `native`, accelerators use PyTorch's own kernel too."""
+    """Connectionist temporal classification. With `native`, every device uses PyTorch's own kernel."""
 
     def __init__(self, native: bool = False) -> None:
         super().__init__()

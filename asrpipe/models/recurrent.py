@@ -28,6 +28,13 @@ class _RecurrentEncoder(Encoder):
         return nn.ModuleList(self.rnn_type(input_dim, dim, batch_first=True) for input_dim in input_dims)
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
+        # Under any autocast, cuDNN runs these layers in fp16. With bf16, no loss scaling protects their gradients.
+        if features.is_cuda and torch.get_autocast_dtype("cuda") == torch.bfloat16:
+            with torch.autocast("cuda", enabled=False):
+                return self._encode(features, lengths)
+        return self._encode(features, lengths)
+
+    def _encode(self, features: Tensor, lengths: Tensor) -> Tensor:
         hidden = stack_frames(features, lengths, self.subsampling)
         time = torch.arange(hidden.shape[1], device=lengths.device)
         ends = self.output_lengths(lengths)[:, None]
