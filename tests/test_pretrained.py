@@ -8,10 +8,13 @@ import pytest
 import soundfile
 import torch
 from builders import Experiment, asrpipe
+from safetensors.torch import save_file
 
-from asrpipe import Transcriber
+from asrpipe import InputError, Transcriber
+from asrpipe.inference.loading import load_system
 from asrpipe.kaldi.ark import MatrixTable
 from asrpipe.kaldi.tables import read_table, read_text
+from asrpipe.models.pretrained import PretrainedEncoder
 
 transformers = pytest.importorskip("transformers")
 VOCABULARY = ["<s>", "a", "|", "<pad>", "b", "c", "d", "<unk>", "</s>"]
@@ -30,6 +33,9 @@ def publish(folder, family="Wav2Vec2", **settings):
         **TINY, num_conv_pos_embeddings=4, num_conv_pos_embedding_groups=2, vocab_size=9, pad_token_id=3, **settings
     )
     model = getattr(transformers, f"{family}ForCTC")(config).eval()
+    for name, weights in model.state_dict().items():
+        if "pos_conv_embed" in name and name.endswith("bias"):
+            weights.normal_()  # as in a trained model, so that padding does not stay 0
     model.save_pretrained(folder)
     (folder / "vocab.json").write_text(json.dumps({token: number for number, token in enumerate(VOCABULARY)}))
     processor = transformers.Wav2Vec2Processor(
@@ -46,6 +52,8 @@ def publish(folder, family="Wav2Vec2", **settings):
         ("Wav2Vec2", {"feat_extract_norm": "layer", "do_stable_layer_norm": True}),
         ("Hubert", {}),
         ("WavLM", {}),
+        ("Hubert", {"conv_pos_batch_norm": True}),
+        ("Data2VecAudio", {}),
     ],
 )
 def test_batched_scores_equal_those_of_transformers_on_each_utterance(tones, tmp_path, family, settings):
@@ -83,6 +91,49 @@ def test_fine_tuning_leaves_frozen_layers_alone_and_its_checkpoint_needs_no_hub(
     assert asrpipe(
         "transcribe", "--no-vad", experiment.folder / "checkpoints/final.pt", tones / "test/s0-test00.wav"
     ).out
+
+
+def test_every_weight_that_trains_gets_a_gradient_as_ddp_needs(tmp_path):
+    publish(tmp_path, "UniSpeechSat")
+    encoder = PretrainedEncoder(1, str(tmp_path), None, freeze=0, dropout=0, blueprint=None).train()
+    encoder(torch.randn(2, 4000, 1), torch.tensor([4000, 3000])).sum().backward()
+    assert [name for name, weight in encoder.named_parameters() if weight.requires_grad and weight.grad is None] == []
+
+
+def test_fine_tuning_keeps_the_letters_that_its_text_lacks(own, tmp_path):
+    model, _ = publish(tmp_path / "model")
+    for name in ("train", "dev"):
+        (tmp_path / name / "text").write_text("".join(f"{key} AB\n" for key in read_table(tmp_path / name / "text")))
+    options = (f"model.encoder.pretrained={tmp_path}/model", "train.optimizers.muon=null", "decoders.graph=null")
+    with own.trainer(*options) as trainer:
+        rows = trainer.model.main_head.output.weight
+    assert (own.folder / "lang/units/units.txt").read_text().split()[4::2] == ["A", "B", "C", "D"]
+    assert torch.equal(rows[5], model.lm_head.weight[VOCABULARY.index("d")])
+
+
+def test_a_multilingual_model_takes_its_language(tmp_path):
+    settings = {"adapter_attn_dim": 4, "do_stable_layer_norm": True, "feat_extract_norm": "layer"}
+    model, _ = publish(tmp_path, **settings)
+    adapters = {name: torch.randn_like(weights) for name, weights in model._get_adapters().items()}
+    save_file(adapters, tmp_path / "adapter.mal.safetensors")
+    vocabulary = json.loads((tmp_path / "vocab.json").read_text())
+    in_malayalam = {token.replace("a", "ക") if len(token) == 1 else token: n for token, n in vocabulary.items()}
+    (tmp_path / "vocab.json").write_text(json.dumps({"eng": vocabulary, "mal": in_malayalam}))
+    system = load_system(f"hf:{tmp_path}@mal")
+    samples = torch.randn(8000)
+    model = transformers.Wav2Vec2ForCTC.from_pretrained(tmp_path, target_lang="mal")
+    theirs = model(((samples - samples.mean()) / samples.std())[None]).logits[0].detach().log_softmax(dim=1)
+    np.testing.assert_allclose(system.scores_of(1000 * samples[:, None].numpy())[:, 0], theirs[:, 3], atol=1e-2)
+    assert "ക" in system.card.units.symbols
+    with pytest.raises(InputError, match="does not know the language 'fra'"):
+        load_system(f"hf:{tmp_path}@fra")
+
+
+def test_a_missing_vocabulary_is_named(tmp_path):
+    publish(tmp_path)
+    (tmp_path / "vocab.json").unlink()
+    with pytest.raises(InputError, match=r"vocab\.json"):
+        load_system(f"hf:{tmp_path}")
 
 
 def test_what_cannot_be_loaded_is_named(tones, tmp_path):

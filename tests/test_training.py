@@ -208,6 +208,15 @@ def test_a_warm_start_takes_what_fits(finished, experiment):
     assert experiment.logged("train_epoch")[0]["loss"] < finished.logged("train_epoch")[0]["loss"] / 2
 
 
+def test_a_warm_start_with_a_new_character_keeps_the_rows_of_the_known_ones(finished, own, tmp_path):
+    text = tmp_path / "train/text"
+    text.write_text(text.read_text().replace(" ab", " 'ab").replace("d", ""))
+    with own.trainer(f"train.init={finished.folder}") as trainer:
+        rows = trainer.model.main_head.output.weight
+    assert (own.folder / "lang/units/units.txt").read_text().split()[4::2] == ["'", "a", "b", "c", "d"]
+    assert torch.equal(rows[[0, 1, 3, 4, 5, 6]], finished.checkpoint()["model"]["heads.ctc.output.weight"])
+
+
 @pytest.mark.parametrize(("warmup", "warned"), [(1000, True), (2, False)])
 def test_a_run_shorter_than_its_warm_up_is_pointed_out(experiment, warmup, warned):
     said = experiment.train(

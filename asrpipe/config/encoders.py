@@ -114,6 +114,8 @@ class PretrainedEncoderConfig(Section):
     type: Literal["pretrained"] = "pretrained"
     pretrained: Text
     """The model's name on the Hugging Face hub, or its folder. Loading it needs the `hf` extra."""
+    language: Text | None = None
+    """For a model with adapters for several languages, such as MMS: the code of one, such as `mal`."""
     freeze: NonNegativeInt = 0
     """Train only the transformer layers after this many. With 0, only the convolutions in front are frozen."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.05

@@ -1,6 +1,7 @@
 """`hf:NAME`: a published CTC model in the form of our checkpoints, so that all else treats it as any other model."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -21,8 +22,11 @@ _NOWHERE = "/nonexistent"  # a published model has no folders or sets of its own
 
 
 def convert_published(name: str) -> Checkpoint:
-    """`name` is a model's name on the hub, or its folder."""
-    output_rows = published_head(name)
+    """`name` is a model's name on the hub, or its folder. A multilingual model's language follows an @."""
+    language = None
+    if "@" in Path(name).name and not Path(name).exists():
+        name, _, language = name.rpartition("@")
+    output_rows = published_head(name, language)
     if list(output_rows)[:2] != [BLANK, WORD_END]:
         raise InputError(f"{name} has no CTC layer over characters. Fine-tune it: asrpipe run finetune.")
     config = Config.model_validate(
@@ -30,7 +34,7 @@ def convert_published(name: str) -> Checkpoint:
             "exp_dir": _NOWHERE,
             "cache_dir": _NOWHERE,
             "data": {"train": _NOWHERE, "dev": _NOWHERE},
-            "model": {"encoder": {"pretrained": name}},
+            "model": {"encoder": {"pretrained": name, "language": language}},
             "train": {"batch_frames": 1500},
             "decoders": {"greedy": {"type": "greedy"}},
         }
@@ -43,7 +47,7 @@ def convert_published(name: str) -> Checkpoint:
 
 @torch.no_grad()
 def take_published_head(model: Model, units: Units, rows: Mapping[str, tuple[Tensor, Tensor]]) -> None:
-    """Start each character that a pretrained model's own CTC layer has, in either letter case, from its row."""
+    """Start each unit that another model's CTC layer has, in either letter case, from its row there."""
     output = getattr(model.main_head, "output", None)
     if not isinstance(output, nn.Linear):  # a user's own head may have no such layer
         return

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -55,8 +55,10 @@ def _published_blueprint(library: Any, name: str) -> dict[str, Any]:
     return {"config": config.to_dict(), "normalise": extractor.do_normalize}
 
 
-def _published_body(library: Any, name: str, config: Any) -> Any:
+def _published_body(library: Any, name: str, config: Any, language: str | None) -> Any:
     """Return the published model with its weights, but without any head."""
+    if language:
+        return _published_ctc_model(library, name, language, config=config).base_model.float()
     body, loading_info = library.AutoModel.from_pretrained(
         name, config=config, trust_remote_code=False, output_loading_info=True
     )
@@ -65,29 +67,52 @@ def _published_body(library: Any, name: str, config: Any) -> Any:
     return body.float()
 
 
+def _published_ctc_model(library: Any, name: str, language: str | None, **options: Any) -> Any:
+    """A multilingual model such as MMS has adapters and an output layer for each language."""
+    model = library.AutoModelForCTC.from_pretrained(name, trust_remote_code=False, **options)
+    if language:
+        if getattr(model.config, "adapter_attn_dim", None) is None:
+            raise InputError(f"{name} has no adapters for languages. Leave out the language '{language}'.")
+        model.load_adapter(language, use_safetensors=True)
+    return model
+
+
+def published_symbols(name: str, language: str | None) -> list[str]:
+    """The symbols of the model's CTC layer in their order, by asrpipe's names; or none, if it has no such layer."""
+    with _transformers(name) as library:
+        architectures = _published_blueprint(library, name)["config"].get("architectures") or ()
+        if not any(architecture.endswith("ForCTC") for architecture in architectures):
+            return []
+        chosen_language = {"target_lang": language} if language else {}
+        try:
+            tokenizer = library.Wav2Vec2CTCTokenizer.from_pretrained(name, **chosen_language)
+        except TypeError:
+            raise InputError(
+                f"{name} has no usable vocab.json, which names its outputs. Put it beside the weights."
+            ) from None
+        except KeyError:
+            raise InputError(f"{name} does not know the language '{language}'. See its vocab.json.") from None
+    special_symbols = {tokenizer.pad_token: BLANK, tokenizer.word_delimiter_token: WORD_END}
+    return [special_symbols.get(token, token) for token in tokenizer.convert_ids_to_tokens(range(len(tokenizer)))]
+
+
 def stored_blueprint(weights: Mapping[str, Tensor]) -> str:
     """Return the blueprint that a checkpoint's state dict holds."""
     return weights[BLUEPRINT_KEY].numpy().tobytes().decode()
 
 
-def published_head(name: str) -> dict[str, tuple[Tensor, Tensor]]:
+def published_head(name: str, language: str | None) -> dict[str, tuple[Tensor, Tensor]]:
     """Return the weights [dim] and the bias of each symbol in the model's CTC layer, or nothing if it has none.
 
     The keys are asrpipe's names for the symbols. The blank and the word end come first.
     """
+    symbols = published_symbols(name, language)
+    if not symbols:
+        return {}
     with _transformers(name) as library:
-        architectures = _published_blueprint(library, name)["config"].get("architectures") or ()
-        if not any(architecture.endswith("ForCTC") for architecture in architectures):
-            return {}
-        model = library.AutoModelForCTC.from_pretrained(name, trust_remote_code=False)
-        layer = model.lm_head.requires_grad_(False)
-        tokenizer = library.Wav2Vec2CTCTokenizer.from_pretrained(name)
-    special_symbols = {tokenizer.pad_token: BLANK, tokenizer.word_delimiter_token: WORD_END}
-    tokens = tokenizer.convert_ids_to_tokens(range(layer.out_features))
-    rows = {}
-    for token, weights, bias in zip(tokens, layer.weight, layer.bias, strict=True):
-        symbol = special_symbols.get(token, token)
-        rows[symbol] = (weights, bias)
+        layer = _published_ctc_model(library, name, language).lm_head.requires_grad_(False)
+    symbols += [f"<unused{number}>" for number in range(len(symbols), layer.out_features)]
+    rows = dict(zip(symbols, zip(layer.weight, layer.bias, strict=True), strict=False))
     leading_rows = {symbol: rows.pop(symbol) for symbol in (BLANK, WORD_END) if symbol in rows}
     return leading_rows | rows
 
@@ -99,7 +124,9 @@ class PretrainedEncoder(Encoder):
     checkpoint's weights to be loaded into.
     """
 
-    def __init__(self, input_dim: int, pretrained: str, freeze: int, dropout: float, blueprint: str | None) -> None:
+    def __init__(
+        self, input_dim: int, pretrained: str, language: str | None, freeze: int, dropout: float, blueprint: str | None
+    ) -> None:
         super().__init__()
         overrides = _NO_RANDOM_MASKING | dict.fromkeys(_DROPOUT_KEYS, dropout)
         with _transformers(pretrained) as library:
@@ -111,7 +138,7 @@ class PretrainedEncoder(Encoder):
             if blueprint:
                 self.body = library.AutoModel.from_config(config, trust_remote_code=False).float()
             else:
-                self.body = _published_body(library, pretrained, config)
+                self.body = _published_body(library, pretrained, config, language)
         blueprint_bytes = (blueprint or json.dumps(description)).encode()
         self.register_buffer("blueprint", torch.tensor(list(blueprint_bytes), dtype=torch.uint8))
         self.output_dim = config.hidden_size
@@ -121,7 +148,26 @@ class PretrainedEncoder(Encoder):
         first_convolution = self.body.feature_extractor.conv_layers[0]
         if isinstance(first_convolution.layer_norm, nn.GroupNorm):
             first_convolution.layer_norm = _MaskedGroupNorm(first_convolution.layer_norm)
+        self._frame_mask: Tensor | None = None  # [rows, 1, frames] of the present pass
+        self._masks_positions = config.model_type == "data2vec-audio" or getattr(config, "conv_pos_batch_norm", False)
+        if self._masks_positions:
+            for layer in self.body.encoder.pos_conv_embed.modules():
+                if isinstance(layer, nn.Conv1d):
+                    layer.register_forward_pre_hook(self._without_padding)
         self._freeze(freeze)
+
+    def _without_padding(self, convolution: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        """In these models, the padding is no longer 0 when it reaches a convolution that encodes positions."""
+        assert self._frame_mask is not None
+        return inputs[0] * self._frame_mask
+
+    def train(self, mode: bool = True) -> Self:
+        """A batch norm keeps its published statistics, since those of a batch would count its padding."""
+        super().train(mode)
+        for layer in self.modules():
+            if isinstance(layer, nn.BatchNorm1d):
+                layer.eval()
+        return self
 
     def _freeze(self, count: int) -> None:
         """Freeze the convolutions. If `count` is above 0, freeze all but the transformer layers after that many."""
@@ -150,7 +196,13 @@ class PretrainedEncoder(Encoder):
         if isinstance(first_norm, _MaskedGroupNorm):
             kernel, stride = self._kernels_and_strides[0]
             first_norm.lengths = (lengths - kernel) // stride + 1
-        return self.body(samples, attention_mask=mask.long()).last_hidden_state
+        if self._masks_positions:
+            frames = self.output_lengths(samples.shape[1])  # type: ignore[type-var]
+            self._frame_mask = frame_mask(self.output_lengths(lengths), frames)[:, None]
+        hidden = self.body(samples, attention_mask=mask.long()).last_hidden_state
+        if self.training and hasattr(self.body, "masked_spec_embed"):  # DDP waits for a gradient of every weight
+            return hidden + 0 * self.body.masked_spec_embed
+        return hidden
 
 
 class _MaskedGroupNorm(nn.Module):

@@ -165,7 +165,7 @@ def _initialise_from_other_models(model: Model, card: ModelCard) -> None:
         with suppress(InputError):  # after --force, the encoder may be of another kind, and then starts afresh
             warm_start(model, card, first_model)
     elif encoder.type == "pretrained" and card.units.kind == "char":
-        take_published_head(model, card.units, published_head(encoder.pretrained))
+        take_published_head(model, card.units, published_head(encoder.pretrained, encoder.language))
 
 
 def _make_validator(job: TrainJob, card: ModelCard, model: Model, updates: UpdateLoader) -> Validator:

@@ -15,6 +15,7 @@ from asrpipe.lang.lexicon import UNKNOWN_WORDS, Lexicon, case_hint, read_lexicon
 from asrpipe.lang.scripts import Split
 from asrpipe.lang.units import Units
 from asrpipe.layout import ExperimentFolder
+from asrpipe.pipeline.inherited_characters import INHERITED_INPUT, in_case_of, inherited_characters
 from asrpipe.pipeline.plan import Plan, PlannedClasses
 from asrpipe.pipeline.stages.corpus_files import ConfiguredFile, add_file
 from asrpipe.pipeline.stages.data import Data, add_data
@@ -40,6 +41,7 @@ class UnitsAndLabels(Task):
     subwords: int | None  # with neither, the units are characters
     keeps_version_1: bool  # for an experiment that was trained with it, whose units must not change
     guesses: bool  # the pronunciations that the lexicon lacks
+    inherited: str  # characters that are units whether or not the text has them
 
     @property
     def _split(self) -> Split:
@@ -57,6 +59,8 @@ class UnitsAndLabels(Task):
         inputs: Inputs = {} if self._split == "words" else {"text.split": self._split}
         if self.lexicon and self.guesses:
             inputs[GUESS_KEY] = True
+        if self.inherited:
+            inputs[INHERITED_INPUT] = self.inherited
         return inputs | {
             "training text": hash_of_files(self.data["train"].text),
             "dev text": hash_of_files(self.data["dev"].text),
@@ -123,7 +127,7 @@ class UnitsAndLabels(Task):
         word_counts = _count_words(transcripts)
         if self.subwords:
             return Units.subwords(word_counts, self.subwords)
-        return Units.characters(word_counts, self._split)
+        return Units.characters([*word_counts, *in_case_of(word_counts, self.inherited)], self._split)
 
     def _report_unknown_words(self, counts: Counter[str], units: Units) -> None:
         unknown = [word for word, _ in counts.most_common() if not units.pronunciations(word)]
@@ -194,13 +198,18 @@ def guesses_pronunciations(lang: LangConfig, folder: ExperimentFolder) -> bool:
 
 
 def add_units(plan: Plan) -> UnitsAndLabels:
+    if isinstance(planned := plan.tasks.maker_of(plan.folder.units), UnitsAndLabels):
+        return planned
     lang = plan.config.lang
     data = {name: add_data(plan, origin) for name, origin in plan.training_sets.items()}
     lexicon = add_file(plan, lang.lexicon, "lang.lexicon") if lang.lexicon and lang.unit_kind == "phone" else None
     subwords = lang.subwords if lang.unit_kind == "subword" else None
     keeps_version_1 = _was_trained_with_version_1(plan.folder)
     plan.guesses_pronunciations = guesses = guesses_pronunciations(lang, plan.folder)
-    return plan.tasks.add(UnitsAndLabels(plan.folder.units, data, lexicon, subwords, keeps_version_1, guesses))
+    inherited = inherited_characters(plan.config)
+    return plan.tasks.add(
+        UnitsAndLabels(plan.folder.units, data, lexicon, subwords, keeps_version_1, guesses, inherited)
+    )
 
 
 def add_tasks(plan: Plan) -> None:
