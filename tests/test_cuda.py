@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,7 @@ from test_batching import recursion_by_loop
 
 from asrpipe.metrics import Accumulator, Mean
 from asrpipe.models.ctc import ctc_in_tensors, ctc_losses
+from asrpipe.models.mmi import MmiLoss, label_bigram
 from asrpipe.training.trainer import Trainer
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
@@ -50,6 +52,20 @@ def test_the_ctc_loss_equals_that_of_the_cpu(frames, longest):
     theirs.sum().backward()
     torch.testing.assert_close(ours.cpu().double(), theirs, rtol=1e-4, atol=1e-4)
     torch.testing.assert_close(logits.grad.cpu().double(), on_cpu.grad, atol=1e-2, rtol=0)
+
+
+def test_the_fused_mmi_equals_the_loops_of_the_cpu():
+    torch.manual_seed(0)
+    labels = torch.randint(1400, (40, 60)).repeat_interleave(3, dim=1)
+    bigram = label_bigram(labels.numpy(), 1400)
+    labels[1, :30] = labels[2, 70:] = labels[3] = -1
+    logits = (6 * torch.randn(40, 180, 1400)).requires_grad_()
+    losses = [
+        MmiLoss(bigram, np.zeros(1400, np.float32), 0.2, device)(logits.to(device), labels.to(device)).cpu()
+        for device in map(torch.device, ("cuda", "cpu"))
+    ]
+    torch.testing.assert_close(*losses, rtol=1e-4, atol=0)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits)[0] for loss in losses), rtol=0, atol=1e-3)
 
 
 def test_groups_and_masks_need_no_sync():

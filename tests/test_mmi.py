@@ -1,4 +1,9 @@
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
 from itertools import groupby, pairwise, product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,3 +70,29 @@ def test_a_long_and_sure_mistake_has_a_finite_loss_and_is_corrected():
     labels = torch.tensor([[0] * 1000 + [2] + [1] * 999])
     [gradient] = torch.autograd.grad(loss := make_mmi()(logits, labels), logits)
     assert loss.isfinite() and gradient.isfinite().all() and gradient[0, 0, 0] < -0.9 and gradient[0, -1, 1] < -0.9
+
+
+@pytest.fixture
+def triton_check(tmp_path):
+    """Triton is kept apart, since torch would import it in every training."""
+    folder = Path(__file__).parents[1] / ".triton"
+    if not (folder.is_dir() or find_spec("triton")):
+        pytest.skip("Triton is not installed: run tools/install_oracles.sh")
+
+    def run(name, **variables):
+        variables |= {"PYTHONPATH": f"{os.environ['PYTHONPATH']}{os.pathsep}{folder}", "TRITON_HOME": str(tmp_path)}
+        command = [sys.executable, Path(__file__).with_name("triton_checks.py"), name]
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+def test_the_fused_kernels_equal_the_loops_in_tritons_interpreter(triton_check):
+    triton_check("interpret", TRITON_INTERPRET="1")
+
+
+def test_they_compile_for_a_gpu_and_leave_the_loss_under_a_hundred_operations(triton_check):
+    launches = triton_check("compile").split()
+    assert {"bigram_kernel", "band_kernel"} < set(launches) and len(launches) < 100

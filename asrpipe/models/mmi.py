@@ -5,8 +5,10 @@ what the bigram says. The numerator has the paths that visit the aligned classes
 paths. The loss is the negative logarithm of the ratio of their likelihoods.
 """
 
-import warnings
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Iterable
+from importlib.util import find_spec
+from shutil import which
 
 import numpy as np
 import torch
@@ -15,12 +17,10 @@ from torch import Tensor
 
 from asrpipe.data.labels import NO_LABEL
 from asrpipe.models.batch import padded_labels
+from asrpipe.models.mmi_recursions import LEAK, PROB_FLOOR, Recursions
+from asrpipe.progress import log
 
 SLACK = 4  # a numerator path is at most this many classes ahead of the alignment, or behind it
-LEAK = 1e-8  # the probability of every transition, besides the bigram's
-PROB_FLOOR = 1e-15  # keeps paths from underflowing, and gradients from the denormal numbers that slow a CPU
-
-Transition = Callable[[int, Tensor], Tensor]  # takes a frame and weights of [states, rows], and returns new weights
 
 
 def label_bigram(alignments: Iterable[np.ndarray], classes: int) -> np.ndarray:
@@ -42,9 +42,7 @@ class MmiLoss:
         self._acoustic_scale = acoustic_scale
         self._log_priors = torch.tensor(log_priors, device=device)
         self._bigram = torch.as_tensor(bigram, device=device)
-        self._forward_bigram = _sparse_on_cpu(self._bigram.T)
-        self._backward_bigram = _sparse_on_cpu(self._bigram)
-        self._band_transitions = _band_transitions(device)
+        self._recursions = _fastest_recursions(self._bigram)
 
     def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The loss for logits of [rows, frames, classes] and labels of [rows, frames].
@@ -53,37 +51,34 @@ class MmiLoss:
         """
         labels = padded_labels(labels, logits.shape[1])
         with torch.no_grad():
-            likelihoods = self._scaled_likelihoods(logits, labels)
-            log_numerator, band_classes, band_posteriors = self._numerator(likelihoods, labels)
-            log_denominator, posteriors = self._denominator(likelihoods, labels)
+            has_label = labels != NO_LABEL
+            continues = F.pad(
+                has_label[:, 1:] & has_label[:, :-1], (1, 0)
+            )  # this frame and the one before have a label
+            likelihoods = self._scaled_likelihoods(logits, has_label)
+            log_numerator, band_classes, band_posteriors = self._numerator(likelihoods, labels, continues)
+            log_denominator, posteriors = self._denominator(likelihoods, has_label, continues)
             # The gradient is the denominator's posteriors minus the numerator's, on the frames that have a label.
             gradient = posteriors.add_(PROB_FLOOR)
             gradient.scatter_add_(2, band_classes, -band_posteriors)
-            gradient.mul_(labels[:, :, None] != NO_LABEL)
+            gradient.mul_(has_label[:, :, None])
         gradient_carrier = torch.dot(logits.flatten(), gradient.flatten())
         loss = (log_denominator - log_numerator) / self._acoustic_scale
         return loss + (gradient_carrier - gradient_carrier.detach())  # this adds 0, which has that gradient
 
-    def _scaled_likelihoods(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def _scaled_likelihoods(self, logits: Tensor, has_label: Tensor) -> Tensor:
         """Each class's likelihood over the best of its frame, [rows, frames, classes]. Without a label, all are 1."""
         scores = logits - self._log_priors
         scores.sub_(scores.amax(dim=2, keepdim=True))
         likelihoods = scores.mul_(self._acoustic_scale).exp_().clamp_(min=PROB_FLOOR)
-        return likelihoods.masked_fill_(labels[:, :, None] == NO_LABEL, 1)
+        return likelihoods.masked_fill_(~has_label[:, :, None], 1)
 
-    def _denominator(self, likelihoods: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def _denominator(self, likelihoods: Tensor, has_label: Tensor, continues: Tensor) -> tuple[Tensor, Tensor]:
         """The log-likelihood of all paths, and the posteriors of the classes, [rows, frames, classes]."""
-        continues = _continues_labels(labels).T.float()  # [frames, rows]
-        uniform = 1 - continues + LEAK  # across padding, every class is as likely
-        log_scales, posteriors = _forward_backward(
-            likelihoods.permute(1, 2, 0).contiguous(),
-            forward=lambda frame, alpha: uniform[frame].addcmul(self._forward_bigram @ alpha, continues[frame]),
-            backward=lambda frame, beta: uniform[frame].addcmul(self._backward_bigram @ beta, continues[frame]),
-        )
-        log_likelihood = (log_scales.T * (labels != NO_LABEL)).sum()
-        return log_likelihood, posteriors.permute(2, 0, 1).contiguous()
+        log_scales, posteriors = self._recursions.over_bigram(likelihoods, continues)
+        return (log_scales * has_label).sum(), posteriors
 
-    def _numerator(self, likelihoods: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _numerator(self, likelihoods: Tensor, labels: Tensor, continues: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The log-likelihood of the paths that follow the alignment, and each frame's band: classes and posteriors.
 
         The band is a frame's aligned class with the SLACK classes before and after it in the alignment. Its classes
@@ -98,74 +93,25 @@ class MmiLoss:
         band_positions = positions[:, :, None] + band
         classes = without_repeats.gather(1, band_positions.flatten(1)).view(rows, frames, -1)
 
-        continues = _continues_labels(labels)
         is_pinned = ~(continues & continues.roll(-1, dims=1))  # a path begins and ends with the alignment
         allowed = torch.where(is_pinned[:, :, None], band == SLACK, classes != NO_LABEL)
         classes = classes.clamp(min=0)
-        transitions = self._band_transitions[label_changes.T].permute(0, 2, 3, 1)  # [frames, to, from, rows]
-        band_likelihoods = likelihoods.gather(2, classes) * allowed
-        log_scales, posteriors = _forward_backward(
-            band_likelihoods.permute(1, 2, 0),
-            forward=lambda frame, alpha: (transitions[frame] * alpha).sum(dim=1).add_(PROB_FLOOR),
-            backward=lambda frame, beta: (transitions[frame] * beta[:, None]).sum(dim=0).add_(PROB_FLOOR),
-        )
+        log_scales, posteriors = self._recursions.over_band(likelihoods.gather(2, classes) * allowed, label_changes)
 
         # All these paths visit the same classes, so they share the alignment's bigram probability.
         aligned = classes[:, :, SLACK]
         bigram_probs = self._bigram[aligned[:, :-1], aligned[:, 1:]] + LEAK
         bigram_log_probs = bigram_probs.log() * continues[:, 1:]
         log_likelihood = log_scales.sum() + bigram_log_probs.sum()
-        return log_likelihood, classes, posteriors.permute(2, 0, 1)
+        return log_likelihood, classes, posteriors
 
 
-def _band_transitions(device: torch.device) -> Tensor:
-    """The transitions from one frame's band to the next, as [2, to, from]: 1 where a path stays or moves on by one.
+def _fastest_recursions(bigram: Tensor) -> Recursions:
+    if not bigram.is_cuda:
+        return Recursions(bigram)
+    if not (find_spec("triton") and (os.environ.get("CC") or which("gcc") or which("clang"))):
+        log.warning("MMI is slow on a GPU without Triton and a C compiler. Install both")
+        return Recursions(bigram)
+    from asrpipe.models.mmi_kernels import FusedRecursions
 
-    The first matrix is for a frame with the same label as the one before. The second is for a frame where the label
-    changes, which shifts the band by one.
-    """
-    band = torch.arange(2 * SLACK + 1, device=device)
-    classes_moved = torch.stack([band[:, None] - band + shift for shift in (0, 1)])
-    return ((classes_moved == 0) | (classes_moved == 1)).float()
-
-
-def _continues_labels(labels: Tensor) -> Tensor:
-    """Whether a frame and the one before it both have a label, as [rows, frames]."""
-    has_label = labels != NO_LABEL
-    previous_labels = F.pad(labels, (1, 0), value=NO_LABEL)[:, :-1]
-    return has_label & (previous_labels != NO_LABEL)
-
-
-def _sparse_on_cpu(matrix: Tensor) -> Tensor:
-    """The matrix in its fastest form for products. A class has few successors, but only a CPU gains by that."""
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that CSR is in beta
-        return matrix.to_sparse_csr() if matrix.is_cpu else matrix
-
-
-def _forward_backward(likelihoods: Tensor, forward: Transition, backward: Transition) -> tuple[Tensor, Tensor]:
-    """The scaled forward-backward algorithm, on likelihoods of [frames, states, rows].
-
-    `forward` maps weights on the frame before to weights on the given frame, and `backward` is its transpose. Both
-    are given weights that sum to 1.
-
-    Returns the log of each frame's scale, [frames, rows], whose sum over frames is the log-likelihood; and the
-    posteriors, [frames, states, rows].
-    """
-    alphas: list[Tensor] = []
-    scales = []
-    for frame, likelihood in enumerate(likelihoods):
-        alpha = likelihood.clone() if frame == 0 else forward(frame, alphas[-1]).mul_(likelihood)
-        scale = alpha.sum(dim=0)
-        scales.append(scale)
-        alphas.append(alpha.div_(scale))
-
-    beta = torch.ones_like(likelihoods[0])
-    for frame in range(len(likelihoods) - 1, 0, -1):
-        beta *= likelihoods[frame]
-        beta.div_(beta.sum(dim=0))
-        beta = backward(frame, beta)
-        alphas[frame - 1] *= beta  # in place, which makes it the posterior up to a factor
-
-    posteriors = torch.stack(alphas)
-    log_scales = torch.stack(scales).log()
-    return log_scales, posteriors.div_(posteriors.sum(dim=1, keepdim=True))
+    return FusedRecursions(bigram)
