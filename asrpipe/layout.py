@@ -242,6 +242,11 @@ class ExperimentFolder:
     def report(self) -> Path:
         return self.root / "report.html"
 
+    @property
+    def sweep_json(self) -> Path:
+        """It is there if this is the folder of a sweep, and not of one experiment."""
+        return self.root / "sweep.json"
+
     # `asrpipe evaluate`.
 
     def evaluation(self, model_name: str) -> Path:

@@ -15,6 +15,7 @@ from asrpipe.inference.loading import load_system
 from asrpipe.kaldi.ark import MatrixTable
 from asrpipe.kaldi.tables import read_table, read_text
 from asrpipe.models.pretrained import PretrainedEncoder
+from asrpipe.workers import map_in_threads
 
 transformers = pytest.importorskip("transformers")
 VOCABULARY = ["<s>", "a", "|", "<pad>", "b", "c", "d", "<unk>", "</s>"]
@@ -98,6 +99,15 @@ def test_every_weight_that_trains_gets_a_gradient_as_ddp_needs(tmp_path):
     encoder = PretrainedEncoder(1, str(tmp_path), None, freeze=0, dropout=0, blueprint=None).train()
     encoder(torch.randn(2, 4000, 1), torch.tensor([4000, 3000])).sum().backward()
     assert [name for name, weight in encoder.named_parameters() if weight.requires_grad and weight.grad is None] == []
+
+
+@pytest.mark.parametrize("family", ["Wav2Vec2", "Data2VecAudio"])
+def test_threads_do_not_take_each_others_lengths(tmp_path, family):
+    publish(tmp_path, family)
+    encoder = PretrainedEncoder(1, str(tmp_path), None, freeze=0, dropout=0, blueprint=None).eval()
+    samples, lengths = torch.randn(1, 8000, 1), [torch.tensor([length]) for length in (8000, 3000)] * 15
+    alone = [encoder(samples, length) for length in lengths[:2]] * 15
+    assert all(map(torch.equal, map_in_threads(lambda length: encoder(samples, length), lengths, 3), alone))
 
 
 def test_fine_tuning_keeps_the_letters_that_its_text_lacks(own, tmp_path):

@@ -136,6 +136,7 @@ def test_a_change_of_mind_costs_no_model_or_is_refused_at_once(taught, found, tm
     with nothing_changes_in(copy.folder):
         assert "trained on through data.untranscribed" in copy.run(*options, f"data.test={spoken}", status=2).err
 
+    assert "checkpoints" not in tasks_run(copy.run(*options, "data.test=[]"))
     options = (*options, "lang.lm_order=2", "train.epochs=9", "decoders.greedy={type: greedy}")
     again = tasks_run(copy.run(*options))
     assert "checkpoints" in again and not [task for task in again if task.startswith(("selections", "rounds"))]
@@ -143,6 +144,15 @@ def test_a_change_of_mind_costs_no_model_or_is_refused_at_once(taught, found, tm
     assert [bool(cell.strip()) for cell in first_row.split("|")[5:9]] == [True, False, True, False]
     copy.run(*options, "features.num_mel_bins=20", "--stage=1", "--force")
     assert tasks_run(copy.run(*options, "features.num_mel_bins=20")) == set()
+
+
+def test_an_interrupted_forced_run_does_not_take_the_old_models_for_its_own(taught, found, tmp_path):
+    copy, options = taught.copy_to(tmp_path / "exp"), (*found.options, "data.rounds=2", "train.epochs=1")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("asrpipe.pipeline.stages.train.Train.build", lambda *_: open(tmp_path / "gone"))  # noqa: SIM115
+        copy.run(*options, "--force", status=1)
+    planned = copy.run(*options, "--dry-run").out
+    assert all(f" {folder}checkpoints: would run" in planned for folder in ("rounds/0/", "rounds/1/", ""))
 
 
 def test_an_evaluation_counts_the_text_that_was_trained_on(taught, tmp_path):

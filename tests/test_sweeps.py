@@ -2,16 +2,22 @@
 
 import json
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 from statistics import fmean
 
 import pytest
 import torch
-from builders import FAULTY, Experiment, asrpipe, make_data_dir, nothing_changes_in
+from builders import FAULTY, Experiment, asrpipe, edit, make_data_dir, nothing_changes_in, wait_until
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
 from asrpipe import RunError, Sweep
+from asrpipe.config.layers import override_layer
+from asrpipe.sweeps.results import write_results
+from asrpipe.sweeps.runs import plan_runs
 
 RATES = "train.optimizers.muon.lr"
 
@@ -97,6 +103,37 @@ def test_a_failed_run_stops_no_other(tones, tmp_path, monkeypatch):
 def test_every_combination_is_checked_before_any_trains(tones, tmp_path, vary, message):
     with nothing_changes_in(tmp_path):
         assert message in sweep(tones, tmp_path / "exp", *(f"--vary={one}" for one in vary), status=2).err
+
+
+def test_varying_a_type_keeps_the_keys_that_all_runs_share(tones):
+    runs = plan_runs(
+        str(tones / "tiny.yaml"), {"model.encoder.type": ["conv", "lstm"]}, override_layer(["model.encoder.dim=48"])
+    )
+    assert [run.config.model.encoder.dim for run in runs] == [48, 48]
+
+
+def test_nothing_is_chosen_or_tested_between_other_references(swept, tmp_path):
+    root = shutil.copytree(swept[0], tmp_path / "exp", symlinks=True)
+    runs = plan_runs("demo", {RATES: [1e-4, 2e-2], "seed": [0]}, override_layer([f"exp_dir={root}"]))
+    for name in ("dev", "test"):
+        edit(runs[1].folder.wer_details("greedy", name) / "per_utt", "#csid ", "#csid 1")
+    rows = write_results(root, runs, errors={})
+    assert len(rows) == 4 and not any(row["chosen"] or row["p_value"] is not None for row in rows)
+
+
+def test_a_stop_signal_lets_the_runs_save(tones, tmp_path):
+    arguments = [
+        str(tones / "tiny.yaml"),
+        f"exp_dir={tmp_path}",
+        "--vary=seed=[0]",
+        "train.epochs=9999",
+        "train.log_every=1",
+    ]
+    process = subprocess.Popen([sys.executable, "-m", "asrpipe", "sweep", *arguments], stderr=subprocess.DEVNULL)
+    run = Experiment(None, tmp_path / "seed-0")
+    wait_until(lambda: run.logged("train"))
+    process.terminate()
+    assert process.wait() == 1 and run.checkpoint("last")["step"] == run.logged("train")[-1]["step"]
 
 
 def test_an_experiments_folder_is_refused(tones, finished):

@@ -1,5 +1,6 @@
 import math
 import multiprocessing
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -215,6 +216,9 @@ def test_a_warm_start_with_a_new_character_keeps_the_rows_of_the_known_ones(fini
         rows = trainer.model.main_head.output.weight
     assert (own.folder / "lang/units/units.txt").read_text().split()[4::2] == ["'", "a", "b", "c", "d"]
     assert torch.equal(rows[[0, 1, 3, 4, 5, 6]], finished.checkpoint()["model"]["heads.ctc.output.weight"])
+    own.train(f"train.init={finished.folder}")
+    shutil.rmtree(own.folder / "lang")
+    assert "checkpoints: up to date" in own.train(f"train.init={finished.folder}").err
 
 
 @pytest.mark.parametrize(("warmup", "warned"), [(1000, True), (2, False)])

@@ -29,6 +29,7 @@ def problem():
 def interpret():
     mmi_kernels.ARCS_AT_ONCE = 16  # so that there are several turns
     reference, fused, logits, labels = problem()
+    fused._recursions.checked_against(reference._recursions)
     losses = reference(logits, labels), fused(logits, labels)
     torch.testing.assert_close(*losses, rtol=1e-5, atol=1e-4)
     torch.testing.assert_close(*(torch.autograd.grad(loss, logits)[0] for loss in losses))

@@ -73,7 +73,7 @@ class Experiment:
         with _one_run_at_a_time, launcher_for_this_process() as launcher:
             if launcher is None:  # a further rank of torchrun, which has done its part
                 return []
-            plan = plan_experiment(self._config, launcher, starts_afresh=force and first == 0)
+            plan = plan_experiment(self._config, launcher, first if force else None)
             run_plan(plan, first, last, force, dry_run)
         if dry_run or last < LAST_STAGE:
             return []

@@ -140,6 +140,11 @@ def with_kaldi_confs(layers: Sequence[Layer], section: str | None) -> list[Layer
     return expanded
 
 
+def joined_overrides(first: Layer, second: Layer) -> dict[str, Any]:
+    """Two parts of one command line. Unlike with layers, a type in one does not displace the keys in the other."""
+    return _merge(first.tree, second.tree, typed_sections=())
+
+
 def merge_layers(layers: Sequence[Layer]) -> dict[str, Any]:
     """Merge the layers into one tree of settings, in which later layers win."""
     tree: dict[str, Any] = {}

@@ -15,7 +15,7 @@ from pathlib import Path, PurePath
 
 from asrpipe.errors import InputError, RunError
 from asrpipe.files import atomic_folder
-from asrpipe.files.compression import open_decompressed
+from asrpipe.files.compression import open_decompressed, read_to_end
 from asrpipe.progress import Progress, log
 
 MAX_ATTEMPTS_WITHOUT_PROGRESS = 4
@@ -59,8 +59,7 @@ def _unpacks_whole(path: Path) -> bool:
     """A server need not say how long a file is, but a compressed one tells by itself where it ends."""
     try:
         with open_decompressed(path) as file:
-            while file.read(_CHUNK_BYTES):
-                pass
+            read_to_end(file)
     except InputError:
         return False
     return True
@@ -86,12 +85,15 @@ def _download_with_retries(url: str, partial: Path) -> None:
                 attempts_without_progress = 0
             else:
                 attempts_without_progress += 1
-            if attempts_without_progress == MAX_ATTEMPTS_WITHOUT_PROGRESS:
+            is_missing = isinstance(error, urllib.error.HTTPError) and error.code == HTTPStatus.NOT_FOUND
+            if is_missing or attempts_without_progress == MAX_ATTEMPTS_WITHOUT_PROGRESS:
                 raise RunError(
                     f"{url}: the download failed ({error}). Run again to resume it, "
                     "or name a copy with --corpus DIR, or a mirror with corpus.url."
                 ) from None
-            time.sleep(FIRST_PAUSE_SECONDS * 3**attempts_without_progress)
+            pause = FIRST_PAUSE_SECONDS * 3**attempts_without_progress
+            log.info("  %s; trying again in %g s", error, pause)
+            time.sleep(pause)
 
 
 def _download_remainder(url: str, partial: Path) -> None:

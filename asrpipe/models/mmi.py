@@ -5,10 +5,7 @@ what the bigram says. The numerator has the paths that visit the aligned classes
 paths. The loss is the negative logarithm of the ratio of their likelihoods.
 """
 
-import os
 from collections.abc import Iterable
-from importlib.util import find_spec
-from shutil import which
 
 import numpy as np
 import torch
@@ -52,9 +49,8 @@ class MmiLoss:
         labels = padded_labels(labels, logits.shape[1])
         with torch.no_grad():
             has_label = labels != NO_LABEL
-            continues = F.pad(
-                has_label[:, 1:] & has_label[:, :-1], (1, 0)
-            )  # this frame and the one before have a label
+            # Whether a frame and the one before it both have a label.
+            continues = F.pad(has_label[:, 1:] & has_label[:, :-1], (1, 0))
             likelihoods = self._scaled_likelihoods(logits, has_label)
             log_numerator, band_classes, band_posteriors = self._numerator(likelihoods, labels, continues)
             log_denominator, posteriors = self._denominator(likelihoods, has_label, continues)
@@ -107,11 +103,11 @@ class MmiLoss:
 
 
 def _fastest_recursions(bigram: Tensor) -> Recursions:
-    if not bigram.is_cuda:
-        return Recursions(bigram)
-    if not (find_spec("triton") and (os.environ.get("CC") or which("gcc") or which("clang"))):
-        log.warning("MMI is slow on a GPU without Triton and a C compiler. Install both")
-        return Recursions(bigram)
-    from asrpipe.models.mmi_kernels import FusedRecursions
+    if bigram.is_cuda:
+        try:
+            from asrpipe.models.mmi_kernels import FusedRecursions
 
-    return FusedRecursions(bigram)
+            return FusedRecursions(bigram).checked_against(Recursions(bigram))
+        except Exception as error:  # Triton needs a recent GPU, a C compiler and Python's headers
+            log.warning("MMI loops over the frames, since its Triton kernels do not work here: %s", error)
+    return Recursions(bigram)

@@ -6,7 +6,7 @@ One program takes a row through all its frames. Its threads exchange weights thr
 # Triton reads a kernel's annotations, and takes only its own.
 # mypy: disable-error-code="no-untyped-def"
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 import triton
@@ -39,6 +39,17 @@ class FusedRecursions(Recursions):
     def __init__(self, bigram: Tensor) -> None:
         self._arriving = _Arcs.of(bigram.T)
         self._leaving = _Arcs.of(bigram)
+
+    def checked_against(self, reference: Recursions) -> Self:
+        """Launch both kernels on a small input, and raise an error unless they give what the loops do."""
+        classes, device = len(self._arriving.bounds) - 1, self._arriving.bounds.device
+        generator = torch.Generator().manual_seed(0)
+        flags = (torch.rand(2, 8, generator=generator) < 0.7).to(device)
+        for name, states, second in (("over_bigram", classes, flags), ("over_band", 9, flags.long())):
+            likelihoods = torch.rand(2, 8, states, generator=generator).to(device)
+            results = (getattr(recursions, name)(likelihoods, second) for recursions in (self, reference))
+            torch.testing.assert_close(*results, rtol=1e-3, atol=1e-5)
+        return self
 
     def over_bigram(self, likelihoods: Tensor, continues: Tensor) -> tuple[Tensor, Tensor]:
         rows, frames, classes = likelihoods.shape

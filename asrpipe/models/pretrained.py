@@ -1,6 +1,7 @@
 """Encoders of the wav2vec 2.0 family, from Hugging Face's transformers. No code of a model's own is ever run."""
 
 import json
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -27,6 +28,9 @@ _INT16_FULL_SCALE = 32768
 _WAVEFORM_NORM_EPS = 1e-7  # as in the library's feature extractor
 _MAX_REASON_CHARACTERS = 300
 
+# The library hands its layers only their values, so the encoder leaves each row's lengths here, for its own thread.
+_present_pass = threading.local()
+
 
 @contextmanager
 def _transformers(name: str) -> Iterator[Any]:
@@ -39,6 +43,8 @@ def _transformers(name: str) -> Iterator[Any]:
     transformers.logging.disable_progress_bar()
     try:
         yield transformers
+    except InputError:
+        raise
     except (OSError, ValueError) as error:
         reason = " ".join(str(error).split())[:_MAX_REASON_CHARACTERS]
         raise InputError(
@@ -148,18 +154,12 @@ class PretrainedEncoder(Encoder):
         first_convolution = self.body.feature_extractor.conv_layers[0]
         if isinstance(first_convolution.layer_norm, nn.GroupNorm):
             first_convolution.layer_norm = _MaskedGroupNorm(first_convolution.layer_norm)
-        self._frame_mask: Tensor | None = None  # [rows, 1, frames] of the present pass
         self._masks_positions = config.model_type == "data2vec-audio" or getattr(config, "conv_pos_batch_norm", False)
         if self._masks_positions:
             for layer in self.body.encoder.pos_conv_embed.modules():
                 if isinstance(layer, nn.Conv1d):
-                    layer.register_forward_pre_hook(self._without_padding)
+                    layer.register_forward_pre_hook(_without_padding)
         self._freeze(freeze)
-
-    def _without_padding(self, convolution: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-        """In these models, the padding is no longer 0 when it reaches a convolution that encodes positions."""
-        assert self._frame_mask is not None
-        return inputs[0] * self._frame_mask
 
     def train(self, mode: bool = True) -> Self:
         """A batch norm keeps its published statistics, since those of a batch would count its padding."""
@@ -195,14 +195,19 @@ class PretrainedEncoder(Encoder):
         first_norm = self.body.feature_extractor.conv_layers[0].layer_norm
         if isinstance(first_norm, _MaskedGroupNorm):
             kernel, stride = self._kernels_and_strides[0]
-            first_norm.lengths = (lengths - kernel) // stride + 1
+            _present_pass.first_lengths = (lengths - kernel) // stride + 1
         if self._masks_positions:
             frames = self.output_lengths(samples.shape[1])  # type: ignore[type-var]
-            self._frame_mask = frame_mask(self.output_lengths(lengths), frames)[:, None]
+            _present_pass.frame_mask = frame_mask(self.output_lengths(lengths), frames)[:, None]
         hidden = self.body(samples, attention_mask=mask.long()).last_hidden_state
         if self.training and hasattr(self.body, "masked_spec_embed"):  # DDP waits for a gradient of every weight
             return hidden + 0 * self.body.masked_spec_embed
         return hidden
+
+
+def _without_padding(convolution: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """In some models, the padding is no longer 0 when it reaches a convolution that encodes positions."""
+    return inputs[0] * _present_pass.frame_mask
 
 
 class _MaskedGroupNorm(nn.Module):
@@ -211,8 +216,6 @@ class _MaskedGroupNorm(nn.Module):
     The published layer counts the padding too, so the words would depend on the other rows of the batch.
     """
 
-    lengths: Tensor  # [rows]; the encoder sets it before each pass, since the library passes only the values
-
     def __init__(self, published: nn.GroupNorm) -> None:
         super().__init__()
         self.weight = published.weight
@@ -220,7 +223,8 @@ class _MaskedGroupNorm(nn.Module):
         self.eps = published.eps
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return torch.addcmul(self.bias[:, None], _standardise(hidden, self.lengths, self.eps), self.weight[:, None])
+        standardised = _standardise(hidden, _present_pass.first_lengths, self.eps)
+        return torch.addcmul(self.bias[:, None], standardised, self.weight[:, None])
 
 
 def _standardise(values: Tensor, lengths: Tensor, eps: float) -> Tensor:

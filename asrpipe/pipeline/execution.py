@@ -20,6 +20,7 @@ from asrpipe.layout import RESULT_FILES, ExperimentFolder
 from asrpipe.pipeline.executors import make_executor
 from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.stages import STAGES
+from asrpipe.pipeline.stages.train import Train, move_checkpoints_aside
 from asrpipe.progress import log, log_to_file
 from asrpipe.workers import available_cores
 from asrpipe.workflow.cache import using_cache
@@ -59,8 +60,6 @@ def run_plan(
         for earlier in plan.earlier_rounds:
             stack.enter_context(using_cache(config.cache_dir, earlier.exp_dir))
             write_text(ExperimentFolder(earlier.exp_dir).config, dump_yaml(earlier.as_dict()))
-        if plan.round and force and first_stage == 0:
-            _move_every_round_aside(plan)
         _run_with_saved_config(plan, runner)
 
 
@@ -82,10 +81,14 @@ def _require_writable_folders(plan: Plan) -> None:
     _require_writable(plan.config.cache_dir, "Name another cache_dir.")
 
 
+def _trains_or_teaches(task: Task) -> bool:
+    from asrpipe.pipeline.stages.selection import TaughtSelection  # it imports numba
+
+    return isinstance(task, Train | TaughtSelection)
+
+
 def _move_every_round_aside(plan: Plan) -> None:
     """If the forced run is interrupted, the next one must not take the later rounds for finished."""
-    from asrpipe.pipeline.stages.train import move_checkpoints_aside
-
     for folder in (*(ExperimentFolder(config.exp_dir) for config in plan.earlier_rounds), plan.folder):
         move_checkpoints_aside(folder)
         move_checkpoints_aside(folder.first_model)
@@ -141,8 +144,13 @@ def _run_with_saved_config(plan: Plan, runner: Runner) -> None:
     write_text(folder.config, dump_yaml(plan.config.as_dict()))
     _record_command(folder.command_log)
 
+    has_old_rounds = plan.round is not None and plan.forces(STAGES[0])
+
     def before_task(task: Task) -> None:
-        nonlocal earlier_config
+        nonlocal earlier_config, has_old_rounds
+        if has_old_rounds and _trains_or_teaches(task):
+            _move_every_round_aside(plan)
+            earlier_config, has_old_rounds = None, False
         if plan.tasks.stage_number(task) >= TRAIN_STAGE:
             earlier_config = None
             # If this run fails from here on, the last one's results must not pass for its own.

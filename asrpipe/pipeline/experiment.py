@@ -5,6 +5,7 @@ from pathlib import Path
 from asrpipe.config.experiment import Config
 from asrpipe.config.features import AUDIO
 from asrpipe.errors import InputError
+from asrpipe.layout import ExperimentFolder
 from asrpipe.pipeline.defaults import suited_to_the_data
 from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.sets import configured_sets
@@ -12,20 +13,21 @@ from asrpipe.pipeline.stages import RESULT_MODULES, TRAINING_MODULES
 from asrpipe.training.launch import Launcher, train_locally
 
 
-def plan_experiment(config: Config, launcher: Launcher = train_locally, starts_afresh: bool = False) -> Plan:
-    """`starts_afresh` says that every stage will be forced."""
+def plan_experiment(config: Config, launcher: Launcher = train_locally, first_forced_stage: int | None = None) -> Plan:
+    if ExperimentFolder(config.exp_dir).sweep_json.exists():
+        raise InputError(f"{config.exp_dir} is the folder of a sweep. Use another exp_dir.")
     sets = configured_sets(config.data)
-    plan = Plan(config, sets.dev, sets.tests, launcher)
+    plan = Plan(config, sets.dev, sets.tests, launcher, first_forced_stage=first_forced_stage)
     plan.config = suited_to_the_data(config, plan.reader(sets.train))
     if config.data.dev is None:
         plan.notes.append(f"data.dev is not set, so {sets.dev.name} was held out of the training set.")
     if config.data.has_rounds:
-        _add_rounds(plan, starts_afresh)
+        _add_rounds(plan)
     plan.add_stages([*TRAINING_MODULES, *RESULT_MODULES])
     return plan
 
 
-def _add_rounds(plan: Plan, starts_afresh: bool) -> None:
+def _add_rounds(plan: Plan) -> None:
     from asrpipe.pipeline.rounds import RoundPlanner
 
     if plan.config.features.streams != [AUDIO]:
@@ -33,4 +35,4 @@ def _add_rounds(plan: Plan, starts_afresh: bool) -> None:
     teacher = plan.config.data.teacher
     if teacher and plan.folder.root in (Path(teacher), Path(teacher).parent.parent):
         raise InputError(f"data.teacher: {teacher} is the model that this run would replace. Use another exp_dir.")
-    RoundPlanner(plan, starts_afresh).add_rounds()
+    RoundPlanner(plan).add_rounds()

@@ -71,6 +71,7 @@ class Plan:
     has_training_set: bool = True  # an evaluation may have to do without
     guesses_pronunciations: bool = True
     alignments: "Alignments | None" = None  # the last of the tasks that align, if a head needs any
+    first_forced_stage: int | None = None  # with --force
     round: PlannedRound | None = None  # if there is cleaning or self-training
     earlier_rounds: list[Config] = field(default_factory=list)  # of those whose tasks are in this plan
     classes: PlannedClasses = field(init=False)
@@ -83,8 +84,9 @@ class Plan:
         self._readers: dict[tuple[str, bool], SetReader] = {}
 
     def with_same_sets(self, config: Config) -> "Plan":
-        """An empty plan for another folder."""
+        """An empty plan for an earlier round, all of which counts as stage 0."""
         plan = Plan(config, self.dev, self.tests, self.launcher, list(self.notes))
+        plan.first_forced_stage = 0 if self.first_forced_stage == 0 else None
         plan._readers = self._readers
         return plan
 
@@ -105,6 +107,9 @@ class Plan:
         wants_text = origin.key != "data.untranscribed"
         reader = SetReader(origin.source, corpus, self.config.data, wants_text)
         return self._readers.setdefault((origin.source, wants_text), reader)
+
+    def forces(self, stage: str) -> bool:
+        return self.first_forced_stage is not None and self.first_forced_stage <= stages.STAGES.index(stage)
 
     def output_if_planned(self, path: Path) -> Path | None:
         return path if path in self.tasks else None

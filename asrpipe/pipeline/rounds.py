@@ -21,14 +21,10 @@ FIRST_MODEL_MAY_LOSE = 0.6  # the share of its utterances, whose wrong transcrip
 
 
 class RoundPlanner:
-    """Adds the earlier rounds to an experiment's plan, and gives it the sets that they make.
+    """Adds the earlier rounds to an experiment's plan, and gives it the sets that they make."""
 
-    With `starts_afresh`, it also plans the rounds that have done their work.
-    """
-
-    def __init__(self, plan: Plan, starts_afresh: bool) -> None:
+    def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._starts_afresh = starts_afresh
         self._data = data = plan.config.data
         self._sets = sets = configured_sets(data)
         self._first_round = 1 if data.teacher else 0
@@ -42,7 +38,7 @@ class RoundPlanner:
     def add_rounds(self) -> None:
         for number in range(self._first_round, self._data.rounds):
             next_selections = filter(None, [self._selection(number + 1), *self._transcribed(number + 1)])
-            if self._starts_afresh or not all(selection.is_in_use for selection in next_selections):
+            if self._plan.forces(Data.stage) or not all(selection.is_in_use for selection in next_selections):
                 self._add_earlier_round(number)
         self._give_sets(self._plan, self._data.rounds)
 
@@ -104,7 +100,8 @@ class RoundPlanner:
         if selection or transcribed:
             tests = [add_data(self._plan, origin) for origin in self._sets.tests]
             origin = train._replace(name=name_in_round(train, number))
-            held_out, evaluated = dev if self._selects_dev else None, [dev, *tests] if transcribed else []
+            held_out = dev if self._selects_dev else None
+            evaluated = [dev, *tests] if transcribed else []
             train = self._add_set(plan, origin, selection, transcribed, held_out, evaluated).origin
         plan.dev = dev.origin
         plan.training_sets = {"train": train, "dev": dev.origin}
@@ -122,8 +119,19 @@ class RoundPlanner:
     ) -> Data:
         path = plan.folder.data(origin.name)
         origin = origin._replace(source=str(path))
-        as_any_set = (path, origin, plan.reader(origin), self._given.streams, plan.config.text)
-        return plan.tasks.add(SelectedData(*as_any_set, self._given, selection, transcribed, held_out, evaluated))
+        task = SelectedData(
+            path,
+            origin,
+            plan.reader(origin),
+            self._given.streams,
+            plan.config.text,
+            given=self._given,
+            selection=selection,
+            transcribed=transcribed,
+            held_out=held_out,
+            evaluated=evaluated,
+        )
+        return plan.tasks.add(task)
 
 
 def _tolerating_wrong_transcripts(config: Config) -> Config:

@@ -22,6 +22,7 @@ from asrpipe.features.store import global_stats
 from asrpipe.files import remove_atomically, split_fields
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
 from asrpipe.layout import ExperimentFolder
+from asrpipe.pipeline.inherited_characters import INHERITED_INPUT
 from asrpipe.pipeline.scratch import make_in_scratch
 from asrpipe.pipeline.stages.align import Alignments, OwnAlignments
 from asrpipe.pipeline.stages.data import text_settings
@@ -39,6 +40,7 @@ Sources = dict[str, Any]
     settings:   the config keys of stages 2 and 3 that reach the labels, and the versions of the tasks
     text:       the `text` section, which only serves to explain changed transcripts
     lexicon:    file, transcripts, pronunciations
+    inherited characters: the units that came from the model that training started from, if any did
 """
 FEATURE_KEYS = ("frames", "statistics", "signatures")
 
@@ -70,6 +72,8 @@ class SourceTasks:
         sources["settings"] = _describe_versions(list(filter(None, tasks)), pending)
         if self.alignments:
             sources["settings"] |= self.alignments.source_settings(pending)
+        if self.units.path not in pending and (inherited := inputs_of(self.units.path).get(INHERITED_INPUT)):
+            sources[INHERITED_INPUT] = inherited
         if self._uses_text:
             sources["text"] = text_settings(self.features["train"].data.text_config)
             sources["settings"] |= self.units.source_settings(pending)

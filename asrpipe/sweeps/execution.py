@@ -1,24 +1,28 @@
 """Running a sweep's experiments side by side, each in a process of its own."""
 
 import logging
+import os
+import signal
+import threading
+import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from io import StringIO
 from multiprocessing.connection import Connection, wait
 from traceback import format_exc
 
 from asrpipe.config.experiment import Config
-from asrpipe.errors import InputError, RunError
+from asrpipe.errors import InputError, RunError, SettingsChanged
 from asrpipe.pipeline.execution import check_plan, run_plan
 from asrpipe.pipeline.experiment import plan_experiment
 from asrpipe.progress import log, log_to_console
 from asrpipe.sweeps.runs import SweepRun, describe
-from asrpipe.workers import ChildProcess, available_cores
+from asrpipe.workers import STOP_SIGNALS, ChildProcess, available_cores
 
 LOCAL_JOBS = 4  # by default at most, since each takes its own memory
 CLUSTER_JOBS = 16
-_SECONDS_TO_STOP = 5  # which a run gets after Ctrl-C, before it is told again
+_SECONDS_TO_STOP = 2  # a terminal's Ctrl-C reaches the runs too, and they get this long before they are told
 
 
 def check_runs(runs: Sequence[SweepRun]) -> None:
@@ -26,6 +30,8 @@ def check_runs(runs: Sequence[SweepRun]) -> None:
     for run in runs:
         try:
             check_plan(plan_experiment(run.config))
+        except SettingsChanged as error:
+            raise InputError(f"{error} A sweep has no --force: delete the run's folder instead.") from None
         except InputError as error:
             raise InputError(f"with {describe(run.settings)}: {error}") from None
 
@@ -50,16 +56,18 @@ def without_repeated_messages() -> Iterator[None]:
 def execute_runs(runs: Sequence[SweepRun], jobs: int | None) -> dict[str, str]:
     """Bring every run up to date, `jobs` at a time. Return the error of each that failed, by its name."""
     is_local = all(run.config.executor.type == "local" for run in runs)
-    jobs = min(jobs or (min(LOCAL_JOBS, available_cores()) if is_local else CLUSTER_JOBS), len(runs))
+    jobs = jobs or (min(LOCAL_JOBS, available_cores()) if is_local else CLUSTER_JOBS)
+    untrained = sum(not run.folder.final_checkpoint.exists() for run in runs)
+    cores = max(1, available_cores() // max(1, min(jobs, untrained)))
     waiting = deque(runs)
     running: dict[Connection, tuple[SweepRun, ChildProcess]] = {}
     errors = {}
-    try:
+    with _stopping_together(running):
         while waiting or running:
             while waiting and len(running) < jobs:
                 run = waiting.popleft()
                 log.info("[%d/%d] %s: its log is %s", len(runs) - len(waiting), len(runs), run.name, run.folder.run_log)
-                process = ChildProcess(_run, _with_share_of_cores(run, jobs), name=run.name)
+                process = ChildProcess(_run, _with_cores(run, cores), name=run.name)
                 running[process.pipe] = run, process
             ready = wait(list(running))
             for pipe in [pipe for pipe in running if pipe in ready]:
@@ -67,16 +75,14 @@ def execute_runs(runs: Sequence[SweepRun], jobs: int | None) -> dict[str, str]:
                 if error := _outcome(process):
                     log.warning("%s failed: %s", run.name, error)
                     errors[run.name] = error
-    finally:
-        _stop([process for _, process in running.values()])
     return errors
 
 
-def _with_share_of_cores(run: SweepRun, jobs: int) -> Config:
+def _with_cores(run: SweepRun, cores: int) -> Config:
     """A run that has begun keeps its number of threads, which its exact result depends on."""
-    config, cores = run.config, max(1, available_cores() // jobs)
-    train = config.train
-    if config.executor.type == "local" and train.threads is None and not run.folder.has_begun_training:
+    config, train = run.config, run.config.train
+    has_own_threads = train.threads or "OMP_NUM_THREADS" in os.environ or run.folder.has_begun_training
+    if config.executor.type == "local" and not has_own_threads:
         train = train.model_copy(update={"threads": max(1, cores // train.processes)})
     return config.model_copy(update={"nj": config.nj or cores, "train": train})
 
@@ -91,13 +97,23 @@ def _outcome(process: ChildProcess) -> str | None:
         process.kill()
 
 
-def _stop(processes: Sequence[ChildProcess]) -> None:
-    """Let each save its training. Ctrl-C in a terminal has reached them too, but that of a notebook has not."""
-    for process in processes:
-        if not process.pipe.poll(_SECONDS_TO_STOP):
-            process.request_stop()
-    for process in processes:
-        _outcome(process)
+@contextmanager
+def _stopping_together(running: Mapping[Connection, tuple[SweepRun, ChildProcess]]) -> Iterator[None]:
+    """Take every stop signal for Ctrl-C, and then let the runs that are still going save their training."""
+    old_handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        old_handlers = {number: signal.signal(number, signal.default_int_handler) for number in STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in old_handlers.items():
+            signal.signal(number, handler)
+        deadline = time.monotonic() + _SECONDS_TO_STOP
+        for pipe, (_, process) in running.items():
+            if not pipe.poll(max(0, deadline - time.monotonic())):
+                process.request_stop()
+        for _, process in running.values():
+            _outcome(process)
 
 
 def _run(parent: Connection, config: Config) -> None:
@@ -108,7 +124,8 @@ def _run(parent: Connection, config: Config) -> None:
         with redirect_stderr(StringIO()):
             run_plan(plan_experiment(config))
     except (InputError, RunError, OSError) as known:
-        error = str(known)
+        stages = [f"in {note}: " for note in getattr(known, "__notes__", ()) if note.startswith("stage")]
+        error = "".join([*stages, str(known)])
     except KeyboardInterrupt:
         error = "it was interrupted"
     except Exception:

@@ -16,7 +16,6 @@ from asrpipe.scoring.wer import ErrorCounts
 from asrpipe.sweeps.runs import SweepRun, as_text, describe
 
 SWEEP_VERSION = 1
-SWEEP_JSON = "sweep.json"
 _SEED = "seed"
 
 
@@ -43,21 +42,27 @@ class _Setting:
                 totals[utterance] += counts
         return totals
 
+    def lengths(self, set_name: str, decoder: str) -> dict[str, int]:
+        """The number of words in each reference, by which settings with other references are told apart."""
+        return {key: counts.words // len(self.runs) for key, counts in self.counts(set_name, decoder).items()}
+
 
 def write_results(root: Path, runs: Sequence[SweepRun], errors: Mapping[str, str]) -> list[dict[str, Any]]:
     """Write RESULTS.md and sweep.json, and return the rows: one for each setting, set and decoder."""
-    settings = _settings(runs, errors)
+    folder, settings = ExperimentFolder(root), _settings(runs, errors)
     rows = [
         _row(setting, column, results, first=settings[0])
         for setting in settings
         for column, results in setting.results().items()
     ]
-    chosen = _best_on_dev(rows)
+    chosen = _best_on_dev(settings, rows)
     for row in rows:
         row["chosen"] = chosen is not None and all(row[key] == chosen[key] for key in ("settings", "decoder"))
     listed = [{"folder": run.name, "settings": run.settings, "error": errors.get(run.name)} for run in runs]
-    write_json(root / SWEEP_JSON, {"version": SWEEP_VERSION, "runs": listed, "rows": rows})
-    write_text(ExperimentFolder(root).results_markdown, _markdown(rows, chosen, runs, errors))
+    if folder.results_markdown.exists() and not folder.sweep_json.exists():  # then it is the user's own
+        folder.results_markdown.rename(folder.results_markdown.with_suffix(".md.orig"))
+    write_json(folder.sweep_json, {"version": SWEEP_VERSION, "runs": listed, "rows": rows})
+    write_text(folder.results_markdown, _markdown(rows, chosen, runs, errors))
     return rows
 
 
@@ -83,23 +88,32 @@ def _row(setting: _Setting, column: tuple[str, str], results: list[dict[str, Any
 
 def _paired_test(first: _Setting, other: _Setting, column: tuple[str, str]) -> dict[str, float]:
     """There is none between different references, as when the text settings vary."""
-    counts_a, counts_b = first.counts(*column), other.counts(*column)
-    words_a = {utterance: counts.words // len(first.runs) for utterance, counts in counts_a.items()}
-    words_b = {utterance: counts.words // len(other.runs) for utterance, counts in counts_b.items()}
-    if words_a != words_b or len(words_a) < MIN_UTTERANCES:
+    lengths = first.lengths(*column)
+    if lengths != other.lengths(*column) or len(lengths) < MIN_UTTERANCES:
         return {}
-    # If a run has failed, the two have unequal numbers of seeds. Repeating each evens that out.
-    evened_a = [sum([counts_a[utterance]] * len(other.runs), ErrorCounts()) for utterance in words_a]
-    evened_b = [sum([counts_b[utterance]] * len(first.runs), ErrorCounts()) for utterance in words_a]
-    comparison = compare(evened_a, evened_b)
+
+    def evened(setting: _Setting, times: int) -> list[ErrorCounts]:
+        """If a run has failed, the two have unequal numbers of seeds. Each is scaled by the other's number."""
+        counts = setting.counts(*column)
+        return [ErrorCounts(times * counts[key].words, substitutions=times * counts[key].errors) for key in lengths]
+
+    comparison = compare(evened(first, len(other.runs)), evened(other, len(first.runs)))
     low, high = comparison.interval
     figures = {"difference": comparison.difference, "ci_low": low, "ci_high": high}
     return {name: round(value, 2) for name, value in figures.items()} | {"p_value": comparison.p_value}
 
 
-def _best_on_dev(rows: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
-    on_dev = [row for row in rows if row["set"] == rows[0]["set"] and row["unit"] == "word"]
-    return min(on_dev, key=lambda row: row["wer"], default=None)
+def _best_on_dev(settings: Sequence[_Setting], rows: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    """There is none if the settings' dev sets differ, as they do when each holds out its own."""
+    on_dev, references = [], []
+    for setting in (setting for setting in settings if setting.runs):
+        own_rows = [row for row in rows if row["settings"] == setting.values]
+        in_words = [row for row in own_rows if row["set"] == own_rows[0]["set"] and row["unit"] == "word"]
+        references.append(setting.lengths(in_words[0]["set"], in_words[0]["decoder"]) if in_words else None)
+        on_dev += in_words
+    if not on_dev or any(lengths != references[0] for lengths in references):
+        return None
+    return min(on_dev, key=lambda row: row["wer"])
 
 
 def _markdown(
@@ -113,12 +127,14 @@ def _markdown(
     if chosen:
         choice = ", ".join(filter(None, [describe(chosen["settings"]), f"the decoder {chosen['decoder']}"]))
         paragraphs.append(escape(f"The lowest mean %WER on {chosen['set']} is that of {choice}.") + "\n")
+    elif rows:
+        paragraphs.append("No setting is chosen, since they do not all give words on one and the same dev set.\n")
     by_column = defaultdict(list)
     for row in rows:
-        by_column[row["set"], row["decoder"]].append(row)
-    for (set_name, decoder), its_rows in by_column.items():
+        by_column[row["set"], row["decoder"], row["unit"]].append(row)
+    for (set_name, decoder, unit), its_rows in by_column.items():
         header = [*its_rows[0]["settings"], "runs", "%WER", "range", "against the first", "95% interval", "p", "chosen"]
-        remark = ", in phones" if its_rows[0]["unit"] == "phone" else ""
+        remark = ", in phones" if unit == "phone" else ""
         paragraphs += [escape(f"## {set_name}, {decoder}{remark}") + "\n", table(header, list(map(_cells, its_rows)))]
     if any(row["difference"] is not None for row in rows):
         paragraphs.append(

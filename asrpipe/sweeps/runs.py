@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any
 
 from asrpipe.config.experiment import Config
-from asrpipe.config.layers import Layer, merge_layers, override_layer, plain_value
+from asrpipe.config.layers import Layer, joined_overrides, override_layer, plain_value
 from asrpipe.config.load import experiment_dir, load_config
 from asrpipe.config.unused import is_under
 from asrpipe.errors import InputError
@@ -52,7 +52,7 @@ def plan_runs(config: str, vary: Mapping[str, Any], overrides: Layer) -> list[Sw
         settings = dict(zip(values, combination, strict=True))
         own = override_layer(settings | {"exp_dir": root / _folder_name(settings)})
         try:
-            runs.append(SweepRun(settings, load_config(config, merge_layers([overrides, own]))))
+            runs.append(SweepRun(settings, load_config(config, joined_overrides(overrides, own))))
         except InputError as error:
             raise InputError(f"with {describe(settings)}: {error}") from None
     return runs

@@ -150,7 +150,7 @@ class Slurm(Executor):
         """Slurm's reason for each of the jobs that are still in the queue."""
         if self._cluster.is_simulated:
             return ["None" for job in submitted if not job.done()]
-        queued = queued_jobs(clusters_of([submitted[0].paths.submission_file]))
+        queued = queued_jobs(clusters_of(submitted[0].paths.submission_file))
         return [queued[job.job_id].reason for job in submitted if job.job_id in queued]
 
     def _cancel(self, submitted: Submitted) -> None:
@@ -159,7 +159,7 @@ class Slurm(Executor):
                 job.cancel()
         else:
             array_ids = {job.job_id.partition("_")[0] for job in submitted}
-            clusters = clusters_of([submitted[0].paths.submission_file])
+            clusters = clusters_of(submitted[0].paths.submission_file)
             subprocess.run(["scancel", "--quiet", *clusters, *array_ids], check=False)
         log.info("  cancelled %s", some_of([job.job_id for job in submitted]))
 

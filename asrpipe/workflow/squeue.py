@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from shutil import which
 from typing import NamedTuple
@@ -40,10 +40,10 @@ def polling_pauses() -> Iterator[float]:
         pause = min(1.1 * pause, LONGEST_PAUSE)
 
 
-def clusters_of(scripts: Iterable[Path]) -> list[str]:
-    """The option with which Slurm's commands find the jobs of these batch scripts, if they went to other clusters."""
-    names = {name for script in scripts for name in _CLUSTERS_OPTION.findall(script.read_text(errors="replace"))}
-    return [f"--clusters={','.join(sorted(names))}"] if names else []
+def clusters_of(script: Path) -> list[str]:
+    """The option with which Slurm's commands find the job of a batch script, if that went to another cluster."""
+    names = os.environ.get("SBATCH_CLUSTERS") or ",".join(_CLUSTERS_OPTION.findall(script.read_text(errors="replace")))
+    return [f"--clusters={names}"] if names else []
 
 
 def queued_jobs(clusters: Sequence[str]) -> dict[str, QueuedJob]:
@@ -79,7 +79,7 @@ def requeue_if_preempted(job_id: str) -> None:
 def wait_for_earlier_jobs(root: Path, logs: Path) -> None:
     """Jobs outlive a command that is killed. Their work counts, and nothing else may write beside them."""
     scripts = list(logs.glob("*/*_submission.sh"))
-    clusters = clusters_of(scripts)
+    clusters = clusters_of(max(scripts, key=os.path.getmtime)) if scripts else []
 
     def our_jobs() -> list[str]:
         return [job_id for job_id, job in queued_jobs(clusters).items() if job.name.endswith(job_name("", root))]

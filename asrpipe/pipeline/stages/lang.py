@@ -206,7 +206,7 @@ def add_units(plan: Plan) -> UnitsAndLabels:
     subwords = lang.subwords if lang.unit_kind == "subword" else None
     keeps_version_1 = _was_trained_with_version_1(plan.folder)
     plan.guesses_pronunciations = guesses = guesses_pronunciations(lang, plan.folder)
-    inherited = inherited_characters(plan.config)
+    inherited = inherited_characters(plan.config, plan.forces(UnitsAndLabels.stage))
     return plan.tasks.add(
         UnitsAndLabels(plan.folder.units, data, lexicon, subwords, keeps_version_1, guesses, inherited)
     )

@@ -42,6 +42,10 @@ class SelectedData(Data):
         untranscribed = [selection.data for selection in self.transcribed]
         return list(filter(None, [self.given, self.held_out, *self.evaluated, *untranscribed]))
 
+    @property
+    def _is_trained_on(self) -> bool:
+        return self.text.exists() and all(selection.is_in_use for selection in self.transcribed)
+
     def reads(self) -> list[Path]:
         return [task.path for task in (*self._sets, *self._selections)]
 
@@ -57,8 +61,7 @@ class SelectedData(Data):
 
     def check_ahead(self, pending: Collection[Path], context: Context) -> None:
         """Refuse a new test set that has been trained on."""
-        is_trained_on = self.transcribed and all(selection.is_in_use for selection in self.transcribed)
-        if context.force or not (is_trained_on and self.can_be_foreseen(pending)):
+        if context.force or not (self.transcribed and self._is_trained_on and self.can_be_foreseen(pending)):
             return
         machine_made = read_machine_transcribed(self.path) - self.given.read().machine_transcribed
         if lost := sorted(machine_made - self.read().machine_transcribed):
@@ -97,7 +100,10 @@ class SelectedData(Data):
         parts = []
         for selection, prefix in zip(self.transcribed, unused_prefixes, strict=False):
             new_speech = _without_audio_of(known, selection.selected(), files_of)
-            parts.append(_as_machine_made(_normalised(new_speech, text_config), prefix))
+            part = _as_machine_made(_normalised(new_speech, text_config), prefix)
+            if self._is_trained_on:  # what was left out for a test set stays out, although that set may be gone
+                part = subset(part, read_machine_transcribed(self.path))
+            parts.append(part)
         return parts
 
     def build(self, folder: Path, context: Context) -> None:
