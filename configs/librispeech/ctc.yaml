@@ -10,7 +10,7 @@ model:
     middle: {layer: 3, weight: 0.3}
 
 train:
-  epochs: 10
+  epochs: 18
   batch_frames: 8000
   precision: auto
   average: 1
