@@ -66,7 +66,7 @@ def speak(words, chance, rate=16000):
 
 def as_hybrid(config):
     """On whole utterances and without MMI or augmentation, which every kind of head can take."""
-    plain = "train:\n  batching: utterances\n  context: null\n  mmi: null\n  augment: null\n"
+    plain = "train:\n  batching: utterances\n  context: null\n  mmi: null\n"
     return config.replace("base: ctc", "base: hybrid\nalign: {rounds: 1}").replace("train:\n", plain)
 
 

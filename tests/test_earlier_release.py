@@ -60,7 +60,7 @@ def old(release, tmp_path_factory):
     edit(root / "test/wav.scp", f" {root}/test/s0-test00.wav", f" cat {root}/test/s0-test00.wav |")
     (root / "lexicon").write_text(LEXICON)
     shutil.copy(release / "docs/examples/my_models.py", root / "old_models.py")
-    config = TINY.format(root=root).replace("epochs: 2", "epochs: 4")
+    config = TINY.format(root=root).replace("epochs: 2", "epochs: 4").replace("  augment: null\n", "")
     ctc = re.sub("encoder: .*", "encoder: {type: old_models.StackedGru, width: 24}", config)
     (root / "ctc.yaml").write_text(ctc + "decoders: {graph: {lm_weights: [0.1, 0.9, 5, 6, 7]}}\n")
     hybrid = config.replace("base: ctc", "base: hybrid").replace("train:\n", "train:\n  mmi: {epochs: 2}\n")

@@ -49,7 +49,7 @@ def download(url: str, path: Path, md5: str | None = None) -> None:
     if md5 is not None and _md5_of(partial) != md5:
         partial.unlink()
         raise RunError(f"{url}: the download does not have the published MD5 sum, and was deleted. Run again.")
-    if md5 is None and not _unpacks_whole(partial):
+    if ".tar" not in path.suffixes and not _unpacks_whole(partial):  # an archive is checked as it is unpacked
         partial.unlink()
         raise RunError(f"{url}: the download is cut short or damaged, and was deleted. Run again.")
     partial.replace(path)

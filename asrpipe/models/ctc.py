@@ -25,17 +25,13 @@ def ctc_losses(
     device = log_probs.device.type
     if device == "xla" and not native:
         return ctc_in_tensors(log_probs, lengths, labels, label_lengths, recursion_by_scan)
-    if (
-        device == "cpu"
-        and not native
-        and (losses := _scaled_ctc(log_probs, lengths, labels, label_lengths)) is not None
-    ):
+    if device == "cpu" and not native and (losses := scaled_ctc(log_probs, lengths, labels, label_lengths)) is not None:
         return losses
     losses = F.ctc_loss(log_probs.transpose(0, 1), labels, lengths.clamp(min=1), label_lengths, reduction="none")
     return losses * (lengths > 0)
 
 
-def _scaled_ctc(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor | None:
+def scaled_ctc(log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor | None:
     """The losses by `ctc_occupancies`, or None if a row is beyond it."""
     from asrpipe.models.ctc_kernel import ctc_occupancies
 

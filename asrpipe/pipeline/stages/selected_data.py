@@ -21,6 +21,7 @@ from asrpipe.workflow.task import Context, Task
 
 MACHINE_PREFIX = "auto"  # of the ids of recordings, speakers and utterances whose transcripts a model has made
 ONE_CASE_SHARE = 0.95  # of the words. A text with so many in one letter case is written in it
+_IS_KNOWN = "is in data.train, data.dev or data.test already"
 
 
 @dataclass
@@ -106,15 +107,15 @@ class SelectedData(Data):
             parts.append(part)
         return parts
 
+    def check_inputs(self) -> None:
+        if self.transcribed and not any(part.speakers for part in self._machine_parts(self._users_part())):
+            raise InputError(f"data.untranscribed: all its speech {_IS_KNOWN}. Name other audio.")
+
     def build(self, folder: Path, context: Context) -> None:
         if self.transcribed:
             new = sum(len(part.speakers) for part in self._machine_parts(self._users_part()))
-            known = sum(len(selection.selected().speakers) for selection in self.transcribed) - new
-            where = "is in data.train, data.dev or data.test already"
-            if not new:
-                raise InputError(f"data.untranscribed: all its speech {where}. Name other audio.")
-            if known:
-                log.info("  %d transcribed stretch(es) are left out, since their audio %s", known, where)
+            if known := sum(len(selection.selected().speakers) for selection in self.transcribed) - new:
+                log.info("  %d transcribed stretch(es) are left out, since their audio %s", known, _IS_KNOWN)
         super().build(folder, context)
 
 
