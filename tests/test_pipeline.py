@@ -9,7 +9,7 @@ import kaldiio
 import numpy as np
 import pytest
 import soundfile
-from builders import LEXICON, Experiment, asrpipe, make_data_dir, own_experiment, tasks_run, write_unigram_lm
+from builders import LEXICON, Experiment, asrpipe, edit, make_data_dir, own_experiment, tasks_run, write_unigram_lm
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from asrpipe.config.load import load_config
@@ -299,6 +299,7 @@ def test_a_recipe_keeps_the_callers_paths(own, tmp_path):
 
 def test_a_trained_experiment_keeps_its_edition_through_a_partial_run_in_another(tmp_path):
     experiment = own_experiment(tmp_path, "hybrid")
+    edit(experiment.config, "  augment: null\n", "")  # which is where the editions differ
     experiment.train("edition=1")
     experiment.run("edition=2", "--stop-stage=1")
     outcome = experiment.train()
