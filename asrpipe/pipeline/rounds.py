@@ -66,6 +66,7 @@ class RoundPlanner:
         return Teacher(str(self._folder(number - 1).root), is_earlier_round=True, device=device)
 
     def _students(self, number: int) -> list[ExperimentFolder]:
+        """The folders of this round and of all later ones."""
         return [self._folder(later) for later in range(number, self._data.rounds + 1)]
 
     def _selection(self, number: int) -> Selection | None:
@@ -91,6 +92,7 @@ class RoundPlanner:
     # The sets of a round.
 
     def _give_sets(self, plan: Plan, number: int) -> None:
+        """Tell a round's plan its training set, its dev set and its place among the rounds."""
         selection, transcribed = self._selection(number), self._transcribed(number)
         if self._selects_dev:
             dev = self._add_set(plan, self._sets.dev, self._selection(self._first_round))

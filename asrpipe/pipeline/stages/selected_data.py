@@ -45,6 +45,7 @@ class SelectedData(Data):
 
     @property
     def _is_trained_on(self) -> bool:
+        """Whether a training has begun on the machine-made transcripts that the output has now."""
         return self.text.exists() and all(selection.is_in_use for selection in self.transcribed)
 
     def reads(self) -> list[Path]:
@@ -54,6 +55,7 @@ class SelectedData(Data):
         """Its sources check themselves."""
 
     def check_place(self) -> None:
+        """Unlike a user's set, it is its own source, so that is no reason to refuse its place."""
         Task.check_place(self)
 
     def can_be_foreseen(self, pending: Collection[Path]) -> bool:
@@ -82,6 +84,7 @@ class SelectedData(Data):
         return _joined([users_part, *self._machine_parts(users_part)]) if self.transcribed else users_part
 
     def _users_part(self) -> DataDir:
+        """The utterances whose transcripts come from the user."""
         if self.selection is None:
             return self.given.read()
         # Cutting joins the characters of an unspaced script again. The map has been applied, and must not be twice.
@@ -93,6 +96,7 @@ class SelectedData(Data):
         return data
 
     def _machine_parts(self, users_part: DataDir) -> list[DataDir]:
+        """The new speech of each untranscribed set, with the teacher's words and with ids of its own."""
         known = [data.read() for data in (self.given, *self.evaluated)]
         text_config = _with_case_of(users_part, self.text_config)
         ids = {*users_part.speakers, *(recording.id for recording in users_part.recordings)}

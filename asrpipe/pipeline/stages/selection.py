@@ -30,7 +30,9 @@ from asrpipe.workflow.task import Context, Task
 
 SECONDS_PER_SHARD = 1800  # of audio on average, so that a crash loses little
 _SPOOL = "segmentations"
+# The inputs that only choose among the teacher's results, so that changing one does not make it work again.
 _ONLY_FOR_JUDGING = ("data.min_confidence", "data.max_seconds")
+# The inputs whose change is refused once a selection is in use. A change of any other is then ignored.
 _SET_BY_USER = ("transcripts", "utterances", "segments", "data.min_confidence", TEACHER_KEY)
 
 
