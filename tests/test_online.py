@@ -53,7 +53,7 @@ def test_scores_need_only_their_context(tmp_path, monkeypatch, kind, hybrid):
     whole = system.scores_of(as_model_input(features, None, system.config.features))
     widths = []
     system.scorer.model.register_forward_pre_hook(lambda model, batch: widths.append(batch[0].features.shape[1]))
-    online, scores = OnlineScores(system), []
+    online, scores = OnlineScores(system, system.config.model.main_head_name), []
     for piece, is_last in in_pieces(features, seed=0, count=40):
         online.accept(piece)
         scores.append(online.take(None, is_last))

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from builders import FAULTY, PLAIN, Experiment
 
 from asrpipe.models.ctc import ctc_losses
-from asrpipe.pipeline.stages.evaluate import main_scores
+from asrpipe.pipeline.stages.evaluate import stored_scores
 
 pytestmark = pytest.mark.xla
 
@@ -77,7 +77,9 @@ def test_losses_weights_and_logits_match_the_cpus(experiment, monkeypatch):
         ours, theirs = ([record["loss"] for record in run.logged(split)] for run in (experiment, cpu))
         assert ours == pytest.approx(theirs, rel=1e-3)
     torch.testing.assert_close(experiment.weights(), cpu.weights(), atol=2e-3, rtol=0)
-    ours, theirs = (np.concatenate(list(main_scores(run.folder / "logits/test").values())) for run in (experiment, cpu))
+    ours, theirs = (
+        np.concatenate(list(stored_scores(run.folder / "logits/test").values())) for run in (experiment, cpu)
+    )
     np.testing.assert_allclose(ours, theirs, atol=0.05)
 
 

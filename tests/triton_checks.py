@@ -8,7 +8,7 @@ import triton
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from triton.backends.compiler import GPUTarget
 
-from asrpipe.models import mmi, mmi_kernels
+from asrpipe.models import mmi, mmi_kernels, transducer_cuda_kernel, transducer_recursions
 from asrpipe.models.batch import Batch
 from asrpipe.models.losses import CrossEntropy
 
@@ -33,6 +33,7 @@ def interpret():
     losses = reference(logits, labels), fused(logits, labels)
     torch.testing.assert_close(*losses, rtol=1e-5, atol=1e-4)
     torch.testing.assert_close(*(torch.autograd.grad(loss, logits)[0] for loss in losses))
+    assert transducer_recursions._checked_kernel(torch.device("cpu")) is transducer_cuda_kernel.fused_recursion
 
 
 class CompiledInstead:
@@ -70,6 +71,8 @@ def compile_and_count():
     with Counting():
         (fused(logits, labels) + 0.2 * CrossEntropy()(logits, None, batch)[0]).backward()
     print(*launches, sep="\n")
+    transducer_cuda_kernel.transducer_kernel = CompiledInstead(transducer_cuda_kernel.transducer_kernel, launches=[])
+    transducer_cuda_kernel.fused_recursion(logits[:, 0], logits, logits)
 
 
 if __name__ == "__main__":

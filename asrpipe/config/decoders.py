@@ -1,12 +1,14 @@
 """The `decoders` section. Each type of decoder has keys of its own, and says which kinds of scores it takes."""
 
 from enum import Enum
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from asrpipe.config.choice import PluginConfig, one_of
-from asrpipe.config.section import AbsolutePath, FileName, OneOrMany, Section, Text
+from asrpipe.config.model import ModelConfig
+from asrpipe.config.section import AbsolutePath, FileName, Name, OneOrMany, Section, Text
+from asrpipe.errors import nearest
 
 LmWeights = Annotated[list[PositiveFloat], OneOrMany, Field(min_length=1)]
 WordPenalties = Annotated[list[float], OneOrMany, Field(min_length=1)]
@@ -21,6 +23,7 @@ HYBRID_DEFAULTS: dict[str, Any] = {
 CHAIN_DEFAULTS: dict[str, Any] = {"beam": 15.0, "lattice_beam": 8.0, "lm_weights": [0.5, 0.7, 1, 1.4, 2, 2.8, 4]}
 """They replace a hybrid's, for a model that was trained on a Kaldi chain model's alignments."""
 _LATER_KEYS = ("tune_on", "mbr", "neural_lm", "neural_nbest", "neural_share")
+_GRID_WITHOUT_LM: dict[str, Any] = {"lm_weights": [1.0], "word_penalties": [0.0]}
 
 
 class ScoreKind(Enum):
@@ -64,11 +67,15 @@ class DecoderConfig(Section):
     def check_scores(self, kind: ScoreKind) -> None:
         """Raise a ValueError unless this decoder can search such scores."""
         if kind not in self.takes:
-            raise ValueError(f"a {self.type} decoder cannot search the first head's {kind.value}. Use type graph")
+            raise ValueError(f"the type {self.type} cannot search the first head's {kind.value}. Use type graph")
 
     def gives_phones(self, kind: ScoreKind) -> bool:
         """Whether its hypotheses are strings of phones, not of words."""
         return False
+
+    def searched_head(self, model: ModelConfig) -> str:
+        """The name of the head whose scores it takes. It raises a ValueError if the model has no such head."""
+        return model.main_head_name
 
 
 class GreedyDecoderConfig(DecoderConfig):
@@ -117,11 +124,11 @@ class LmDecoderConfig(TunedDecoderConfig):
     lm: FileName | None = None
     """An ARPA file. The default is `lang.lm`."""
     lm_order: Annotated[int, Field(ge=0, le=9)] | None = None
-    """Train an LM of this order on the training text, whatever `lang.lm` is. For `prefix`, 0 means no LM."""
+    """Train an LM of this order on the training text, whatever `lang.lm` is. Except for a graph, 0 means no LM."""
     beam: Annotated[float, Field(ge=1e-6)] = 16.0
     """Paths that are this much worse than the best are dropped."""
     blank_penalty: float = 0.0
-    """For CTC: subtracted from the blank's log-probability. Above 0, it works against deletions."""
+    """Subtracted from the blank's log-probability. Above 0, it works against deletions."""
 
     @property
     def follows_lang(self) -> bool:
@@ -178,10 +185,24 @@ class GraphDecoderConfig(LmDecoderConfig):
             raise ValueError("the first head is frame-level, and has no blank. Leave out skip_blanks and blank_penalty")
 
 
-class PrefixDecoderConfig(LmDecoderConfig):
-    """Searches spellings, with an open vocabulary. It is for CTC over characters or subwords."""
+class SpellingDecoderConfig(LmDecoderConfig):
+    """The base for the searches that spell words in characters or subwords, with an open vocabulary."""
 
     takes = frozenset({ScoreKind.SPELLINGS})
+
+    lexicon: FileName | None = None
+    """Allow only the words that begin this file's lines."""
+    unknown_penalty: NonNegativeFloat | None = 15.0
+    """The cost of spelling a word outside the LM, on top of that of `<unk>`. `null` forbids such words."""
+
+    @property
+    def has_lm(self) -> bool:
+        return self.lm is not None or self.lm_order != 0
+
+
+class PrefixDecoderConfig(SpellingDecoderConfig):
+    """Searches spellings, with an open vocabulary. It is for CTC over characters or subwords."""
+
     implementation = "asrpipe.decoding.prefix_decoder.PrefixDecoder"
 
     type: Literal["prefix"] = "prefix"
@@ -189,10 +210,60 @@ class PrefixDecoderConfig(LmDecoderConfig):
     """The number of prefixes that are kept."""
     unit_floor: Annotated[float, Field(le=0)] = -8.0
     """A unit with a lower log-probability is not considered at all."""
-    lexicon: FileName | None = None
-    """Allow only the words that begin this file's lines."""
-    unknown_penalty: NonNegativeFloat | None = 15.0
-    """The cost of spelling a word outside the LM, on top of that of `<unk>`. `null` forbids such words."""
+
+
+class JointDecoderConfig(SpellingDecoderConfig):
+    """The base for the decoders of the heads that are trained jointly with CTC. Its `type` is that of the head."""
+
+    head: Name | None = None
+    """The entry of `model.heads` to search. The default is the first of this type."""
+    lm_weights: LmWeights = [0.1, 0.2, 0.35]
+    """The LM weights to try on dev, each in a search of its own. Without an LM, the default is 1."""
+    word_penalties: WordPenalties = [-4.0, -2.0, 0.0]
+    """The costs per word to try on dev. The LM weight scales them too. Without an LM, the default is 0."""
+    width: Annotated[int, Field(ge=1, le=10_000)] = 8
+    """The number of hypotheses that are kept. With 1, the search is greedy."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nothing_to_tune_without_an_lm(cls, keys: Any) -> Any:
+        lacks_lm = isinstance(keys, dict) and keys.get("lm_order") == 0 and not keys.get("lm")
+        return _GRID_WITHOUT_LM | keys if lacks_lm else keys
+
+    def without_folder(self) -> Self:
+        """This decoder with no LM and no list of words."""
+        return self.model_copy(update={"lm": None, "lm_order": 0, "lexicon": None, **_GRID_WITHOUT_LM})
+
+    def searched_head(self, model: ModelConfig) -> str:
+        fitting = [name for name, head in model.heads.items() if head.type == self.type]
+        if not fitting:
+            raise ValueError(
+                f"the model has no {self.type} head. Add one with 'model.heads.{self.type}={{type: {self.type}}}' "
+                "before training, or use another type of decoder"
+            )
+        if self.head and self.head not in fitting:
+            raise ValueError(f"the model has no {self.type} head '{self.head}'. {nearest(self.head, fitting)}")
+        return self.head or fitting[0]
+
+
+class AttentionDecoderConfig(JointDecoderConfig):
+    """Searches with an attention head and with CTC together."""
+
+    implementation = "asrpipe.decoding.attention_search.AttentionDecoder"
+
+    type: Literal["attention"] = "attention"
+    mode: Literal["joint", "rescore"] = "joint"
+    """Whether the attention head leads a beam search, or rescores the `width` best sentences of CTC's."""
+    ctc_weight: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """CTC's share of a sentence's acoustic score. The attention head has the rest."""
+
+
+class TransducerDecoderConfig(JointDecoderConfig):
+    """Searches a transducer head, a frame at a time."""
+
+    implementation = "asrpipe.decoding.transducer_search.TransducerDecoder"
+
+    type: Literal["transducer"] = "transducer"
 
 
 class PluginDecoderConfig(TunedDecoderConfig, PluginConfig):
@@ -206,8 +277,19 @@ class PluginDecoderConfig(TunedDecoderConfig, PluginConfig):
         return self.type
 
 
-_BUILT_IN = (GraphDecoderConfig, PrefixDecoderConfig, GreedyDecoderConfig)
+_BUILT_IN = (
+    GraphDecoderConfig,
+    PrefixDecoderConfig,
+    GreedyDecoderConfig,
+    AttentionDecoderConfig,
+    TransducerDecoderConfig,
+)
 BUILT_IN_KEYS = {key for section in _BUILT_IN for key in section.model_fields}
+KEYS_STORED_BY_0_1 = {*GraphDecoderConfig.model_fields, *PrefixDecoderConfig.model_fields} - {
+    *_LATER_KEYS,
+    "look_ahead",
+}
+"""That release stored them for every decoder, whether or not the user set them."""
 AnyDecoderConfig: Any = one_of(*_BUILT_IN, plugin=PluginDecoderConfig)
 
 

@@ -57,7 +57,7 @@ class Config(Section):
         "graph": GraphDecoderConfig()
     }
     """Ways to decode, by name. Each is tuned on dev, and reported on dev and every test set. Its `type` is
-    `graph` (the default), `prefix`, `greedy`, or the import path of your own `Decoder`."""
+    `graph` (the default), `prefix`, `greedy`, `attention`, `transducer`, or the import path of your own `Decoder`."""
     robustness: RobustnessConfig | None = None
     """Also test each set in noise, through 8 kHz and in a room. `{}` turns it on, as `--robustness` does."""
 
@@ -119,6 +119,7 @@ class Config(Section):
         for name, decoder in self.decoders.items():
             try:
                 decoder.check_scores(self.score_kind)
+                decoder.searched_head(self.model)
             except ValueError as error:
                 raise ValueError(f"decoders.{name}: {error}") from None
         if (name := self.valid.decoder or "") and name not in self.decoders:

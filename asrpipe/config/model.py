@@ -1,10 +1,10 @@
 """The `model` section: an encoder, and heads with their losses."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
-from asrpipe.config.choice import PluginConfig, chosen_by, is_import_path, one_of
+from asrpipe.config.choice import is_import_path, one_of
 from asrpipe.config.encoders import (
     ConformerEncoderConfig,
     ConvEncoderConfig,
@@ -15,38 +15,8 @@ from asrpipe.config.encoders import (
     TdnnEncoderConfig,
     WhisperEncoderConfig,
 )
+from asrpipe.config.heads import HEAD_TYPES, AnyHeadConfig, HeadConfig, JointHeadConfig, LabelKind
 from asrpipe.config.section import Name, NullRemoves, Section
-from asrpipe.errors import nearest
-
-LabelKind = Literal["units", "pdfs", "phones", "phone_string"]
-FRAME_LABELS = ("pdfs", "phones")
-
-# Heads go by import path here, so that planning a run does not have to import torch.
-HEAD_TYPES = {
-    "ctc": "asrpipe.models.heads.ctc.CtcHead",
-    "frame": "asrpipe.models.heads.frame.FrameHead",
-}
-
-
-class CtcLossConfig(Section):
-    """Connectionist temporal classification, on a string of labels."""
-
-    metrics: ClassVar[tuple[str, ...]] = ("nll_loss",)
-
-    type: Literal["ctc"] = "ctc"
-    native: bool = False
-    """Use PyTorch's CTC on the CPU and on XLA too, where it is slower than ours. CUDA always uses it."""
-
-
-class CrossEntropyConfig(Section):
-    """Cross-entropy, on a label for each frame."""
-
-    metrics: ClassVar[tuple[str, ...]] = ("nll_loss", "accuracy")
-
-    type: Literal["ce"] = "ce"
-    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """The share of each target that is spread over all classes."""
-
 
 EncoderConfig: Any = one_of(
     ConvEncoderConfig,
@@ -58,71 +28,6 @@ EncoderConfig: Any = one_of(
     PretrainedEncoderConfig,
     WhisperEncoderConfig,
 )
-LossConfig: Any = one_of(CtcLossConfig, CrossEntropyConfig)
-
-
-class HeadConfig(Section):
-    """One output of the model, with its labels and its loss."""
-
-    type: str | None = None
-    """`ctc` for a string of labels, `frame` for a label on each frame, or the import path of your own `Head`. By
-    default it follows from the labels."""
-    loss: LossConfig = CtcLossConfig()
-    """Its `type` is one of those below, or the import path of your own `Loss`."""
-    labels: LabelKind | None = None
-    """`units` spell the text (the default for CTC). From the alignments come `pdfs` (the default for CE) or `phones`
-    for each frame, or their `phone_string`."""
-    layer: PositiveInt | None = None
-    """Read this layer of the encoder, counted from 1, in place of its output: for intermediate CTC."""
-    weight: NonNegativeFloat = 1.0
-    """This head's share of the training loss."""
-
-    @model_validator(mode="after")
-    def _labels_fit(self) -> Self:
-        for part, name, needs_frames in (("loss", self.loss.type, "ce"), ("type", self.type, "frame")):
-            if name in ("ctc", needs_frames) and (name == needs_frames) != self.is_framewise:
-                choices = "pdfs or phones" if name == needs_frames else "units or phone_string"
-                raise ValueError(f"the {part} {name} cannot use the labels {self.label_kind}. Use {choices}")
-        return self
-
-    @property
-    def label_kind(self) -> LabelKind:
-        return self.labels or ("pdfs" if self.loss.type == "ce" else "units")
-
-    @property
-    def is_framewise(self) -> bool:
-        return self.label_kind in FRAME_LABELS
-
-    @property
-    def class_path(self) -> str:
-        """The import path of its Head."""
-        name = self.type or ("frame" if self.is_framewise else "ctc")
-        return HEAD_TYPES.get(name, name)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The keys for the constructor of its Head."""
-        return dict(self.model_extra or {})
-
-
-class HeadWithOptionsConfig(HeadConfig):
-    """A head of any type but `ctc` and `frame`. Its further keys go to the constructor, which checks them."""
-
-    model_config = PluginConfig.model_config
-
-
-def _head_section(head: Any) -> type[HeadConfig]:
-    name = head.get("type") if isinstance(head, dict) else getattr(head, "type", None)
-    if name in (None, "ctc", "frame"):
-        return HeadConfig
-    if str(name) not in HEAD_TYPES and not is_import_path(name):
-        raise ValueError(
-            f"unknown type '{name}'. {nearest(str(name), HEAD_TYPES)} Your own class goes by its import path"
-        )
-    return HeadWithOptionsConfig
-
-
-AnyHeadConfig: Any = chosen_by(_head_section, HeadConfig, HeadWithOptionsConfig)
 
 
 class ModelConfig(Section):
@@ -132,6 +37,18 @@ class ModelConfig(Section):
     """Its `type` is one of those below, or the import path of your own `Encoder`."""
     heads: Annotated[dict[Name, AnyHeadConfig], NullRemoves, Field(min_length=1)] = {"ctc": HeadConfig()}
     """Output layers by name. Each gets an ark; the first is the main head, which is decoded."""
+
+    @model_validator(mode="after")
+    def _joint_heads_follow_ctc(self) -> Self:
+        main = self.main_head
+        is_ctc = main.class_path == HEAD_TYPES["ctc"] and main.label_kind == "units" and main.weight > 0
+        for name, head in self.heads.items():
+            if isinstance(head, JointHeadConfig) and not is_ctc:
+                raise ValueError(
+                    f"the {head.type} head '{name}' is trained and searched jointly with CTC. Make the first of "
+                    "model.heads a ctc head over units, with a weight above 0"
+                )
+        return self
 
     @property
     def main_head_name(self) -> str:
@@ -170,7 +87,7 @@ class ModelConfig(Section):
         """The names of all that the losses report, or None if only running them can tell."""
         names = ["loss", "ppl"]
         for name, head in self.heads.items():
-            if isinstance(head, HeadWithOptionsConfig) or isinstance(head.loss, PluginConfig):
+            if head.metrics is None:
                 return None
-            names += [f"{name}_loss", *(self.metric_name(name, metric) for metric in head.loss.metrics)]
+            names += [f"{name}_loss", *(self.metric_name(name, metric) for metric in head.metrics)]
         return names

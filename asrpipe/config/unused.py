@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from asrpipe.config.decoders import BUILT_IN_KEYS, DecoderConfig, GraphDecoderConfig, LmDecoderConfig
+from asrpipe.config.decoders import KEYS_STORED_BY_0_1, DecoderConfig, GraphDecoderConfig, LmDecoderConfig
 from asrpipe.config.experiment import Config
 from asrpipe.config.lang import LangConfig
 from asrpipe.config.layers import Layer, merge_layers
@@ -12,7 +12,6 @@ from asrpipe.nested import flatten
 from asrpipe.progress import log
 
 Unused = tuple[Sequence[str], str]  # keys or whole sections, and why they do nothing
-_KEYS_STORED_BY_0_1 = BUILT_IN_KEYS - {"tune_on"}  # for every decoder, whether or not the user set them
 
 
 def warn_about_unused_keys(config: Config, users_layers: Sequence[Layer]) -> None:
@@ -40,7 +39,7 @@ def _dropped_keys(config: Config, tree: dict[str, Any]) -> Iterator[Unused]:
     """The keys that validation has taken out or overruled."""
     for name, decoder in config.decoders.items():
         given = tree.get("decoders", {}).get(name) or {}
-        is_stored_config = given.keys() >= _KEYS_STORED_BY_0_1
+        is_stored_config = given.keys() >= KEYS_STORED_BY_0_1
         if not is_stored_config:
             dropped = [key for key, value in given.items() if key not in decoder.model_dump() and value is not None]
             yield [f"decoders.{name}.{key}" for key in dropped], f"a {decoder.type} decoder has no such setting"

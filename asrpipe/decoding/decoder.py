@@ -9,6 +9,7 @@ import numpy as np
 
 from asrpipe.config.decoders import ScoreKind
 from asrpipe.decoding.scores import GrowingMatrix
+from asrpipe.decoding.search_weights import SearchWeights
 from asrpipe.lang.classes import Classes
 from asrpipe.lattices.weights import Weights
 from asrpipe.lattices.word_times import TimedWord
@@ -65,6 +66,10 @@ class Decoder(ABC, Generic[SearchResult]):
     def from_config(cls, config: Any, folder: Path | None, classes: Classes) -> Self:
         """Build it from its own config section, its folder, and the classes that the scores' columns stand for."""
         return cls(classes, **config.options)  # type: ignore[call-arg]
+
+    def with_search_weights(self, weights: SearchWeights) -> Self:
+        """This decoder with the weights of a head's network, if it runs a part of that."""
+        return self
 
     @abstractmethod
     def search(self, scores: np.ndarray, weights: Weights, alternatives: bool = True) -> SearchResult:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from asrpipe.config.decoders import PrefixDecoderConfig
-from asrpipe.decoding.decoder import ALLOWED_WORDS, LM, Decoder, NbestEntry, OnlineSearch
+from asrpipe.decoding.decoder import Decoder, NbestEntry, OnlineSearch
 from asrpipe.decoding.prefix_search import (
     PrefixNBest,
     PrefixOptions,
@@ -16,11 +16,9 @@ from asrpipe.decoding.prefix_search import (
     prefix_search,
 )
 from asrpipe.decoding.scores import GrowingMatrix, check_scores
-from asrpipe.decoding.vocabulary import Vocabulary, make_vocabulary
+from asrpipe.decoding.vocabulary import Vocabulary, open_vocabulary
 from asrpipe.errors import InputError
-from asrpipe.files import read_lines
 from asrpipe.lang.classes import Classes
-from asrpipe.lang.lm_store import open_lm
 from asrpipe.lang.units import Units
 from asrpipe.lattices.weights import Weights
 from asrpipe.lattices.word_times import TimedWord, UnitSpans, spelled_words
@@ -44,11 +42,7 @@ class PrefixDecoder(Decoder[np.ndarray]):
     @classmethod
     def from_config(cls, config: PrefixDecoderConfig, folder: Path | None, classes: Classes) -> Self:
         assert folder and isinstance(classes, Units)
-        lm = open_lm(folder / LM) if (folder / LM).exists() else None
-        allowed_words = None
-        if (folder / ALLOWED_WORDS).exists():
-            allowed_words = [word for _, word in read_lines(folder / ALLOWED_WORDS)]
-        vocabulary = make_vocabulary(classes.spellings, lm, allowed_words, config.unknown_penalty)
+        vocabulary = open_vocabulary(folder, classes, config.unknown_penalty)
         pruning = PrefixOptions(config.width, config.beam, unit_floor=config.unit_floor)
         return cls(classes, vocabulary, pruning, config.blank_penalty)
 
@@ -62,8 +56,7 @@ class PrefixDecoder(Decoder[np.ndarray]):
         return log_probs
 
     def options(self, weights: Weights) -> PrefixOptions:
-        lm_weight = float(weights.lm_weight)
-        return self.pruning._replace(lm_weight=lm_weight, word_bonus=-lm_weight * weights.word_penalty)
+        return self.pruning.at(weights)
 
     def _hypotheses(self, log_probs: np.ndarray, weights: Weights, count: int) -> PrefixNBest:
         return prefix_search(log_probs, self.vocabulary, self.options(weights), count)

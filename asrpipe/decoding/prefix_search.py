@@ -23,6 +23,7 @@ from asrpipe.decoding.vocabulary import (
     finish_sentence,
 )
 from asrpipe.jit import as_int, ensure_capacity, inner_kernel, kernel
+from asrpipe.lattices.weights import Weights
 
 # A node of the tree of all prefixes that have been in the beam. Node 0 is the empty prefix, and -1 is no node.
 PREFIX = np.dtype(
@@ -76,6 +77,10 @@ class PrefixOptions(NamedTuple):
     word_bonus: float = 0.0
     blank: int = 0
     score_end: bool = True  # whether the LM scores </s>
+
+    def at(self, weights: Weights) -> "PrefixOptions":
+        lm_weight = float(weights.lm_weight)
+        return self._replace(lm_weight=lm_weight, word_bonus=-lm_weight * weights.word_penalty)
 
 
 class PrefixNBest(NamedTuple):

@@ -1,17 +1,22 @@
-"""What the prefix search knows about words: how units spell them, which exist, and their LM.
+"""What a search over spellings knows about words: how units spell them, which exist, and their LM.
 
 Words are matched letter by letter, so that every way of cutting a word into subword units is the same word.
 """
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from asrpipe.decoding.decoder import ALLOWED_WORDS, LM
+from asrpipe.files import read_lines
 from asrpipe.jit import as_int, inner_kernel
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
 from asrpipe.lang.lm_lookup import NO_WORD, KernelLm, for_kernels, score_word
+from asrpipe.lang.lm_store import open_lm
 from asrpipe.lang.ngram import END, NODE, ROOT, START, NgramModel
+from asrpipe.lang.units import Units
 
 WORD_BOUNDARY = ord(" ")
 
@@ -53,6 +58,16 @@ class WordState(NamedTuple):
     lm_state: int
     log_prob: float  # of the finished words
     word_count: int
+
+
+def open_vocabulary(folder: Path | None, units: Units, unknown_penalty: float | None) -> Vocabulary:
+    """The vocabulary of a decoder's folder, which may hold an LM and a list of the allowed words."""
+    lm, allowed_words = None, None
+    if folder and (folder / LM).exists():
+        lm = open_lm(folder / LM)
+    if folder and (folder / ALLOWED_WORDS).exists():
+        allowed_words = [word for _, word in read_lines(folder / ALLOWED_WORDS)]
+    return make_vocabulary(units.spellings, lm, allowed_words, unknown_penalty)
 
 
 def make_vocabulary(

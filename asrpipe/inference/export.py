@@ -9,6 +9,7 @@ from typing import Any
 from asrpipe import __version__
 from asrpipe.config.decoders import PluginDecoderConfig
 from asrpipe.config.experiment import Config
+from asrpipe.decoding.search_weights import weights_file
 from asrpipe.errors import InputError, require_full_install
 from asrpipe.files import PARTIAL_SUFFIX, merged_folder, write_lines, write_text
 from asrpipe.inference import sherpa
@@ -36,11 +37,14 @@ def export_model(model: LoadedModel, system: TrainedSystem, decoder: SystemDecod
     system = system.with_priors(decoder.priors)
     if not _is_own(decoder, system):  # a name such as `trigram` may not be true of another graph
         decoder = replace(decoder, name=decoder.config.type)
-    runs_in_sherpa = not sherpa.obstacles(system)
+    runs_in_sherpa = not sherpa.obstacles(system, decoder)
     was_int8 = isinstance(model, ExportedModel) and model.description["int8"]
-    with merged_folder(out, replacing=_OPTIONAL_FILES, last=exported.DESCRIPTION) as folder:
+    optional_files = (*_OPTIONAL_FILES, *(path.name for path in out.glob(weights_file(Path(), "*").name)))
+    with merged_folder(out, replacing=optional_files, last=exported.DESCRIPTION) as folder:
         metadata = sherpa.metadata(system) if runs_in_sherpa else {}
-        shape = write_network(system, folder / exported.NETWORK, int8 and not was_int8, metadata)
+        shape = write_network(
+            system, system.head_for(decoder), folder / exported.NETWORK, int8 and not was_int8, metadata
+        )
         if runs_in_sherpa:
             write_lines(folder / sherpa.TOKENS, sherpa.token_lines(system))
         _copy_decoder(decoder, folder / exported.DECODER)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from asrpipe.config.decoders import ScoreKind
+from asrpipe.config.decoders import JointDecoderConfig, ScoreKind
 from asrpipe.inference import sherpa
 from asrpipe.markdown import escape, table
 from asrpipe.recognition.decoders import SystemDecoder
@@ -30,13 +30,15 @@ def _parts(system: TrainedSystem, decoder: SystemDecoder, description: dict[str,
     config = system.config
     features = config.features
     kind = "hybrid" if config.score_kind is ScoreKind.HMM_STATES else "CTC"
+    if isinstance(decoder.config, JointDecoderConfig):
+        kind += f" and {decoder.config.type}"
     network = f"{kind}, {config.model.encoder.type} encoder, {len(system.card.main_classes.symbols)} classes"
     search = f"{decoder.name} ({decoder.config.type})"
     if decoder.is_tunable:
         origin = "chosen on dev" if decoder.chosen_weights else "not tuned"
         search += f", LM weight {decoder.weights.lm_weight:g} and penalty {decoder.weights.word_penalty:g}, {origin}"
     has_partials = description["network"]["context"] is not None
-    obstacles = sherpa.obstacles(system)
+    obstacles = sherpa.obstacles(system, decoder)
     return [
         ["Network", f"{network}, {'int8' if description['int8'] else 'float32'}"],
         ["Features", f"{features.type} at {features.sample_frequency} Hz, CMVN: {features.cmvn}"],

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from asrpipe.data.batching import HostBatch
+from asrpipe.decoding.search_weights import log_softmax, save_search_weights
 from asrpipe.errors import InputError
 from asrpipe.inference.torch_scorer import TorchScorer
 from asrpipe.models.batch import ModelBatch
 from asrpipe.models.model import Model
 from asrpipe.recognition.onnx_runtime import import_onnxruntime
-from asrpipe.recognition.onnx_scorer import INPUTS, OUTPUTS, OnnxScorer
+from asrpipe.recognition.onnx_scorer import INPUTS, OUTPUTS, OnnxScorer, output_names
 from asrpipe.recognition.scorer import NetworkShape
 from asrpipe.recognition.system import TrainedSystem
 
@@ -29,28 +30,33 @@ _WAVEFORM_SCALE = 3000
 _MAX_REASON_CHARACTERS = 300
 
 
-class _MainScores(nn.Module):
-    """The part of a model that is exported: from features to the main head's log-posteriors."""
+class _Scores(nn.Module):
+    """The part of a model that is exported: from features to the scores of some heads, the main one first."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, heads: list[str]) -> None:
         super().__init__()
         self.model = model
+        self._heads = heads
 
-    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        head = self.model.main_head
-        logits = self.model(ModelBatch(features, lengths, labels={}))[head.name]
-        return head.search_scores(logits), head.output_lengths(lengths)
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:
+        logits = self.model(ModelBatch(features, lengths, labels={}))
+        main_scores, *other_scores = (self.model.named_heads[head].search_scores(logits[head]) for head in self._heads)
+        return main_scores, self.model.main_head.output_lengths(lengths), *other_scores
 
 
-def write_network(system: TrainedSystem, path: Path, int8: bool, metadata: dict[str, str]) -> NetworkShape:
+def write_network(
+    system: TrainedSystem, searched_head: str, path: Path, int8: bool, metadata: dict[str, str]
+) -> NetworkShape:
     """Write the system's network, and refuse the result unless it gives the system's own scores."""
     scorer = system.scorer
-    shape = scorer.shape._replace(heads=scorer.shape.heads[:1])
+    shape = scorer.shape._replace(heads=list(dict.fromkeys([scorer.shape.heads[0], searched_head])))
+    for head in shape.heads[1:]:
+        save_search_weights(path.parent, head, scorer.search_weights(head))
     if isinstance(scorer, OnnxScorer):
         shutil.copyfile(scorer.path, path)
     else:
         assert isinstance(scorer, TorchScorer)
-        _trace(system, scorer.model, path)
+        _trace(system, scorer.model, shape, path)
     _add_description(path, len(system.card.main_classes.symbols), metadata)
     if (worst := _differences(system, OnnxScorer(path, shape)).max()) > TOLERANCE:
         raise _cannot_export(system, f"the exported network's posteriors differ by up to {worst:.2g}")
@@ -61,21 +67,23 @@ def write_network(system: TrainedSystem, path: Path, int8: bool, metadata: dict[
     return shape
 
 
-def _trace(system: TrainedSystem, model: Model, path: Path) -> None:
+def _trace(system: TrainedSystem, model: Model, shape: NetworkShape, path: Path) -> None:
     if sum(weights.nbytes for weights in model.state_dict().values()) > onnx.checker.MAXIMUM_PROTOBUF:
         raise InputError(f"the network of {system.name} has over 2 GB, which is the limit of an ONNX file.")
     batch = _random_input(system, TRACED_LENGTH)
     rows = {0: "rows"}
-    axes = [rows | {1: "frames"}, rows, rows | {1: "output_frames"}, rows]
+    outputs = output_names(shape)
+    axes = dict.fromkeys(outputs, rows | {1: "output_frames"})
+    axes |= {INPUTS[0]: rows | {1: "frames"}, INPUTS[1]: rows, OUTPUTS[1]: rows}
     try:
         with warnings.catch_warnings(action="ignore"):  # it warns of all that it might get wrong; the check will tell
             torch.onnx.export(
-                _MainScores(model).eval(),
+                _Scores(model, shape.heads).eval(),
                 (torch.from_numpy(batch.features), torch.from_numpy(batch.lengths)),
                 path,
-                input_names=INPUTS,
-                output_names=OUTPUTS,
-                dynamic_axes=dict(zip(INPUTS + OUTPUTS, axes, strict=True)),
+                input_names=list(INPUTS),
+                output_names=outputs,
+                dynamic_axes=axes,
                 opset_version=OPSET,
                 dynamo=False,  # the other exporter takes many times as long, and fixes the length of an LSTM's input
             )
@@ -105,18 +113,24 @@ def _quantise(path: Path) -> None:
 
 
 def _differences(system: TrainedSystem, exported: OnnxScorer) -> np.ndarray:
-    """For each frame of some random input, the probability that the two networks put on different classes."""
-    [head] = exported.shape.heads
+    """For each frame of some random input, the probability that the two networks put on different classes.
+
+    It is the most of any head. A joint head's states count as if they were logits.
+    """
     batches = [_random_input(system, frames) for frames in CHECKED_LENGTHS]
-    expected = [by_head[head] for _, by_head in system.scorer.log_posteriors(batches)]
+    expected = [by_head for _, by_head in system.scorer.log_posteriors(batches)]
     try:
-        found = [by_head[head] for _, by_head in exported.log_posteriors(batches)]
+        found = [by_head for _, by_head in exported.log_posteriors(batches)]
     except Exception as error:  # ONNX Runtime's exceptions have no common base
         raise _cannot_export(system, error) from None
-    if [scores.shape for scores in found] != [scores.shape for scores in expected]:
-        raise _cannot_export(system, "the exported network gives other numbers of frames")
-    difference = np.exp(np.concatenate(found)) - np.exp(np.concatenate(expected))
-    return np.nan_to_num(np.abs(difference).sum(axis=1) / 2, nan=1.0)
+    differences = []
+    for head in exported.shape.heads:
+        ours, theirs = ([by_head[head] for by_head in outputs] for outputs in (expected, found))
+        if [scores.shape for scores in theirs] != [scores.shape for scores in ours]:
+            raise _cannot_export(system, "the exported network gives other numbers of frames")
+        difference = np.exp(log_softmax(np.concatenate(theirs))) - np.exp(log_softmax(np.concatenate(ours)))
+        differences.append(np.nan_to_num(np.abs(difference).sum(axis=1) / 2, nan=1.0))
+    return np.max(differences, axis=0)
 
 
 def _random_input(system: TrainedSystem, frames: int) -> HostBatch:

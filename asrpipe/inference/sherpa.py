@@ -4,18 +4,19 @@ Its loader for FireRedASR's CTC models is the one that computes Kaldi's fbank fe
 a global mean and scale from the ONNX file's metadata.
 """
 
-from asrpipe.config.decoders import ScoreKind
+from asrpipe.config.decoders import JointDecoderConfig, ScoreKind
 from asrpipe.config.features import FeaturesConfig
 from asrpipe.features.transforms import mean_and_scale
 from asrpipe.lang.subwords import WORD_START
 from asrpipe.lang.units import WORD_END
+from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.recognition.system import TrainedSystem
 
 TOKENS = "tokens.txt"
 _FREE_OPTIONS = {"sample_frequency", "num_mel_bins", "dither", "compress", "speeds", "norm_vars", "cmvn", "use_energy"}
 
 
-def obstacles(system: TrainedSystem) -> list[str]:
+def obstacles(system: TrainedSystem, decoder: SystemDecoder) -> list[str]:
     """The reasons why sherpa-onnx cannot run this model, if there are any."""
     features = system.config.features
     reasons = [f"features.{key} is not the default" for key in _changed_options(features)]
@@ -25,6 +26,8 @@ def obstacles(system: TrainedSystem) -> list[str]:
         reasons.append("features.cmvn is not global")
     if system.config.score_kind is ScoreKind.HMM_STATES:
         reasons.append("it is not a CTC model")
+    if isinstance(decoder.config, JointDecoderConfig):
+        reasons.append(f"it is exported for its {decoder.config.type} head, not for CTC")
     return reasons
 
 

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asrpipe.config.model import HEAD_TYPES
+from asrpipe.config.heads import HEAD_TYPES
 from asrpipe.data.batching import HostBatch
 from asrpipe.data.dataset import Dataset
 from asrpipe.data.sampler import BatchPlan, Sampler, fixed_shapes
+from asrpipe.decoding.search_weights import SearchWeights
 from asrpipe.devices.base import Device
 from asrpipe.features.store import FeatureStore
 from asrpipe.models.batch import ModelBatch
@@ -47,6 +48,9 @@ class TorchScorer:
     def batches_by_length(self, dataset: Dataset, utterances: np.ndarray, batch_frames: int) -> list[BatchPlan]:
         groups = make_sampler(dataset, utterances, batch_frames, self.device).in_order(utterances)
         return [group.split(1, self.device.row_multiple)[0] for group in groups]
+
+    def search_weights(self, head: str) -> SearchWeights:
+        return self.model.named_heads[head].search_weights()
 
     def log_posteriors(self, batches: Iterable[HostBatch]) -> Iterator[UtteranceScores]:
         for host, _, logits in self.forward_passes(batches):

@@ -10,7 +10,7 @@ import numpy as np
 
 from asrpipe.config.align import AlignConfig, PriorsConfig
 from asrpipe.config.decoders import ScoreKind
-from asrpipe.config.model import LabelKind
+from asrpipe.config.heads import LabelKind
 from asrpipe.errors import InputError
 from asrpipe.files import digest, read_json, write_json
 from asrpipe.kaldi.tables import write_symbols

@@ -54,12 +54,17 @@ def ctc_spans(classes: np.ndarray, blank: int) -> UnitSpans:
 def spelled_words(spans: UnitSpans, log_probs: np.ndarray, units: Units) -> list[TimedWord]:
     """The words that the units spell, for decoders without a graph. `log_probs` is [frames, classes].
 
-    A unit's confidence is its highest posterior within its span, and a word's is the lowest of its units'.
+    A unit's confidence is its highest posterior within its span.
     """
     unit_confidences = [
         float(np.exp(log_probs[start:end, unit].max()))
         for unit, start, end in zip(spans.units, spans.starts, spans.ends, strict=True)
     ]
+    return words_of_units(spans, unit_confidences, units)
+
+
+def words_of_units(spans: UnitSpans, unit_confidences: Sequence[float], units: Units) -> list[TimedWord]:
+    """The words that the units spell. A word's confidence is the lowest of its units'."""
     words = []
     for word, first, last in units.group(spans.units.tolist()):
         confidence = min(unit_confidences[first : last + 1])

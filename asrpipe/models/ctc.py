@@ -84,7 +84,7 @@ def ctc_in_tensors(
     log_joint = alpha + reversed_beta.flip(1, 2) - detached
     occupancy = log_joint.softmax(dim=2) * frame_mask(lengths, frames)[:, :, None]
     gradient_carrier = (occupancy * (emissions - detached)).sum(dim=(1, 2))  # 0, with the log-likelihood's gradient
-    log_likelihood = _log_sum_exp(log_joint[:, 0].T)  # over the states of the first frame
+    log_likelihood = log_sum_exp(log_joint[:, 0].T)  # over the states of the first frame
     return -(log_likelihood + gradient_carrier) * (lengths > 0)
 
 
@@ -117,11 +117,11 @@ def scan_step(alpha: Tensor, frame: tuple[Tensor, Tensor, Tensor]) -> tuple[Tens
     padded = F.pad(alpha, (2, 0), value=LOG_ZERO)
     one_back = padded[..., 1:-1]
     two_back = padded[..., :-2]
-    arrived = _log_sum_exp(torch.stack([entry, alpha, one_back, two_back + skip]))
+    arrived = log_sum_exp(torch.stack([entry, alpha, one_back, two_back + skip]))
     return arrived + emission, emission + arrived  # it is computed twice, since scan's output must not be its carry
 
 
-def _log_sum_exp(values: Tensor) -> Tensor:
+def log_sum_exp(values: Tensor) -> Tensor:
     """The logarithm of the sum of the exponentials along the first axis."""
     highest = values.detach().amax(dim=0)
     return highest + (values - highest).exp().sum(dim=0).log()

@@ -51,7 +51,9 @@ class Model(nn.Module):
             layers = [self.encoder.forward_window(batch.features, batch.lengths, batch.window)]
         else:
             layers = self.encoder.layer_outputs(batch.features, batch.lengths)
-        return {name: head(head.select_input(layers)) for name, head in self.named_heads.items()}
+        logits = {name: head(head.select_input(layers)) for name, head in self.named_heads.items()}
+        main_logits = logits[self.main_head.name]
+        return {name: head.with_main_logits(logits[name], main_logits) for name, head in self.named_heads.items()}
 
     def criterion(self, logits: dict[str, Tensor], batch: ModelBatch) -> tuple[Tensor, dict[str, Stat]]:
         """The heads' weighted losses, summed over the batch, and the metrics to report."""

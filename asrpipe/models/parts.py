@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from torch import nn
 
-from asrpipe.config.model import HeadConfig, ModelConfig
+from asrpipe.config.heads import HeadConfig
+from asrpipe.config.model import ModelConfig
 from asrpipe.config.section import Section
 from asrpipe.errors import InputError
 from asrpipe.models.conformer import ConformerEncoder

@@ -49,6 +49,7 @@ class Spotter:
         self._frame_shift = frame_shift
         self._phrases: list[list[str]] = []
         self._numbers: dict[Columns, int] = {}
+        self.num_classes = len(pronouncer.classes.symbols)
         self._pause = pause_of(pronouncer.classes)
         states: list[tuple[int, int, bool]] = []
         chains = []
@@ -137,6 +138,7 @@ class SpottingSearch(ScoreKeepingSearch):
         words, scores = self._search.finish(), self._scores.rows
         if not len(scores):
             return words
+        scores = scores[:, : self._spotter.num_classes]  # a joint head's state may follow
         if (path_costs := self._search.path_costs()) is not None:
             return self._spotter.revise(words, scores, path_costs, self._lm_weight)
         path_costs = -scores.max(axis=1).astype(float)

@@ -8,6 +8,7 @@ from asrpipe.config.decoders import (
     DecoderConfig,
     GraphDecoderConfig,
     GreedyDecoderConfig,
+    JointDecoderConfig,
     LmDecoderConfig,
     PrefixDecoderConfig,
     ScoreKind,
@@ -47,6 +48,9 @@ def add_evaluation_decoders(plan: Plan, system: TrainedSystem, overridden: set[s
                 plan.notes.append(
                     f"{name} decodes with {describe_lm(settings, plan.config.lang)}, not with its own LM."
                 )
+        elif stored.lacks_folder and isinstance(settings, JointDecoderConfig):
+            plan.decoders[name] = SystemDecoder(name, settings.without_folder())
+            plan.notes.append(f"{name} decodes with no LM, since its own is not at hand.")
         elif stored.lacks_folder:
             lacking.append(name)
         else:

@@ -14,10 +14,11 @@ from asrpipe.config.decoders import (
     AnyDecoderConfig,
     DecoderConfig,
     GraphDecoderConfig,
+    JointDecoderConfig,
     LmDecoderConfig,
     PluginDecoderConfig,
-    PrefixDecoderConfig,
     ScoreKind,
+    SpellingDecoderConfig,
     TunedDecoderConfig,
 )
 from asrpipe.decoding.decoder import ALLOWED_WORDS, LM, Decoder
@@ -63,7 +64,10 @@ class SystemDecoder:
 
     @property
     def lacks_folder(self) -> bool:
-        return isinstance(self.config, LmDecoderConfig) and self.folder is None
+        config = self.config
+        if isinstance(config, JointDecoderConfig) and not (config.has_lm or config.lexicon):
+            return False
+        return isinstance(config, LmDecoderConfig) and self.folder is None
 
     @property
     def grid(self) -> Grid:
@@ -101,7 +105,7 @@ class SystemDecoder:
         if folder and isinstance(config, GraphDecoderConfig):
             words = set(read_symbols(folder / "words.txt").values())
             return None if any(map(continues, words)) else words
-        if folder and isinstance(config, PrefixDecoderConfig):
+        if folder and isinstance(config, SpellingDecoderConfig):
             if (folder / ALLOWED_WORDS).exists():
                 return {word for _, word in read_lines(folder / ALLOWED_WORDS)}
             if config.unknown_penalty is None and (folder / LM).exists():

@@ -8,14 +8,15 @@ from asrpipe.recognition.system import TrainedSystem
 
 
 class OnlineScores:
-    """One segment's scores, each frame as soon as its context is there.
+    """One head's scores for a segment, each frame as soon as its context is there.
 
     Only the frames that later scores will see are kept. They are kept before CMVN, so that each window has one
     normaliser, the newest. A network without a limit to its context gives all its scores at the segment's end.
     """
 
-    def __init__(self, system: TrainedSystem) -> None:
+    def __init__(self, system: TrainedSystem, head: str) -> None:
         self._system = system
+        self._head = head
         self._options = system.config.features
         self._shape = system.scorer.shape
         self._pieces: list[np.ndarray] = []
@@ -37,7 +38,8 @@ class OnlineScores:
         first_score, end_score = self._scored // subsampling, None if is_last else ready // subsampling
         self._scored = min(ready, left)
         self._pieces = [window[ready - self._scored :].copy()]
-        return self._system.scores_of(as_model_input(window, normaliser, self._options))[first_score:end_score]
+        scores = self._system.scores_of(as_model_input(window, normaliser, self._options), self._head)
+        return scores[first_score:end_score]
 
 
 def context_of(system: TrainedSystem) -> tuple[int, int]:

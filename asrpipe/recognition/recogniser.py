@@ -48,6 +48,7 @@ class Recogniser:
         self.start_search: Callable[[], OnlineSearch] = partial(
             system.open_decoder(decoder).start_search, decoder.weights
         )
+        self.head = system.head_for(decoder)  # whose scores that search takes
         self._weights = decoder.weights
         self._calibration = decoder.calibration
         self.rate = options.sample_frequency
@@ -83,6 +84,7 @@ class Recogniser:
 
             decoder = GrammarDecoder(acceptor, phrases, self._pronouncer, self._weights.lm_weight, self._frame_shift)
             recogniser.start_search = decoder.start_search
+            recogniser.head = self.system.config.model.main_head_name
             recogniser._calibration = None
         return recogniser
 

@@ -139,7 +139,7 @@ def _score(recogniser: Recogniser, speech: _Speech | InputError) -> Iterator[_Se
         return
     with speech.segments, Progress("recognise", int(speech.seconds), "s") as progress:
         for start, features, _ in speech.segments:
-            network = OnlineScores(recogniser.system)
+            network = OnlineScores(recogniser.system, recogniser.head)
             network.accept(features)
             scores = network.take(recogniser.cmvn.normaliser(speech.stats, cmvn_stats(features)), is_last=True)
             if scores is not None:

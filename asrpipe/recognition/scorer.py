@@ -7,6 +7,7 @@ import numpy as np
 
 from asrpipe.data.batching import HostBatch
 from asrpipe.data.sampler import BatchPlan
+from asrpipe.decoding.search_weights import SearchWeights
 from asrpipe.features.store import FeatureStore
 
 UtteranceScores = tuple[int, dict[str, np.ndarray]]  # an utterance's number, and for each head [frames, classes]
@@ -30,6 +31,9 @@ class Scorer(Protocol):
 
     def plan_batches(self, store: FeatureStore, batch_frames: int) -> list[BatchPlan]:
         """Group all the store's utterances into batches of the shapes that suit this network's device."""
+
+    def search_weights(self, head: str) -> SearchWeights:
+        """The weights of the part of a head's network that runs inside a search."""
 
     def log_posteriors(self, batches: Iterable[HostBatch]) -> Iterator[UtteranceScores]:
         """The scores of each utterance of each batch, in order and without padding."""

@@ -84,7 +84,7 @@ class UtteranceCutter:
         words = []
         for frames in utterance.speech or []:
             search = self._recogniser.start_search()
-            search.accept(utterance[frames])
+            search.accept(utterance.scores(frames, self._recogniser.head))
             for segment in self._recogniser.segment(search.finish(), frames.start * self._system.frame_shift):
                 words += segment.words
         if not words:

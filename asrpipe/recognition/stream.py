@@ -101,5 +101,5 @@ class _OpenSegment:
 
     def __init__(self, recogniser: Recogniser) -> None:
         self.stats = recogniser.cmvn.no_stats()
-        self.scores = OnlineScores(recogniser.system)
+        self.scores = OnlineScores(recogniser.system, recogniser.head)
         self.search = recogniser.start_search()

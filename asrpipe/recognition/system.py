@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from asrpipe.config.align import PriorsConfig
-from asrpipe.config.decoders import GraphDecoderConfig, GreedyDecoderConfig, with_defaults_for
+from asrpipe.config.decoders import GraphDecoderConfig, GreedyDecoderConfig, JointDecoderConfig, with_defaults_for
 from asrpipe.config.experiment import Config
 from asrpipe.config.section import absolute
 from asrpipe.data.batching import BatchMaker, HostBatch
@@ -140,11 +140,11 @@ class TrainedSystem:
         for index, by_head in self.scorer.log_posteriors(batches):
             yield index, {head: self.search_scores(head, matrix) for head, matrix in by_head.items()}
 
-    def scores_of(self, model_input: np.ndarray) -> np.ndarray:
-        """The main head's scores for one utterance's [frames, input_dim]."""
+    def scores_of(self, model_input: np.ndarray, head: str | None = None) -> np.ndarray:
+        """A head's scores, by default the main one's, for one utterance's [frames, input_dim]."""
         batch = HostBatch(model_input[None], np.array([len(model_input)]), labels={}, utterances=np.zeros(1, int))
         [(_, by_head)] = self.scores([batch])
-        return by_head[self.config.model.main_head_name]
+        return by_head[head or self.config.model.main_head_name]
 
     def main_scores(
         self, store: FeatureStore, numbers: Iterable[int] | None = None
@@ -159,7 +159,15 @@ class TrainedSystem:
     # From scores to words.
 
     def open_decoder(self, decoder: SystemDecoder) -> Decoder[Any]:
-        return decoder.open(self.card.main_classes, self.name)
+        search = decoder.open(self.card.main_classes, self.name)
+        head = self.head_for(decoder)
+        if head == self.config.model.main_head_name:
+            return search
+        return search.with_search_weights(self.scorer.search_weights(head))
+
+    def head_for(self, decoder: SystemDecoder) -> str:
+        """The name of the head whose scores the decoder takes."""
+        return decoder.config.searched_head(self.config.model)
 
     def choose_decoder(self, name: str | None = None, graph: Path | None = None) -> SystemDecoder:
         """The decoder of this name, by default the best on dev; or one for another graph folder."""
@@ -231,7 +239,10 @@ class TrainedSystem:
         return (searching or list(self.decoders))[0]
 
     def _without_graph(self, decoder: SystemDecoder) -> SystemDecoder:
-        """Greedy decoding in place of a decoder whose folder is missing, where the model allows it."""
+        """A decoder without an LM in place of one whose folder is missing, where the model allows it."""
+        if isinstance(decoder.config, JointDecoderConfig):
+            log.warning("the LM or word list of the decoder %s is not at hand, so it does without", decoder.name)
+            return SystemDecoder(decoder.name, decoder.config.without_folder())
         classes = self.card.main_classes
         advice = "Name its folder with --graph"
         if self.experiment:

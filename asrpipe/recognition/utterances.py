@@ -42,13 +42,17 @@ class ScorableUtterance:
         return ceil_div(len(self.features), self.system.scorer.shape.subsampling)
 
     def __getitem__(self, frames: slice) -> np.ndarray:
+        return self.scores(frames)
+
+    def scores(self, frames: slice, head: str | None = None) -> np.ndarray:
+        """A head's scores, by default the main one's."""
         options, (_, subsampling, stride, context) = self.system.config.features, self.system.scorer.shape
         start, end, _ = frames.indices(len(self))
         unlimited = round(UNLIMITED_CONTEXT_SECONDS * 1000 / options.frame_shift)
         left, right = context_of(self.system) if context else (unlimited, unlimited)
         first_input = max(0, (start * subsampling - left) // stride * stride)
         window = np.array(self.features[first_input : ceil_div(end * subsampling, stride) * stride + right])
-        scores = self.system.scores_of(as_model_input(window, self.normaliser, options))
+        scores = self.system.scores_of(as_model_input(window, self.normaliser, options), head)
         if not len(scores):  # wav2vec 2.0 needs a few hundred samples, and gives a frame less than the others
             return np.zeros((end - start, scores.shape[1]), np.float32)
         return scores.take(np.arange(start, end) - first_input // subsampling, axis=0, mode="clip")

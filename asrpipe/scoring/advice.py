@@ -7,7 +7,7 @@ import reprlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from asrpipe.config.decoders import DecoderConfig, GraphDecoderConfig, PrefixDecoderConfig, ScoreKind
+from asrpipe.config.decoders import DecoderConfig, GraphDecoderConfig, ScoreKind, SpellingDecoderConfig
 from asrpipe.config.experiment import Config
 from asrpipe.scoring.causes import Cause
 from asrpipe.scoring.scored_set import ScoredSet
@@ -56,7 +56,7 @@ def vocabulary_cure(name: str, decoder: DecoderConfig, config: Config, unit_kind
 
     `unit_kind` is that of the units which spell them, and `counts_characters` whether they are single characters.
     """
-    if isinstance(decoder, PrefixDecoderConfig):
+    if isinstance(decoder, SpellingDecoderConfig):
         if decoder.lexicon:
             return f"Add them to decoders.{name}.lexicon."
         return f"Let it spell new words by giving decoders.{name}.unknown_penalty a value."

@@ -1,6 +1,5 @@
 """The host's work in validation: decoding and edit distances. It runs in line or in workers, and needs no torch."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from asrpipe.config.decoders import ScoreKind
 from asrpipe.decoding.decoder import Decoder
 from asrpipe.decoding.greedy import collapse
 from asrpipe.decoding.scores import LARGEST_SCORE
+from asrpipe.decoding.search_weights import SearchWeights
 from asrpipe.lang.classes import score_kind
 from asrpipe.lang.normalise import Normaliser
 from asrpipe.lang.units import Units
@@ -27,8 +27,16 @@ class ScoredUtterance(NamedTuple):
 
     key: str
     log_probs: np.ndarray  # [frames, classes]
+    searched: np.ndarray  # the output of the head that is decoded, which is often the same
     labels: np.ndarray
     words: list[str]
+
+
+class ScoredBatch(NamedTuple):
+    """A batch's utterances, with the present weights of any part of the network that runs in the search."""
+
+    utterances: list[ScoredUtterance]
+    search_weights: SearchWeights
 
 
 class BatchErrors(NamedTuple):
@@ -61,27 +69,31 @@ class ErrorRates:
 
     @cached_property
     def _search(self) -> Decoder[Any]:
-        return self.system.open_decoder(self.decoder)
+        return self.decoder.open(self.system.card.main_classes, self.system.name)
 
-    def __call__(self, batch: Sequence[ScoredUtterance]) -> BatchErrors:
+    @property
+    def searched_head(self) -> str:
+        return self.system.head_for(self.decoder)
+
+    def __call__(self, batch: ScoredBatch) -> BatchErrors:
         classes = self.system.card.main_classes
         kind = score_kind(classes)
         gives_words = kind in self.decoder.config.takes and not self.decoder.config.gives_phones(kind)
         token_counts = ErrorCounts()
         word_counts = ErrorCounts()
         transcripts = {}
-        for key, log_probs, labels, reference in batch:
-            if not (log_probs < LARGEST_SCORE).all():  # a diverged model recognises nothing; its loss tells why
-                log_probs = log_probs[:0]
+        for key, log_probs, searched, labels, reference in batch.utterances:
+            if not (searched < LARGEST_SCORE).all():  # a diverged model recognises nothing; its loss tells why
+                log_probs, searched = log_probs[:0], searched[:0]
             token_counts += token_errors(labels, log_probs.argmax(axis=1), framewise=kind is ScoreKind.HMM_STATES)
             if gives_words:
-                transcripts[key] = (reference, self.normalise(self._decode(log_probs)))
+                transcripts[key] = (reference, self.normalise(self._decode(searched, batch.search_weights)))
                 word_counts += count_errors(*transcripts[key])
             elif isinstance(classes, Units):
-                transcripts[key] = (classes.spell(reference), self._decode(log_probs))
+                transcripts[key] = (classes.spell(reference), self._decode(searched, batch.search_weights))
         return BatchErrors({"ter": error_rate(token_counts), "wer": error_rate(word_counts)}, transcripts)
 
-    def _decode(self, log_probs: np.ndarray) -> list[str]:
-        scores = self.system.search_scores(self.system.config.model.main_head_name, log_probs)
-        result = self._search.search(scores, self.decoder.weights, alternatives=False)
-        return self._search.best(result, self.decoder.weights)
+    def _decode(self, searched: np.ndarray, search_weights: SearchWeights) -> list[str]:
+        search = self._search.with_search_weights(search_weights)
+        scores = self.system.search_scores(self.searched_head, searched)
+        return search.best(search.search(scores, self.decoder.weights, alternatives=False), self.decoder.weights)

@@ -17,7 +17,7 @@ from asrpipe.metrics.accumulator import Accumulator
 from asrpipe.metrics.stats import Stat
 from asrpipe.models.batch import ModelBatch
 from asrpipe.progress import Progress, log
-from asrpipe.training.error_rates import ErrorRates, ScoredUtterance, TranscriptPair
+from asrpipe.training.error_rates import ErrorRates, ScoredBatch, ScoredUtterance, TranscriptPair
 from asrpipe.workers import WorkerPool
 
 MAX_EXPONENT = 700  # math.exp overflows a little above this
@@ -76,6 +76,7 @@ class Validator:
         self._example_index = data.utterances[0] if config.samples else None
         self._example: ExampleUtterance | None = None
         self._higher_is_better: dict[str, bool | None] = {"ppl": False}
+        self._searched_head = rates.searched_head
         self._pool = WorkerPool(rates, config.workers if config.mode == "async" else 0, "metric")
 
     def __call__(self) -> ValidationResult:
@@ -99,23 +100,25 @@ class Validator:
         self._higher_is_better |= {key: stat.higher_is_better for key, stat in stats.items()}
 
     @torch.no_grad()
-    def _score_batches(self, metrics: Accumulator) -> Iterator[list[ScoredUtterance]]:
-        """Add each batch's losses to the metrics, and yield the main head's scores for the error rates."""
+    def _score_batches(self, metrics: Accumulator) -> Iterator[ScoredBatch]:
+        """Add each batch's losses to the metrics, and yield its scores for the error rates."""
         model = self.scorer.model
         dataset, text = self.data.dataset, self.data.text
-        main_head = model.main_head.name
+        heads = (model.main_head.name, self._searched_head)
+        search_weights = self.scorer.search_weights(self._searched_head)
         for host, batch, logits in self.scorer.forward_passes(map(BatchMaker(dataset).make, self._groups)):
             _, stats = model.criterion(logits, self._rows_with_loss(host, batch))
             self._add(metrics, stats)
-            matrices = self.scorer.unpadded_scores(main_head, logits[main_head], host)
+            by_head = {head: self.scorer.unpadded_scores(head, logits[head], host) for head in dict.fromkeys(heads)}
+            matrices, searched = (by_head[head] for head in heads)
             scored = []
             for row, index in enumerate(host.utterances):
                 key = dataset.store.keys[index]
                 words = text[original_id(key, text)]
-                scored.append(ScoredUtterance(key, matrices[row], dataset.main_labels[index], words))
+                scored.append(ScoredUtterance(key, matrices[row], searched[row], dataset.main_labels[index], words))
                 if index == self._example_index and len(matrices[row]):
                     self._example = ExampleUtterance(key, host.features[row, : host.lengths[row]], matrices[row])
-            yield scored
+            yield ScoredBatch(scored, search_weights)
 
     def _rows_with_loss(self, host: HostBatch, batch: ModelBatch) -> ModelBatch:
         """The batch with an empty row in place of each utterance that has no loss."""

@@ -5,7 +5,7 @@ corpus: {name: librispeech}
 data: {train: train-clean-5, dev: dev-clean-2, test: [test-clean]}
 
 model:
-  encoder: {dim: 192, dropout: 0.1}
+  encoder: {dim: 192, subsampling: 4, dropout: 0.1}
   heads:
     middle: {layer: 3, weight: 0.3}
 

@@ -1,1 +1,1 @@
-"""The kinds of head. `HEAD_TYPES` in config/model.py names them."""
+"""The kinds of head. `HEAD_TYPES` in config/heads.py names them."""

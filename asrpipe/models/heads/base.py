@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from asrpipe.config.model import HeadConfig
+from asrpipe.config.heads import HeadConfig
 from asrpipe.data.labels import Labels, LabelSource
 from asrpipe.errors import InputError
 from asrpipe.metrics.stats import Stat
@@ -66,6 +66,14 @@ class Head(nn.Module, ABC):
     def search_scores(self, logits: Tensor) -> Tensor:
         """The log-posteriors of its classes, [rows, output frames, classes], which go into the arks and the search."""
         return logits.float().log_softmax(dim=2)
+
+    def search_weights(self) -> dict[str, np.ndarray]:
+        """The weights of the part of its network that runs inside a search. Most heads have none."""
+        return {}
+
+    def with_main_logits(self, logits: Tensor, main_logits: Tensor) -> Tensor:
+        """Its output, with whatever its loss and its search need of the main head's."""
+        return logits
 
     def output_lengths(self, lengths: Lengths) -> Lengths:
         """The output frames for these numbers of input frames."""

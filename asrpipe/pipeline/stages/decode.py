@@ -17,10 +17,12 @@ from asrpipe.config.text import TextConfig
 from asrpipe.decoding.ctm import CHANNEL_TABLE, CTM, RECORDINGS_CTM, lines_by_recording
 from asrpipe.decoding.decode_folder import LATTICES, WEIGHTS, read_calibration, write_decode_folder
 from asrpipe.decoding.decoder import Decoder
+from asrpipe.decoding.search_weights import load_search_weights
 from asrpipe.decoding.set_decoder import Matrices, SetDecoder
 from asrpipe.decoding.sweep import SweepResult, sweep
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import read_json, write_if_different, write_json
+from asrpipe.kaldi.ark import MatrixTable
 from asrpipe.kaldi.tables import read_text
 from asrpipe.lang.classes import load_classes, with_lexicon_of
 from asrpipe.lang.normalise import Normaliser
@@ -28,7 +30,7 @@ from asrpipe.lattices.calibration import Calibration
 from asrpipe.lattices.weights import Weights
 from asrpipe.pipeline.plan import Plan, PlannedClasses
 from asrpipe.pipeline.stages.data import Data, add_data, text_settings
-from asrpipe.pipeline.stages.evaluate import SCORES_INFO, main_scores
+from asrpipe.pipeline.stages.evaluate import SCORES_INFO, stored_scores
 from asrpipe.progress import log
 from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.recognition.experiment import CODE_INPUT, code_inputs
@@ -50,6 +52,7 @@ class Decode(Task):
     stage = "decode"
 
     scores: Path
+    head: str | None  # whose scores are searched, unless it is the main one
     decoder: SystemDecoder
     data: Data
     classes: PlannedClasses
@@ -122,7 +125,7 @@ class Decode(Task):
 
     def build(self, folder: Path, context: Context) -> None:
         weights = self._weights()
-        count = context.executor.count_shards(self.stage, len(main_scores(self.scores)))
+        count = context.executor.count_shards(self.stage, len(self._stored_scores()))
         shards = self._run_shards(context, {"step": "decode"}, count, partial(self._decode, weights))
         self._write(folder, shards, weights)
 
@@ -153,6 +156,9 @@ class Decode(Task):
         lang = LatticeLang.of_graph(self.decoder.folder, load_classes(self.scores))
         write_settings(folder, LatticeSettings(lang, weights, frame_shift))
 
+    def _stored_scores(self) -> MatrixTable:
+        return stored_scores(self.scores, self.head)
+
     def _references(self) -> Transcripts:
         """Empty if there are none. A decoder without weights may give phones, so only stage 7 scores it."""
         text = read_text(self.text) if self.decoder.is_tunable and self.text.exists() else {}
@@ -162,7 +168,8 @@ class Decode(Task):
 
     @cached_property
     def _opened_decoder(self) -> Decoder[Any]:
-        return self.decoder.open(with_lexicon_of(self.classes.load(), load_classes(self.scores)))
+        search = self.decoder.open(with_lexicon_of(self.classes.load(), load_classes(self.scores)))
+        return search.with_search_weights(load_search_weights(self.scores, self.head)) if self.head else search
 
     def _set_decoder(self, part: Part, threads: int) -> SetDecoder:
         settings = self.decoder.config.model_dump()
@@ -172,12 +179,12 @@ class Decode(Task):
             self._references(),
             settings.get("nbest", 0),
             settings.get("write_lattices", True),
-            len(part.share(range(len(main_scores(self.scores))))),
+            len(part.share(range(len(self._stored_scores())))),
             Normaliser(self.text_config),
         )
 
     def _matrices(self, part: Part) -> Matrices:
-        scores = main_scores(self.scores)
+        scores = self._stored_scores()
         return ((key, scores[key]) for key in part.share(list(scores)))
 
     def _decode(self, weights: Weights, part: Part, folder: Path, threads: int) -> None:
@@ -204,7 +211,7 @@ class TuneOnDev(Decode):
 
     def build(self, folder: Path, context: Context) -> None:
         references = self._references()
-        keys = list(main_scores(self.scores))
+        keys = list(self._stored_scores())
         if unknown := [key for key in keys if key not in references]:
             raise InputError(f"the scores are stale: {some_of(unknown)} no longer have text. Run from --stage 1.")
         count = context.executor.count_shards(self.stage, len(keys))
@@ -250,6 +257,7 @@ class TuneOnDev(Decode):
 
 
 def add_tasks(plan: Plan) -> None:
+    model = plan.config.model
     for origin in plan.evaluated_sets:
         for name, decoder in plan.decoders.items():
             path = plan.folder.decode(name, origin.name)
@@ -257,7 +265,16 @@ def add_tasks(plan: Plan) -> None:
                 raise InputError(f"decoders.{name}: another decoder and set also make {path.name}. Rename it.")
             scores, data = plan.folder.logits(origin.name), add_data(plan, origin)
             owns_folder = decoder.folder is not None and decoder.folder in plan.tasks
-            common = (path, scores, decoder, data, plan.classes, owns_folder)
+            head = decoder.config.searched_head(model)
+            common = (
+                path,
+                scores,
+                None if head == model.main_head_name else head,
+                decoder,
+                data,
+                plan.classes,
+                owns_folder,
+            )
             if not (plan.dev and decoder.is_tunable):
                 plan.tasks.add(Decode(*common))
             elif origin == plan.dev:

@@ -7,6 +7,7 @@ from pathlib import Path
 from asrpipe.config.experiment import Config
 from asrpipe.data.batching import BatchMaker
 from asrpipe.data.dataset import Dataset
+from asrpipe.decoding.search_weights import save_search_weights
 from asrpipe.errors import InputError
 from asrpipe.features.store import stored_keys
 from asrpipe.files import join_files, link_or_copy, read_json, write_json
@@ -80,6 +81,8 @@ class Evaluate(Task):
                 progress.advance()
         classes = system.card.main_classes
         classes.save(folder)
+        for head in heads[1:]:
+            save_search_weights(folder, head, system.scorer.search_weights(head))
         info = {
             "kind": "log_probabilities" if isinstance(classes, Units) else "log_likelihoods",
             "frame_shift": system.frame_shift,
@@ -89,10 +92,13 @@ class Evaluate(Task):
         write_json(folder / SCORES_INFO, info)
 
 
-def main_scores(folder: Path) -> MatrixTable:
-    """The main head's scores in an output of this stage."""
-    main_scp, *_ = read_json(folder / SCORES_INFO)["scp"].values()
-    return MatrixTable(folder / main_scp)
+def stored_scores(folder: Path, head: str | None = None) -> MatrixTable:
+    """A head's scores, by default the main one's, in an output of this stage."""
+    tables = read_json(folder / SCORES_INFO)["scp"]
+    head = head or next(iter(tables))
+    if head not in tables:
+        raise InputError(f"{folder} has no scores of the head {head}. Use a model that has it, or another decoder.")
+    return MatrixTable(folder / tables[head])
 
 
 def evaluation_batch_frames(config: Config) -> int:

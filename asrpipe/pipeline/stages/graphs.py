@@ -11,8 +11,8 @@ from asrpipe.config.decoders import (
     GraphDecoderConfig,
     LmDecoderConfig,
     PluginDecoderConfig,
-    PrefixDecoderConfig,
     ScoreKind,
+    SpellingDecoderConfig,
 )
 from asrpipe.config.lang import LangConfig
 from asrpipe.config.section import CORPUS_FILE_PREFIX
@@ -36,7 +36,7 @@ from asrpipe.recognition.decoders import SystemDecoder
 from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Storage, Task
 
-MIN_SPELLABLE_SHARE = 0.05  # of a prefix decoder's allowed words
+MIN_SPELLABLE_SHARE = 0.05  # of a decoder's allowed words
 _ORDER_OF_NAME = {"unigram": 1, "bigram": 2, "trigram": 3, "fourgram": 4}
 
 
@@ -103,7 +103,7 @@ class BuiltGraph(_FromFiles):
 
 
 class PrefixWords(_FromFiles):
-    """The LM and the list of allowed words of a prefix decoder. It may have neither."""
+    """The LM and the list of allowed words of a decoder that spells. It may have neither."""
 
     def build(self, folder: Path, context: Context) -> None:
         units = Units.load(self.classes.folder)
@@ -223,10 +223,10 @@ def _graph_task(config: GraphDecoderConfig, plan: Plan, decoder: SystemDecoder) 
 
 
 @_folder_task.register
-def _prefix_task(config: PrefixDecoderConfig, plan: Plan, decoder: SystemDecoder) -> Task:
+def _spelling_task(config: SpellingDecoderConfig, plan: Plan, decoder: SystemDecoder) -> Task:
     key = f"decoders.{decoder.name}"
     files = {}
-    if config.lm or config.lm_order != 0:
+    if config.has_lm:
         files[LM] = _add_lm(plan, config, key)
     if config.lexicon:
         files[ALLOWED_WORDS] = add_file(plan, config.lexicon, f"{key}.lexicon")

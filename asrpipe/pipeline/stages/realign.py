@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from asrpipe.config.align import PriorsConfig
 from asrpipe.config.decoders import GraphDecoderConfig
 from asrpipe.config.experiment import Config
-from asrpipe.config.model import HeadConfig
+from asrpipe.config.heads import HeadConfig
 from asrpipe.data.labels import alignments_file
 from asrpipe.features.extract import original_id
 from asrpipe.features.store import stored_keys

@@ -11,7 +11,7 @@ import numpy as np
 from asrpipe.config.encoders import PRETRAINED_ENCODERS
 from asrpipe.config.experiment import Config
 from asrpipe.config.features import AUDIO
-from asrpipe.config.model import FRAME_LABELS
+from asrpipe.config.heads import FRAME_LABELS
 from asrpipe.data.labels import alignments_file, strings_file
 from asrpipe.decoding.decode_folder import WEIGHTS
 from asrpipe.errors import InputError, SettingsChanged, nearest
