@@ -98,6 +98,17 @@ def sctk():
 
 
 @pytest.fixture(scope="session")
+def whisper_tiny():
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download(name := "openai/whisper-tiny", "model.safetensors")
+    except OSError:
+        pytest.skip("the Hugging Face hub cannot be reached")
+    return name
+
+
+@pytest.fixture(scope="session")
 def an4(shared, tmp_path_factory):
     """The released AN4 model as an exported folder, with the flat LM, and some dev utterances with their words."""
     folder = tmp_path_factory.mktemp("an4")

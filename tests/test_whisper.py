@@ -7,7 +7,6 @@ import pytest
 import soundfile
 import torch
 from builders import asrpipe
-from huggingface_hub import hf_hub_download
 
 from asrpipe import InputError
 from asrpipe.config.features import FeaturesConfig
@@ -32,15 +31,6 @@ def publish_whisper(folder):
 
 def open_encoder(name, freeze=0):
     return WhisperEncoder(80, str(name), freeze, dropout=0.1, blueprint=None).eval()
-
-
-@pytest.fixture
-def whisper_tiny():
-    try:
-        hf_hub_download(name := "openai/whisper-tiny", "model.safetensors")
-    except OSError:
-        pytest.skip("the Hugging Face hub cannot be reached")
-    return name
 
 
 @pytest.fixture(scope="module")

@@ -266,6 +266,20 @@ class TransducerDecoderConfig(JointDecoderConfig):
     type: Literal["transducer"] = "transducer"
 
 
+class WhisperDecoderConfig(DecoderConfig):
+    """The decoder that comes with a Whisper model, as `hf:NAME`. No other model can have it."""
+
+    implementation = "asrpipe.inference.whisper_search.WhisperDecoder"
+
+    type: Literal["whisper"] = "whisper"
+    name: Text
+    """The model's name on the Hugging Face hub, or its folder."""
+    language: Text | None = None
+    """Whisper's code for the language, such as `de`. Without one, it is detected in each segment."""
+    device: Text = "auto"
+    """Where Whisper runs: `cpu`, `cuda` or `cuda:N`."""
+
+
 class PluginDecoderConfig(TunedDecoderConfig, PluginConfig):
     """A user's own decoder. Its class says which scores it takes, and it is tuned only if it is given a grid."""
 
@@ -283,6 +297,7 @@ _BUILT_IN = (
     GreedyDecoderConfig,
     AttentionDecoderConfig,
     TransducerDecoderConfig,
+    WhisperDecoderConfig,
 )
 BUILT_IN_KEYS = {key for section in _BUILT_IN for key in section.model_fields}
 KEYS_STORED_BY_0_1 = {*GraphDecoderConfig.model_fields, *PrefixDecoderConfig.model_fields} - {

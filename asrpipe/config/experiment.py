@@ -116,6 +116,10 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_decoders(self) -> Self:
+        if self.is_whisper and any(decoder.type != "whisper" for decoder in self.decoders.values()):
+            raise ValueError(
+                "decoders: the type whisper is for a Whisper model, as hf:NAME, which can have no other decoder"
+            )
         for name, decoder in self.decoders.items():
             try:
                 decoder.check_scores(self.score_kind)
@@ -181,6 +185,11 @@ class Config(Section):
     def score_kind(self) -> ScoreKind:
         """What the main head gives a decoder."""
         return _score_kind(self.model, self.lang)
+
+    @property
+    def is_whisper(self) -> bool:
+        """Whether this is the config of a whole published Whisper model, which has no scores for frames."""
+        return any(decoder.type == "whisper" for decoder in self.decoders.values())
 
     @property
     def label_subsampling(self) -> int:

@@ -56,8 +56,8 @@ class AttentionDecoder(JointDecoder):
             parents, labels = best_candidates(scores, self.config.width, floor=best - self.config.beam)
 
             for row in parents[labels == SENTENCE_MARK]:
-                totals = scores[row, SENTENCE_MARK], acoustic[row, SENTENCE_MARK], lm_log_probs[row]
-                ended.append(Hypothesis(*map(float, totals), spellings[row]))
+                end = (row, SENTENCE_MARK)
+                ended.append(Hypothesis(scores[end], acoustic[end], lm_log_probs[row], spellings[row]))
             parents, labels = parents[labels != SENTENCE_MARK], labels[labels != SENTENCE_MARK]
             if not len(parents):
                 break

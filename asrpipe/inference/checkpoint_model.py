@@ -1,6 +1,6 @@
 """A MODEL with torch behind it: a checkpoint, an experiment's folder, or a published model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +9,7 @@ from asrpipe.devices.ranks import Ranks
 from asrpipe.devices.selection import open_device
 from asrpipe.inference.checkpoint import Checkpoint, build_model, card_of, read_checkpoint
 from asrpipe.inference.published import convert_published
+from asrpipe.inference.published_whisper import SampleRows
 from asrpipe.inference.torch_scorer import TorchScorer
 from asrpipe.inference.unrecorded_code import check_unrecorded_code
 from asrpipe.layout import PUBLISHED_PREFIX, ExperimentFolder, checkpoint_of
@@ -59,6 +60,10 @@ class CheckpointModel:
 
     def _assemble(self, device: str, trust_model: bool) -> TrainedSystem:
         card = card_of(self.checkpoint)
+        if card.config.is_whisper:  # its network runs in its decoder
+            decoders = {key: value.model_copy(update={"device": device}) for key, value in card.config.decoders.items()}
+            card = replace(card, config=card.config.model_copy(update={"decoders": decoders}))
+            return TrainedSystem.assemble(self.name, card, lambda loader: SampleRows(), folder=None)
 
         def make_scorer(loader: ClassLoader) -> TorchScorer:
             opened = open_device(device, Ranks())

@@ -71,6 +71,7 @@ def export_model(model: LoadedModel, system: TrainedSystem, decoder: SystemDecod
 
 
 def _check_request(system: TrainedSystem, decoder: SystemDecoder, out: Path) -> None:
+    system.require_frame_scores("exporting")
     if isinstance(decoder.config, PluginDecoderConfig):
         raise InputError(f"the decoder {decoder.name} is a plug-in, and an export holds no code. Use --decoder.")
     system.open_decoder(decoder)  # refuses a graph that does not fit

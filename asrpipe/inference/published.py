@@ -1,7 +1,8 @@
-"""`hf:NAME`: a published CTC model in the form of our checkpoints, so that all else treats it as any other model."""
+"""`hf:NAME`: a published model in the form of our checkpoints, so that all else treats it as any other model."""
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from asrpipe.config.experiment import Config
 from asrpipe.errors import InputError
 from asrpipe.inference.checkpoint import Checkpoint, build_model, make_checkpoint
+from asrpipe.inference.published_whisper import is_whisper, whisper_sections
 from asrpipe.lang.units import BLANK, WORD_END, Units
 from asrpipe.models.model import Model
 from asrpipe.models.pretrained import published_head
@@ -26,23 +28,27 @@ def convert_published(name: str) -> Checkpoint:
     language = None
     if "@" in Path(name).name and not Path(name).exists():
         name, _, language = name.rpartition("@")
+    if is_whisper(name):
+        card = _card(whisper_sections(name, language), [BLANK, WORD_END])
+        return make_checkpoint(card, weights={}, step=0, epoch=0)
     output_rows = published_head(name, language)
     if list(output_rows)[:2] != [BLANK, WORD_END]:
         raise InputError(f"{name} has no CTC layer over characters. Fine-tune it: asrpipe run finetune.")
-    config = Config.model_validate(
-        {
-            "exp_dir": _NOWHERE,
-            "cache_dir": _NOWHERE,
-            "data": {"train": _NOWHERE, "dev": _NOWHERE},
-            "model": {"encoder": {"pretrained": name, "language": language}},
-            "train": {"batch_frames": 1500},
-            "decoders": {"greedy": {"type": "greedy"}},
-        }
-    )
-    card = ModelCard(config, Units("char", list(output_rows)), _NEUTRAL_STATS, code=PluginCode())
+    sections = {
+        "model": {"encoder": {"pretrained": name, "language": language}},
+        "train": {"batch_frames": 1500},
+        "decoders": {"greedy": {"type": "greedy"}},
+    }
+    card = _card(sections, list(output_rows))
     model = build_model(card, ClassLoader())
     take_published_head(model, card.units, output_rows)
     return make_checkpoint(card, model.state_dict(), step=0, epoch=0)
+
+
+def _card(sections: dict[str, Any], characters: list[str]) -> ModelCard:
+    places = {"exp_dir": _NOWHERE, "cache_dir": _NOWHERE, "data": {"train": _NOWHERE, "dev": _NOWHERE}}
+    config = Config.model_validate(places | sections)
+    return ModelCard(config, Units("char", characters), _NEUTRAL_STATS, code=PluginCode())
 
 
 @torch.no_grad()

@@ -24,7 +24,7 @@ BLUEPRINT_KEY = "encoder.blueprint"
 # The library's masks and dropped layers draw on a generator that a resume could not restore.
 _NO_RANDOM_MASKING = {"apply_spec_augment": False, "mask_time_prob": 0.0, "mask_feature_prob": 0.0, "layerdrop": 0.0}
 _DROPOUT_KEYS = ("hidden_dropout", "attention_dropout", "activation_dropout", "feat_proj_dropout")
-_INT16_FULL_SCALE = 32768
+INT16_FULL_SCALE = 32768
 _WAVEFORM_NORM_EPS = 1e-7  # as in the library's feature extractor
 _MAX_REASON_CHARACTERS = 300
 
@@ -33,7 +33,7 @@ _present_pass = threading.local()
 
 
 @contextmanager
-def _transformers(name: str) -> Iterator[Any]:
+def using_transformers(name: str) -> Iterator[Any]:
     """Yield the transformers library, and turn its failures to load the model `name` into an InputError."""
     if not find_spec("transformers"):
         raise InputError("a pretrained model needs transformers. In asrpipe's checkout, run: pip install '.[hf]'")
@@ -85,7 +85,7 @@ def _published_ctc_model(library: Any, name: str, language: str | None, **option
 
 def published_symbols(name: str, language: str | None) -> list[str]:
     """The symbols of the model's CTC layer in their order, by asrpipe's names; or none, if it has no such layer."""
-    with _transformers(name) as library:
+    with using_transformers(name) as library:
         architectures = _published_blueprint(library, name)["config"].get("architectures") or ()
         if not any(architecture.endswith("ForCTC") for architecture in architectures):
             return []
@@ -115,7 +115,7 @@ def published_head(name: str, language: str | None) -> dict[str, tuple[Tensor, T
     symbols = published_symbols(name, language)
     if not symbols:
         return {}
-    with _transformers(name) as library:
+    with using_transformers(name) as library:
         layer = _published_ctc_model(library, name, language).lm_head.requires_grad_(False)
     symbols += [f"<unused{number}>" for number in range(len(symbols), layer.out_features)]
     rows = dict(zip(symbols, zip(layer.weight, layer.bias, strict=True), strict=False))
@@ -135,7 +135,7 @@ class PretrainedEncoder(Encoder):
     ) -> None:
         super().__init__()
         overrides = _NO_RANDOM_MASKING | dict.fromkeys(_DROPOUT_KEYS, dropout)
-        with _transformers(pretrained) as library:
+        with using_transformers(pretrained) as library:
             description = json.loads(blueprint) if blueprint else _published_blueprint(library, pretrained)
             settings = description["config"] | overrides
             config = library.AutoConfig.for_model(**settings)
@@ -186,7 +186,7 @@ class PretrainedEncoder(Encoder):
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         min_samples = 2 * self.subsampling  # enough for one frame, so that an empty row attends to something
-        samples = features[:, :, 0] / _INT16_FULL_SCALE  # [rows, samples]
+        samples = features[:, :, 0] / INT16_FULL_SCALE  # [rows, samples]
         samples = F.pad(samples, (0, max(0, min_samples - samples.shape[1])))
         lengths = torch.where(self.output_lengths(lengths) > 0, lengths, min_samples)
         mask = frame_mask(lengths, samples.shape[1])

@@ -32,6 +32,8 @@ _LANG_SOURCES = {*LM_KEYS, "lang.graph"}
 def add_evaluation_decoders(plan: Plan, system: TrainedSystem, overridden: set[str]) -> None:
     """Fill in `plan.decoders`, adding the tasks for any graph that the overrides ask for."""
     new_source = overridden & _LANG_SOURCES
+    if new_source:
+        system.require_frame_scores(min(new_source))
     lacking = []
     overridden_keys = {}  # by the decoders' final names
     for name, settings in _configured_decoders(plan, new_source).items():

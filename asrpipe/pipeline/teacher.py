@@ -67,7 +67,9 @@ class Teacher:
             system.require_code()
             if system.config.features.streams != [AUDIO]:
                 raise InputError(f"{system.name} was trained on scp files. Name a model that reads audio.")
-            if must_transcribe and system.choose_decoder().config.gives_phones(system.config.score_kind):
+            if not must_transcribe:
+                system.require_frame_scores("checking transcripts")
+            elif system.choose_decoder().config.gives_phones(system.config.score_kind):
                 raise InputError(f"{system.name} gives phones, not words. Name a model that has its graph.")
         except InputError as error:
             raise InputError(f"{TEACHER_KEY}: {error}") from None

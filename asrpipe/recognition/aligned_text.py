@@ -94,6 +94,7 @@ class TextAligner:
     """
 
     def __init__(self, system: TrainedSystem, transcripts: Iterable[str]) -> None:
+        system.require_frame_scores("aligning a transcript")
         self._classes = system.card.main_classes
         self._frame_shift = system.frame_shift
         self._read = TextReader(self._classes, system.config.text, transcripts)

@@ -42,6 +42,7 @@ class GraphSources(NamedTuple):
 
 def write_graph(system: TrainedSystem, sources: GraphSources, out: Path) -> None:
     """The folder gets the settings and weights of the model's best graph decoder too, if it has one."""
+    system.require_frame_scores("a graph")
     own_folders = [decoder.folder.resolve() for decoder in system.decoders.values() if decoder.folder]
     if out.resolve() in own_folders or (out / RECORD).exists():
         raise InputError(f"{out}: this folder is a part of a model or an experiment. Name a new one.")

@@ -63,6 +63,7 @@ class Recogniser:
         """This recogniser with a word list, or limited to a grammar. Either may be None."""
         if words is None and grammar is None:
             return self
+        self.system.require_frame_scores("a word list or a grammar")
         from asrpipe.phrases.word_list import read_word_list
 
         phrases = () if words is None else read_word_list(words)

@@ -55,7 +55,7 @@ class UtteranceCutter:
         must_transcribe = len(transcripts) < len(data.speakers)
         self._system = system
         self._transcripts = transcripts
-        self._align = TextAligner(system, transcripts.values())
+        self._align = TextAligner(system, transcripts.values()) if transcripts else None
         self._recogniser: Recogniser | None = None
         if not (must_transcribe or decoder or graph):
             return
@@ -71,7 +71,7 @@ class UtteranceCutter:
         try:
             if transcript == "":
                 raise Unalignable("the transcript is empty")
-            text = self._transcribe(utterance) if transcript is None else self._align(utterance, transcript)
+            text = self._align(utterance, transcript) if self._align and transcript else self._transcribe(utterance)
         except Unalignable as reason:
             no_text = AlignedText(utterance.seconds, [], [], [])
             return Segmentation(utterance.key, no_text, [], why_unalignable=str(reason))

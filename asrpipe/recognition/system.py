@@ -100,6 +100,10 @@ class TrainedSystem:
         """Make that refusal now, before the caller writes or says anything else."""
         self.class_loader()
 
+    def require_frame_scores(self, work: str) -> None:
+        if self.config.is_whisper:
+            raise InputError(f"{work} needs a CTC or hybrid model, but {self.name} is a Whisper model. Name another.")
+
     @cached_property
     def scorer(self) -> Scorer:
         assert self.make_scorer
@@ -192,6 +196,7 @@ class TrainedSystem:
         They come from one of this system's decoders that has the same graph, or else from the folder itself. If there
         are none, the decoder has the settings of `like`.
         """
+        self.require_frame_scores("a graph")
         folder = absolute(folder)
         if tuned := self._own_decoder_with_graph(folder, like.name) or self._decoder_tuned_in(folder, like):
             return replace(tuned, name=like.name)

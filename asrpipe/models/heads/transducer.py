@@ -29,8 +29,8 @@ class TransducerHead(JointHead):
         self.predictor = nn.Linear(config.dim, config.dim)
         self.joiner = nn.Linear(config.dim, setup.num_classes)
         self._band = config.band
-        for embedding in self.embeddings:
-            nn.init.normal_(embedding.weight, std=config.context**-0.5)  # so that their sum has a variance of 1
+        for weights in self.embeddings.parameters():
+            nn.init.normal_(weights, std=config.context**-0.5)  # so that their sum has a variance of 1
 
     def predict(self, labels: Tensor) -> Tensor:
         """[rows, places, dim]. There is a place before each label, and one after the last."""

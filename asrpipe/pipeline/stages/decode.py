@@ -75,7 +75,8 @@ class Decode(Task):
         inputs: Inputs = {"scores": hash_of(inputs_of(self.scores))}
         decoder = self.decoder
         if not decoder.is_tunable:
-            return inputs
+            settings = decoder.config.model_dump(exclude={"type"})
+            return inputs | {"decoder": settings} if settings else inputs
         if self.owns_folder and decoder.folder:
             inputs["graph"] = hash_of(inputs_of(decoder.folder))
         else:  # the user may have changed that folder by hand

@@ -83,8 +83,9 @@ class Evaluate(Task):
         classes.save(folder)
         for head in heads[1:]:
             save_search_weights(folder, head, system.scorer.search_weights(head))
+        kind = "log_probabilities" if isinstance(classes, Units) else "log_likelihoods"
         info = {
-            "kind": "log_probabilities" if isinstance(classes, Units) else "log_likelihoods",
+            "kind": "samples" if system.config.is_whisper else kind,
             "frame_shift": system.frame_shift,
             "scp": {head: f"{stem}_{head}.scp" for head in heads},
             "step": model.step,

@@ -1,7 +1,7 @@
 """Stage 0: a set that is put together from selections, in the form of any other."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -21,6 +21,7 @@ from asrpipe.workflow.task import Context, Task
 
 MACHINE_PREFIX = "auto"  # of the ids of recordings, speakers and utterances whose transcripts a model has made
 ONE_CASE_SHARE = 0.95  # of the words. A text with so many in one letter case is written in it
+UNPUNCTUATED_SHARE = 0.99  # of the words. A text with so many that have no punctuation is written without it
 _IS_KNOWN = "is in data.train, data.dev or data.test already"
 
 
@@ -98,7 +99,7 @@ class SelectedData(Data):
     def _machine_parts(self, users_part: DataDir) -> list[DataDir]:
         """The new speech of each untranscribed set, with the teacher's words and with ids of its own."""
         known = [data.read() for data in (self.given, *self.evaluated)]
-        text_config = _with_case_of(users_part, self.text_config)
+        text_config = _with_punctuation_of(users_part, _with_case_of(users_part, self.text_config))
         ids = {*users_part.speakers, *(recording.id for recording in users_part.recordings)}
         prefixes = (f"{MACHINE_PREFIX}{number}-" for number in count(1))
         unused_prefixes = (prefix for prefix in prefixes if not any(key.startswith(prefix) for key in ids))
@@ -155,6 +156,15 @@ def _with_case_of(data: DataDir, config: TextConfig) -> TextConfig:
         if sum(map(is_in_case, cased)) > ONE_CASE_SHARE * len(cased):
             return config.model_copy(update={"case": case})
     return config
+
+
+def _with_punctuation_of(data: DataDir, config: TextConfig) -> TextConfig:
+    """The settings for a teacher's words, which must have no punctuation if the user's own have none."""
+    without = config.model_copy(update={"punctuation": "remove"})
+    remove = Normaliser(without.model_copy(update={"map": None}))
+    counts = Counter(word for line in (data.text or {}).values() for word in split_fields(line))
+    plain = sum(count for word, count in counts.items() if remove([word]) == [word])
+    return without if plain > UNPUNCTUATED_SHARE * counts.total() else config
 
 
 def _as_machine_made(data: DataDir, prefix: str) -> DataDir:

@@ -1,0 +1,58 @@
+"""`hf:NAME` for a Whisper model, as a checkpoint without weights.
+
+Whisper gives no scores for frames. So its "scores" are the samples themselves, and its decoder runs the whole model.
+"""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asrpipe.config.features import WAVEFORM
+from asrpipe.config.section import absolute
+from asrpipe.data.batching import HostBatch
+from asrpipe.data.sampler import BatchPlan
+from asrpipe.decoding.search_weights import SearchWeights
+from asrpipe.features.store import FeatureStore
+from asrpipe.inference.whisper_search import FRAME_SAMPLES, language_options
+from asrpipe.models.pretrained import INT16_FULL_SCALE, using_transformers
+from asrpipe.recognition.scorer import NetworkShape, UtteranceScores
+
+HEAD = "samples"
+
+
+def is_whisper(name: str) -> bool:
+    with using_transformers(name) as library:
+        return library.AutoConfig.from_pretrained(name, trust_remote_code=False).model_type == "whisper"
+
+
+def whisper_sections(name: str, language: str | None) -> dict[str, Any]:
+    """The sections of its config. Whisper writes capitals and punctuation, which must not count as errors."""
+    with using_transformers(name) as library:
+        language_options(name, library.GenerationConfig.from_pretrained(name), language)  # refuses a wrong one
+    name = str(absolute(name)) if Path(name).is_dir() else name
+    return {
+        "features": WAVEFORM,
+        "text": {"case": "lower", "punctuation": "remove"},
+        "model": {"heads": {HEAD: {}}},
+        "decoders": {"whisper": {"type": "whisper", "name": name, "language": language}},
+    }
+
+
+class SampleRows:
+    """The Scorer of a Whisper model. A frame of its scores is 20 ms of samples, in [-1, 1]."""
+
+    shape = NetworkShape([HEAD], subsampling=FRAME_SAMPLES, stride=FRAME_SAMPLES, context=None)
+
+    def plan_batches(self, store: FeatureStore, batch_frames: int) -> list[BatchPlan]:
+        return [BatchPlan(np.array([index])) for index in range(len(store.keys))]
+
+    def search_weights(self, head: str) -> SearchWeights:
+        return {}
+
+    def log_posteriors(self, batches: Iterable[HostBatch]) -> Iterator[UtteranceScores]:
+        for batch in batches:
+            for row, index in enumerate(batch.utterances.tolist()):
+                samples = batch.features[row, : batch.lengths[row], 0] / INT16_FULL_SCALE
+                yield index, {HEAD: np.pad(samples, (0, -len(samples) % FRAME_SAMPLES)).reshape(-1, FRAME_SAMPLES)}
