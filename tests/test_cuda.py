@@ -8,8 +8,10 @@ import torch
 import torch.nn.functional as F
 from builders import FAULTY, PLAIN, own_experiment
 from test_batching import recursion_by_loop
+from test_joint_searches import HEADS, random_head
 
 from asrpipe.metrics import Accumulator, Mean
+from asrpipe.models import Batch
 from asrpipe.models.ctc import ctc_in_tensors, ctc_losses
 from asrpipe.models.mmi import MmiLoss, label_bigram
 from asrpipe.training.trainer import Trainer
@@ -66,6 +68,19 @@ def test_the_fused_mmi_equals_the_loops_of_the_cpu():
     ]
     torch.testing.assert_close(*losses, rtol=1e-4, atol=0)
     torch.testing.assert_close(*(torch.autograd.grad(loss, logits)[0] for loss in losses), rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_a_joint_heads_loss_equals_that_of_the_cpu(kind):
+    head, logits = random_head(kind, seed=0), (2 * torch.randn(3, 400, 12)).requires_grad_()
+    counts = torch.tensor([200, 7, 0])
+    parts = torch.tensor([400, 90, 0]), torch.randint(1, 4, (3, 200)) * (torch.arange(200) < counts[:, None]), counts
+    results = []
+    for device in ("cpu", "cuda"):
+        batch = Batch(None, *(part.to(device) for part in parts))
+        loss, _ = head.to(device).compute_loss(logits.to(device), batch.lengths, batch)
+        results.append((loss.cpu(), *torch.autograd.grad(loss, logits)))
+    torch.testing.assert_close(*results, rtol=1e-2, atol=1e-2)
 
 
 def test_groups_and_masks_need_no_sync():

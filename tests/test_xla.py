@@ -8,7 +8,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from builders import FAULTY, PLAIN, Experiment
+from test_joint_searches import HEADS, random_head
 
+from asrpipe.models import Batch
 from asrpipe.models.ctc import ctc_losses
 from asrpipe.pipeline.stages.evaluate import stored_scores
 
@@ -39,6 +41,26 @@ def test_the_ctc_loss_equals_pytorchs_without_a_fallback(xla):
     xla.sync()
     torch.testing.assert_close(ours.cpu(), theirs, rtol=1e-5, atol=1e-4)
     torch.testing.assert_close(logits.grad.cpu(), on_cpu.grad, atol=2e-3, rtol=0)
+    assert not [name for name in xla.debug.metrics.counter_names() if "aten::" in name]
+
+
+def test_the_joint_heads_losses_equal_the_cpus_without_a_fallback(xla):
+    for kind in HEADS:
+        head, logits = random_head(kind, seed=0), 2 * torch.randn(3, 12, 12)
+        parts = (
+            torch.tensor([12, 5, 0]),
+            torch.tensor([[1, 2, 3, 2, 1], [3, 1, 0, 0, 0], [0] * 5]),
+            torch.tensor([5, 2, 0]),
+        )
+        results = []
+        for device in ("cpu", "xla"):
+            batch = Batch(None, *(part.to(device) for part in parts))
+            inputs = logits.to(device).detach().requires_grad_()
+            loss, _ = head.to(device).compute_loss(inputs, batch.lengths, batch)
+            loss.backward()
+            xla.sync()
+            results.append((loss.cpu(), inputs.grad.cpu()))
+        torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
     assert not [name for name in xla.debug.metrics.counter_names() if "aten::" in name]
 
 
