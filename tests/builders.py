@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
+from forked import ForkedCommand
 
 from asrpipe.cli import main
 from asrpipe.config.load import load_config
@@ -127,7 +128,9 @@ class Experiment:
     def train(self, *extra, status=0):
         return self.run("--stop-stage=4", *extra, status=status)
 
-    def start(self, *extra, launcher=("-m", "asrpipe")):
+    def start(self, *extra, launcher=None):
+        if launcher is None:
+            return ForkedCommand(self.arguments(*extra))
         command = [sys.executable, *launcher, *self.arguments(*extra)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         # Tests that run in the background would pass on a SIGINT that is ignored; a handler is not passed on.

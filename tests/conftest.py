@@ -13,7 +13,7 @@ from asrpipe.progress import log
 
 ROOT = Path(__file__).parents[1]
 STARTUP = ROOT / "tests/startup"
-SLOW_FILES = ("distributed", "cluster", "earlier_release", "hybrid", "faults", "workers", "training", "resume")
+SLOW_FILES = ("kills", "distributed", "cluster", "earlier_release", "hybrid", "faults", "workers", "training", "resume")
 
 
 def pytest_configure():

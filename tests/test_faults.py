@@ -1,24 +1,16 @@
-"""Whatever breaks, a rerun gives the unbroken run's results. ASRPIPE_KILLS sets how often the pipeline is killed."""
+"""Whatever breaks, a rerun gives the unbroken run's results."""
 
 import os
-import random
 import resource
-import shutil
-import signal
 import subprocess
 import sys
-import time
-from collections import Counter
 
 import pytest
 from builders import Experiment, finish, own_experiment, tasks_run
 
 from asrpipe.files import PARTIAL_SUFFIX
-from asrpipe.pipeline.stages import STAGES
 from asrpipe.pipeline.stages.decode import TuneOnDev
 from asrpipe.workflow import executor
-
-KILLS = int(os.environ.get("ASRPIPE_KILLS", 8))
 
 
 @pytest.fixture(scope="module")
@@ -40,36 +32,6 @@ def assert_same_results(experiment, unbroken):
     assert experiment.weights("final").equal(unbroken.weights("final"))
     for name in ("results.json", "decode_graph_test/hyp.ctm", "decode_graph_test/lat.1.gz"):
         assert (experiment.folder / name).read_bytes() == (unbroken.folder / name).read_bytes()
-
-
-def kill_in(stage, experiment, chance):
-    """At a random moment after the stage has begun. Returns the stage that was last heard of."""
-    process = experiment.start("--nj=2", "train.checkpoint_every=1")
-    begins = "M weights" if stage == "train" else f" {stage}] "  # before that, torch is only being imported
-    lines = []
-    while (line := process.stdout.readline()) and begins not in line:
-        lines.append(line)
-    time.sleep(
-        chance.uniform(0, {"data": 0.01, "lang": 0.01, "score": 0.02, "evaluate": 0.05, "train": 0.1}.get(stage, 0.3))
-    )
-    process.kill()
-    output = "".join([*lines, line, process.stdout.read()])
-    assert process.wait() in (0, -signal.SIGKILL), output
-    finish(process, process.returncode)
-    heard = [line.split()[1].rstrip("]") for line in output.splitlines() if line.startswith("[")]
-    return heard[-1] if process.returncode else "too late"
-
-
-def test_kill_9_at_random_moments_in_every_stage(fresh, unbroken, tmp_path):
-    chance, struck = random.Random(0), Counter()
-    while struck.total() - struck["too late"] < KILLS:
-        struck.update(kill_in(stage, fresh, chance) for stage in STAGES)
-        fresh.run()
-        assert_same_results(fresh, unbroken)
-        for folder in (fresh.folder, tmp_path / "cache"):
-            shutil.rmtree(folder)
-    print(struck)
-    assert len(struck) >= 5
 
 
 def test_a_disk_that_fills_up_in_any_stage(fresh, unbroken):

@@ -141,6 +141,17 @@ def test_what_cannot_work_is_refused_before_training(fresh, overrides, message, 
         assert message in fresh.run(*overrides, status=2).err
 
 
+def test_a_decoder_that_gains_an_lm_is_tuned_on_the_usual_grid(joint, tmp_path):
+    others = [f"decoders.{name}=null" for name in DECODERS if name != "plain_transducer"]
+    asrpipe("evaluate", joint.folder, "--out", tmp_path, "decoders.plain_transducer.lm_order=2", *others)
+    assert len(list(tmp_path.glob("decode_plain_transducer_dev/wer_*"))) >= 9
+
+
+def test_a_model_without_the_head_refuses_another_experiments_decoder(finished, joint, spoken):
+    command = ("transcribe", finished.folder, next(iter(spoken)), "--graph", joint.folder / "graph_attention")
+    assert "the model has no attention head" in asrpipe(*command, status=2).err
+
+
 def test_the_heads_train_in_bf16_and_on_subwords(fresh):
     fresh.run(
         "train.precision=bf16", "train.epochs=1", "lang.units=subword", "lang.subwords=12", "decoders.attention=null"

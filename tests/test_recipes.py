@@ -22,8 +22,8 @@ def test_every_shipped_config_makes_a_plan(name):
     assert plan_experiment(config).tasks.in_order()[-1].stage == "score"
 
 
-@pytest.mark.parametrize("hours", [100, 960])
-def test_the_conformer_configs_run_with_the_official_files(tones, finished, server, tmp_path, hours):  # noqa: F811
+@pytest.mark.parametrize("name", ["conformer_100h", "conformer_960h", "attention_100h", "transducer_100h"])
+def test_the_conformer_configs_run_with_the_official_files(tones, finished, server, tmp_path, name):  # noqa: F811
     subsets = [
         "train-clean-100",
         "train-clean-360",
@@ -43,11 +43,14 @@ def test_the_conformer_configs_run_with_the_official_files(tones, finished, serv
     lm = gzip.compress((finished.folder / "lang/lm_3gram/lm.arpa").read_bytes())
     server.files |= {"/11/3-gram.pruned.3e-7.arpa.gz": lm, "/11/4-gram.arpa.gz": lm}
     (tmp_path / "librispeech-lexicon.txt").write_text("ab AE1 B\nbad B AE1 D\nca K AA1\n")
-    experiment = Experiment(f"librispeech/conformer_{hours}h", tmp_path / "exp")
+    experiment = Experiment(f"librispeech/{name}", tmp_path / "exp")
     small = ("model.encoder={dim: 16, layers: 9, channels: 4}", "train.epochs=2", "valid.samples=0", "nj=1")
+    if (head := name.partition("_")[0]) != "conformer":
+        small += (f"model.heads.{head}.dim=8", f"decoders.{head}_fourgram={{lm_weights: 0.2, word_penalties: 0}}")
     experiment.run("--corpus", tmp_path, f"corpus.url={server.url}", f"cache_dir={tmp_path}/cache", *small)
-    assert experiment.logged("train_epoch")[0]["bsz"] == (3 if hours == 100 else 9)
-    assert math.isfinite(experiment.logged("valid")[-1]["middle_loss"]) and len(experiment.results()) == 12
+    assert experiment.logged("train_epoch")[0]["bsz"] == (9 if "960" in name else 3)
+    assert math.isfinite(experiment.logged("valid")[-1]["middle_loss"])
+    assert len(experiment.results()) == (12 if head == "conformer" else 20)
 
 
 def test_a_head_can_read_an_inner_layer(experiment):

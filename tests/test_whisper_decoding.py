@@ -9,8 +9,12 @@ import soundfile
 from builders import asrpipe, nothing_changes_in
 
 from asrpipe import InputError, Transcriber
+from asrpipe.config.text import TextConfig
+from asrpipe.inference.published_whisper import stand_in_weights
 from asrpipe.inference.whisper_search import FRAME_SAMPLES, WINDOW_FRAMES, _windows
+from asrpipe.kaldi.datadir import DataDir
 from asrpipe.kaldi.tables import read_table
+from asrpipe.pipeline.transcript_style import TranscriptStyle
 
 transformers = pytest.importorskip("transformers")
 
@@ -58,6 +62,26 @@ def test_as_a_teacher_it_writes_in_the_style_of_the_users_transcripts(whisper_ti
     text = read_table(experiment.folder / "data/train_round1/text")
     taught = " ".join(words for key, words in text.items() if key.startswith("auto"))
     assert len(taught.split()) > 6 and taught.islower() and not set(taught) & set(".,?!")
+
+
+def test_a_teachers_words_take_the_users_style_or_are_left_out():
+    def data(*lines):
+        text = {f"u{number}": line for number, line in enumerate(lines)}
+        return DataDir([], dict.fromkeys(text, "speaker"), text)
+
+    taught = data("Uh-huh, said the boys' U.S. aunt.", "It cost $5.", "♪", "…", "¿Qué?")
+    plain = TranscriptStyle(data("UH-HUH U.S. " + "IT'S SO " * 30), TextConfig()).apply(taught)
+    assert plain.text == {"u0": "UH-HUH SAID THE BOYS' U.S. AUNT", "u4": "QUÉ"}
+    written = TranscriptStyle(data("Uh-huh, it's $5."), TextConfig()).apply(taught)
+    assert written.text == {key: taught.text[key] for key in ("u0", "u1")}
+
+
+def test_a_folder_that_has_been_trained_further_is_another_model(tmp_path):
+    (tmp_path / "model.safetensors").write_bytes(b"one")
+    before = stand_in_weights(str(tmp_path))["version"]
+    assert stand_in_weights(str(tmp_path))["version"].equal(before)
+    (tmp_path / "model.safetensors").write_bytes(b"other")
+    assert not stand_in_weights(str(tmp_path))["version"].equal(before)
 
 
 def test_what_needs_scores_for_frames_is_refused(whisper_tiny, clips, tmp_path):

@@ -116,7 +116,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_decoders(self) -> Self:
-        if self.is_whisper and any(decoder.type != "whisper" for decoder in self.decoders.values()):
+        if self.is_published_whisper and any(decoder.type != "whisper" for decoder in self.decoders.values()):
             raise ValueError(
                 "decoders: the type whisper is for a Whisper model, as hf:NAME, which can have no other decoder"
             )
@@ -187,7 +187,7 @@ class Config(Section):
         return _score_kind(self.model, self.lang)
 
     @property
-    def is_whisper(self) -> bool:
+    def is_published_whisper(self) -> bool:
         """Whether this is the config of a whole published Whisper model, which has no scores for frames."""
         return any(decoder.type == "whisper" for decoder in self.decoders.values())
 

@@ -86,8 +86,10 @@ class JointDecoder(Decoder[np.ndarray]):
 
     def n_best(self, result: np.ndarray, weights: Weights, count: int) -> list[NbestEntry]:
         """Several unit sequences may spell the same words; only the best of them is listed."""
+        if not len(result):
+            return []
         distinct: dict[tuple[str, ...], NbestEntry] = {}
-        for _, acoustic, lm, spelling in self.hypotheses(result, weights) if len(result) else []:
+        for _, acoustic, lm, spelling in self.hypotheses(result, weights):
             words = self.units.to_words(spelling.units)
             distinct.setdefault(tuple(words), NbestEntry(words, -lm, -acoustic))
         return list(distinct.values())[:count]

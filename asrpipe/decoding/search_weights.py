@@ -9,22 +9,24 @@ from asrpipe.errors import InputError, check_version
 SearchWeights = dict[str, np.ndarray]  # by their names in the head's state dict
 
 FORMAT_VERSION = 1
+WEIGHTS_SUFFIX = ".weights.npz"  # it follows the name of the head
 LAYER_NORM_EPSILON = 1e-5  # as in torch
 _VERSION_KEY = "format_version"
-
-
-def weights_file(folder: Path, head: str) -> Path:
-    return folder / f"{head}.weights.npz"
 
 
 def save_search_weights(folder: Path, head: str, weights: SearchWeights) -> None:
     """Nothing is written for a head that has none."""
     if weights:
-        np.savez(weights_file(folder, head), allow_pickle=False, **{_VERSION_KEY: np.array(FORMAT_VERSION)}, **weights)
+        np.savez(
+            folder / f"{head}{WEIGHTS_SUFFIX}",
+            allow_pickle=False,
+            **{_VERSION_KEY: np.array(FORMAT_VERSION)},
+            **weights,
+        )
 
 
 def load_search_weights(folder: Path, head: str) -> SearchWeights:
-    path = weights_file(folder, head)
+    path = folder / f"{head}{WEIGHTS_SUFFIX}"
     if not path.is_file():
         raise InputError(f"{path}: this file is missing. Run again with --stage 5 --force.")
     with np.load(path) as file:

@@ -60,7 +60,7 @@ class CheckpointModel:
 
     def _assemble(self, device: str, trust_model: bool) -> TrainedSystem:
         card = card_of(self.checkpoint)
-        if card.config.is_whisper:  # its network runs in its decoder
+        if card.config.is_published_whisper:  # its network runs in its decoder
             decoders = {key: value.model_copy(update={"device": device}) for key, value in card.config.decoders.items()}
             card = replace(card, config=card.config.model_copy(update={"decoders": decoders}))
             return TrainedSystem.assemble(self.name, card, lambda loader: SampleRows(), folder=None)

@@ -9,7 +9,7 @@ from typing import Any
 from asrpipe import __version__
 from asrpipe.config.decoders import PluginDecoderConfig
 from asrpipe.config.experiment import Config
-from asrpipe.decoding.search_weights import weights_file
+from asrpipe.decoding.search_weights import WEIGHTS_SUFFIX
 from asrpipe.errors import InputError, require_full_install
 from asrpipe.files import PARTIAL_SUFFIX, merged_folder, write_lines, write_text
 from asrpipe.inference import sherpa
@@ -23,7 +23,7 @@ from asrpipe.recognition.system import TrainedSystem
 
 README = "README.md"
 DETECTOR_LICENCE = "vad.LICENSE"
-_OPTIONAL_FILES = (exported.DECODER, exported.TEXT_MAP, exported.PRIOR_COUNTS, sherpa.TOKENS)
+_OPTIONAL_FILES = (exported.DECODER, exported.TEXT_MAP, exported.PRIOR_COUNTS, sherpa.TOKENS, f"*{WEIGHTS_SUFFIX}")
 
 
 def export_model(model: LoadedModel, system: TrainedSystem, decoder: SystemDecoder, out: Path, int8: bool) -> None:
@@ -39,8 +39,7 @@ def export_model(model: LoadedModel, system: TrainedSystem, decoder: SystemDecod
         decoder = replace(decoder, name=decoder.config.type)
     runs_in_sherpa = not sherpa.obstacles(system, decoder)
     was_int8 = isinstance(model, ExportedModel) and model.description["int8"]
-    optional_files = (*_OPTIONAL_FILES, *(path.name for path in out.glob(weights_file(Path(), "*").name)))
-    with merged_folder(out, replacing=optional_files, last=exported.DESCRIPTION) as folder:
+    with merged_folder(out, replacing=_OPTIONAL_FILES, last=exported.DESCRIPTION) as folder:
         metadata = sherpa.metadata(system) if runs_in_sherpa else {}
         shape = write_network(
             system, system.head_for(decoder), folder / exported.NETWORK, int8 and not was_int8, metadata

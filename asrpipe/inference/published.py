@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from asrpipe.config.experiment import Config
 from asrpipe.errors import InputError
 from asrpipe.inference.checkpoint import Checkpoint, build_model, make_checkpoint
-from asrpipe.inference.published_whisper import is_whisper, whisper_sections
+from asrpipe.inference.published_whisper import names_whisper, stand_in_weights, whisper_sections
 from asrpipe.lang.units import BLANK, WORD_END, Units
 from asrpipe.models.model import Model
 from asrpipe.models.pretrained import published_head
@@ -28,9 +28,9 @@ def convert_published(name: str) -> Checkpoint:
     language = None
     if "@" in Path(name).name and not Path(name).exists():
         name, _, language = name.rpartition("@")
-    if is_whisper(name):
+    if names_whisper(name):
         card = _card(whisper_sections(name, language), [BLANK, WORD_END])
-        return make_checkpoint(card, weights={}, step=0, epoch=0)
+        return make_checkpoint(card, stand_in_weights(name), step=0, epoch=0)
     output_rows = published_head(name, language)
     if list(output_rows)[:2] != [BLANK, WORD_END]:
         raise InputError(f"{name} has no CTC layer over characters. Fine-tune it: asrpipe run finetune.")

@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from huggingface_hub import hf_hub_download
+from torch import Tensor
 
 from asrpipe.config.features import WAVEFORM
 from asrpipe.config.section import absolute
@@ -15,6 +18,7 @@ from asrpipe.data.batching import HostBatch
 from asrpipe.data.sampler import BatchPlan
 from asrpipe.decoding.search_weights import SearchWeights
 from asrpipe.features.store import FeatureStore
+from asrpipe.files import digest
 from asrpipe.inference.whisper_search import FRAME_SAMPLES, language_options
 from asrpipe.models.pretrained import INT16_FULL_SCALE, using_transformers
 from asrpipe.recognition.scorer import NetworkShape, UtteranceScores
@@ -22,7 +26,7 @@ from asrpipe.recognition.scorer import NetworkShape, UtteranceScores
 HEAD = "samples"
 
 
-def is_whisper(name: str) -> bool:
+def names_whisper(name: str) -> bool:
     with using_transformers(name) as library:
         return library.AutoConfig.from_pretrained(name, trust_remote_code=False).model_type == "whisper"
 
@@ -38,6 +42,16 @@ def whisper_sections(name: str, language: str | None) -> dict[str, Any]:
         "model": {"heads": {HEAD: {}}},
         "decoders": {"whisper": {"type": "whisper", "name": name, "language": language}},
     }
+
+
+def stand_in_weights(name: str) -> dict[str, Tensor]:
+    """They change whenever the model's own do, so that stored results are then made again."""
+    if Path(name).is_dir():
+        files = [path for path in sorted(Path(name).iterdir()) if path.suffix in (".json", ".safetensors")]
+        version: object = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    else:
+        version = Path(hf_hub_download(name, "config.json")).parent.name  # the hub's commit
+    return {"version": torch.tensor(list(digest(version).encode()), dtype=torch.uint8)}
 
 
 class SampleRows:

@@ -1,7 +1,7 @@
 """Decoding with a published Whisper model, by the transformers library."""
 
 import math
-import re
+import unicodedata
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -111,24 +111,30 @@ class WhisperDecoder(Decoder[list[TimedWord]]):
         ]
 
     def _words(self, tokens: list[_Token], window: slice) -> list[TimedWord]:
-        """Each word begins where the one before ends. Its confidence is the geometric mean of its tokens'."""
-        decode = self._processor.tokenizer.decode
+        """A word's confidence is the geometric mean of its tokens' probabilities."""
         groups: list[list[_Token]] = []
         for token in tokens:
-            if not groups or re.match(r"\s", decode([token.number])):
+            if not groups or self._text([token])[:1].isspace():
                 groups.append([])
             groups[-1].append(token)
-        ends = [group[-1].end for group in groups]
-        if len(ends) > 1 and ends[0] == 0:  # the library gives the first token no time
-            ends[0] = ends[1] // 2
+        if len(groups) > 1 and groups[0][-1].end == 0:  # the library gives the first token no time
+            groups[0][-1] = groups[0][-1]._replace(end=groups[1][0].end // 2)
+
         words, start = [], window.start
-        for group, frames in zip(groups, ends, strict=True):
-            end = min(max(window.start + frames, start + 1), window.stop)
+        for group in groups:
+            spoken = [token for token in group if not _is_punctuation(self._text([token]))] or group
+            end = min(max(window.start + spoken[-1].end, start + 1), window.stop)
             confidence = math.exp(sum(token.log_prob for token in group) / len(group))
-            text = decode([token.number for token in group], clean_up_tokenization_spaces=False)
-            words += [TimedWord(word, start, end, confidence) for word in text.split()]
-            start = end
+            words += [TimedWord(word, start, end, confidence) for word in self._text(group).split()]
+            start = min(max(window.start + group[-1].end, end), window.stop)  # a mark's time is a pause
         return words
+
+    def _text(self, tokens: list[_Token]) -> str:
+        return self._processor.tokenizer.decode([token.number for token in tokens], clean_up_tokenization_spaces=False)
+
+
+def _is_punctuation(text: str) -> bool:
+    return all(unicodedata.category(character).startswith("P") for character in text)
 
 
 def _windows(frames: np.ndarray) -> Iterator[slice]:

@@ -143,7 +143,7 @@ def _evaluation_config(system: TrainedSystem, out: ExperimentFolder, overrides: 
         section: keys for section, keys in overrides.tree.items() if section not in ("lang", *_ONLY_FOR_TRAINING)
     }
     warn_about_unused_keys(config, [Layer(overrides.source, searching)])
-    if config.is_whisper != system.config.is_whisper:
+    if config.is_published_whisper != system.config.is_published_whisper:
         raise InputError("decoders: a Whisper model has the decoder of type whisper, and no other model can have it.")
     return config
 

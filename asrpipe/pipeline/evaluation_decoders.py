@@ -12,6 +12,7 @@ from asrpipe.config.decoders import (
     LmDecoderConfig,
     PrefixDecoderConfig,
     ScoreKind,
+    WhisperDecoderConfig,
     with_defaults_for,
 )
 from asrpipe.config.lang import LangConfig
@@ -39,6 +40,10 @@ def add_evaluation_decoders(plan: Plan, system: TrainedSystem, overridden: set[s
     for name, settings in _configured_decoders(plan, new_source).items():
         own_keys = {key.removeprefix(f"decoders.{name}.") for key in overridden if key.startswith(f"decoders.{name}.")}
         stored = system.decoders.get(name)
+        if stored and isinstance(settings, JointDecoderConfig):
+            settings = _with_grid_for_its_lm(settings, stored.config, own_keys)
+        if isinstance(settings, WhisperDecoderConfig) and "device" not in own_keys:
+            settings = settings.model_copy(update={"device": plan.config.device})
         if stored is None and own_keys and not own_keys & {"type", *settings.folder_keys}:
             log.warning("the model has no decoder '%s', so one is added. %s", name, nearest(name, system.decoders))
         if new_source and _takes_source(settings, new_source):
@@ -51,7 +56,8 @@ def add_evaluation_decoders(plan: Plan, system: TrainedSystem, overridden: set[s
                     f"{name} decodes with {describe_lm(settings, plan.config.lang)}, not with its own LM."
                 )
         elif stored.lacks_folder and isinstance(settings, JointDecoderConfig):
-            plan.decoders[name] = SystemDecoder(name, settings.without_folder())
+            given = settings.model_dump(include=own_keys)
+            plan.decoders[name] = SystemDecoder(name, settings.without_folder().model_copy(update=given))
             plan.notes.append(f"{name} decodes with no LM, since its own is not at hand.")
         elif stored.lacks_folder:
             lacking.append(name)
@@ -65,6 +71,13 @@ def add_evaluation_decoders(plan: Plan, system: TrainedSystem, overridden: set[s
         log.info("the graph of the decoder %s is not at hand, so it is left out", ", ".join(lacking))
     if plan.dev is None:
         plan.notes += _notes_on_weights(plan, overridden_keys)
+
+
+def _with_grid_for_its_lm(settings: JointDecoderConfig, stored: DecoderConfig, own_keys: set[str]) -> DecoderConfig:
+    """The weights that suit a search with an LM do not suit one without, so they go back to their defaults."""
+    if not isinstance(stored, JointDecoderConfig) or stored.has_lm == settings.has_lm:
+        return settings
+    return type(settings)(**settings.model_dump(exclude=set(_WEIGHT_KEYS) - own_keys))
 
 
 def _configured_decoders(plan: Plan, new_source: set[str]) -> dict[str, DecoderConfig]:

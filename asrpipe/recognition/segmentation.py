@@ -71,7 +71,11 @@ class UtteranceCutter:
         try:
             if transcript == "":
                 raise Unalignable("the transcript is empty")
-            text = self._align(utterance, transcript) if self._align and transcript else self._transcribe(utterance)
+            if transcript is None:
+                text = self._transcribe(utterance)
+            else:
+                assert self._align
+                text = self._align(utterance, transcript)
         except Unalignable as reason:
             no_text = AlignedText(utterance.seconds, [], [], [])
             return Segmentation(utterance.key, no_text, [], why_unalignable=str(reason))

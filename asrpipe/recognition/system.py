@@ -101,7 +101,7 @@ class TrainedSystem:
         self.class_loader()
 
     def require_frame_scores(self, work: str) -> None:
-        if self.config.is_whisper:
+        if self.config.is_published_whisper:
             raise InputError(f"{work} needs a CTC or hybrid model, but {self.name} is a Whisper model. Name another.")
 
     @cached_property
@@ -171,7 +171,10 @@ class TrainedSystem:
 
     def head_for(self, decoder: SystemDecoder) -> str:
         """The name of the head whose scores the decoder takes."""
-        return decoder.config.searched_head(self.config.model)
+        try:
+            return decoder.config.searched_head(self.config.model)
+        except ValueError as error:
+            raise InputError(f"the decoder {decoder.name} cannot serve {self.name}: {error}.") from None
 
     def choose_decoder(self, name: str | None = None, graph: Path | None = None) -> SystemDecoder:
         """The decoder of this name, by default the best on dev; or one for another graph folder."""

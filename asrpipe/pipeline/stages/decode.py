@@ -52,7 +52,7 @@ class Decode(Task):
     stage = "decode"
 
     scores: Path
-    head: str | None  # whose scores are searched, unless it is the main one
+    other_head: str | None  # whose scores are searched, unless it is the main one
     decoder: SystemDecoder
     data: Data
     classes: PlannedClasses
@@ -75,8 +75,9 @@ class Decode(Task):
         inputs: Inputs = {"scores": hash_of(inputs_of(self.scores))}
         decoder = self.decoder
         if not decoder.is_tunable:
-            settings = decoder.config.model_dump(exclude={"type"})
-            return inputs | {"decoder": settings} if settings else inputs
+            if settings := decoder.config.model_dump(exclude={"type", "device"}):
+                inputs["decoder"] = settings
+            return inputs
         if self.owns_folder and decoder.folder:
             inputs["graph"] = hash_of(inputs_of(decoder.folder))
         else:  # the user may have changed that folder by hand
@@ -158,7 +159,7 @@ class Decode(Task):
         write_settings(folder, LatticeSettings(lang, weights, frame_shift))
 
     def _stored_scores(self) -> MatrixTable:
-        return stored_scores(self.scores, self.head)
+        return stored_scores(self.scores, self.other_head)
 
     def _references(self) -> Transcripts:
         """Empty if there are none. A decoder without weights may give phones, so only stage 7 scores it."""
@@ -170,7 +171,9 @@ class Decode(Task):
     @cached_property
     def _opened_decoder(self) -> Decoder[Any]:
         search = self.decoder.open(with_lexicon_of(self.classes.load(), load_classes(self.scores)))
-        return search.with_search_weights(load_search_weights(self.scores, self.head)) if self.head else search
+        return (
+            search.with_search_weights(load_search_weights(self.scores, self.other_head)) if self.other_head else search
+        )
 
     def _set_decoder(self, part: Part, threads: int) -> SetDecoder:
         settings = self.decoder.config.model_dump()
@@ -267,15 +270,8 @@ def add_tasks(plan: Plan) -> None:
             scores, data = plan.folder.logits(origin.name), add_data(plan, origin)
             owns_folder = decoder.folder is not None and decoder.folder in plan.tasks
             head = decoder.config.searched_head(model)
-            common = (
-                path,
-                scores,
-                None if head == model.main_head_name else head,
-                decoder,
-                data,
-                plan.classes,
-                owns_folder,
-            )
+            other_head = None if head == model.main_head_name else head
+            common = (path, scores, other_head, decoder, data, plan.classes, owns_folder)
             if not (plan.dev and decoder.is_tunable):
                 plan.tasks.add(Decode(*common))
             elif origin == plan.dev:

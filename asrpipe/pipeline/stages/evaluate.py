@@ -85,7 +85,7 @@ class Evaluate(Task):
             save_search_weights(folder, head, system.scorer.search_weights(head))
         kind = "log_probabilities" if isinstance(classes, Units) else "log_likelihoods"
         info = {
-            "kind": "samples" if system.config.is_whisper else kind,
+            "kind": "samples" if system.config.is_published_whisper else kind,
             "frame_shift": system.frame_shift,
             "scp": {head: f"{stem}_{head}.scp" for head in heads},
             "step": model.step,

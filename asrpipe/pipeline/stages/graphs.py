@@ -102,7 +102,7 @@ class BuiltGraph(_FromFiles):
             save_lm(lm, folder / LM)
 
 
-class PrefixWords(_FromFiles):
+class PrefixWords(_FromFiles):  # the cache knows it by this name
     """The LM and the list of allowed words of a decoder that spells. It may have neither."""
 
     def build(self, folder: Path, context: Context) -> None:

@@ -1,7 +1,7 @@
 """Stage 0: a set that is put together from selections, in the form of any other."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -16,13 +16,12 @@ from asrpipe.lang.normalise import Normaliser
 from asrpipe.pipeline.sets import choose_dev, subset
 from asrpipe.pipeline.stages.data import Data
 from asrpipe.pipeline.stages.selection import Selection, TranscribedSpeech
+from asrpipe.pipeline.transcript_style import TranscriptStyle
 from asrpipe.progress import log
 from asrpipe.workflow.task import Context, Task
 
 MACHINE_PREFIX = "auto"  # of the ids of recordings, speakers and utterances whose transcripts a model has made
-ONE_CASE_SHARE = 0.95  # of the words. A text with so many in one letter case is written in it
-UNPUNCTUATED_SHARE = 0.99  # of the words. A text with so many that have no punctuation is written without it
-_IS_KNOWN = "is in data.train, data.dev or data.test already"
+_WHY_LEFT_OUT = "is in data.train, data.dev or data.test already, or has digits or symbols that your transcripts lack"
 
 
 @dataclass
@@ -99,14 +98,14 @@ class SelectedData(Data):
     def _machine_parts(self, users_part: DataDir) -> list[DataDir]:
         """The new speech of each untranscribed set, with the teacher's words and with ids of its own."""
         known = [data.read() for data in (self.given, *self.evaluated)]
-        text_config = _with_punctuation_of(users_part, _with_case_of(users_part, self.text_config))
+        style = TranscriptStyle(users_part, self.text_config)
         ids = {*users_part.speakers, *(recording.id for recording in users_part.recordings)}
         prefixes = (f"{MACHINE_PREFIX}{number}-" for number in count(1))
         unused_prefixes = (prefix for prefix in prefixes if not any(key.startswith(prefix) for key in ids))
         parts = []
         for selection, prefix in zip(self.transcribed, unused_prefixes, strict=False):
             new_speech = _without_audio_of(known, selection.selected(), files_of)
-            part = _as_machine_made(_normalised(new_speech, text_config), prefix)
+            part = _as_machine_made(style.apply(new_speech), prefix)
             if self._is_trained_on:  # what was left out for a test set stays out, although that set may be gone
                 part = subset(part, read_machine_transcribed(self.path))
             parts.append(part)
@@ -114,13 +113,13 @@ class SelectedData(Data):
 
     def check_inputs(self) -> None:
         if self.transcribed and not any(part.speakers for part in self._machine_parts(self._users_part())):
-            raise InputError(f"data.untranscribed: all its speech {_IS_KNOWN}. Name other audio.")
+            raise InputError(f"data.untranscribed: all its speech {_WHY_LEFT_OUT}. Name other audio.")
 
     def build(self, folder: Path, context: Context) -> None:
         if self.transcribed:
             new = sum(len(part.speakers) for part in self._machine_parts(self._users_part()))
             if known := sum(len(selection.selected().speakers) for selection in self.transcribed) - new:
-                log.info("  %d transcribed stretch(es) are left out, since their audio %s", known, _IS_KNOWN)
+                log.info("  %d transcribed stretch(es) are left out, since their speech %s", known, _WHY_LEFT_OUT)
         super().build(folder, context)
 
 
@@ -146,25 +145,6 @@ def _without_audio_of(others: Iterable[DataDir], data: DataDir, names: Callable[
 def _overlap(first: Segment, second: Segment) -> bool:
     may_share_channel = first.channel is None or second.channel is None or first.channel == second.channel
     return may_share_channel and first.start < (second.end or math.inf) and second.start < (first.end or math.inf)
-
-
-def _with_case_of(data: DataDir, config: TextConfig) -> TextConfig:
-    """The settings for a teacher's words, which must be in the letter case of the user's own."""
-    words = (word for line in (data.text or {}).values() for word in split_fields(line))
-    cased = [word for word in words if word.upper() != word.lower()]
-    for case, is_in_case in (("upper", str.isupper), ("lower", str.islower)):
-        if sum(map(is_in_case, cased)) > ONE_CASE_SHARE * len(cased):
-            return config.model_copy(update={"case": case})
-    return config
-
-
-def _with_punctuation_of(data: DataDir, config: TextConfig) -> TextConfig:
-    """The settings for a teacher's words, which must have no punctuation if the user's own have none."""
-    without = config.model_copy(update={"punctuation": "remove"})
-    remove = Normaliser(without.model_copy(update={"map": None}))
-    counts = Counter(word for line in (data.text or {}).values() for word in split_fields(line))
-    plain = sum(count for word, count in counts.items() if remove([word]) == [word])
-    return without if plain > UNPUNCTUATED_SHARE * counts.total() else config
 
 
 def _as_machine_made(data: DataDir, prefix: str) -> DataDir:

@@ -354,7 +354,7 @@ def training_task(kind: type[Train], plan: Plan, config: Config, alignments: Ali
 
 def add_tasks(plan: Plan) -> None:
     config = plan.config
-    if config.is_whisper:
+    if config.is_published_whisper:
         raise InputError("decoders: the type whisper is only for a Whisper model. Use 'asrpipe evaluate hf:NAME'.")
     plan.tasks.add(training_task(Train, plan, config, plan.alignments))
     plan.model = PlannedModel(plan.folder.final_checkpoint, config.priors if config.model.has_frame_head else None)
