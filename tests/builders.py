@@ -189,6 +189,18 @@ def nothing_changes_in(folder):
     assert [path for path in before | after if before.get(path) != after.get(path)] == []
 
 
+def assert_keeps_the_keys_of(stored_name, path):
+    """Users' programs read the JSON file, so it must have every key that the example in stored/release_0_3 has."""
+
+    def key_paths(value):
+        if isinstance(value, dict):
+            return {(key, *rest) for key, inner in value.items() for rest in key_paths(inner) | {()}}
+        return key_paths(value[0]) if isinstance(value, list) and value else set()
+
+    stored = Path(__file__).parent / "stored/release_0_3" / stored_name
+    assert key_paths(json.loads(stored.read_text())) <= key_paths(json.loads(path.read_text()))
+
+
 def edit(path, old, new):
     text = path.read_text()
     assert old in text

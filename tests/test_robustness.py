@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import soundfile
-from builders import asrpipe, tasks_run
+from builders import asrpipe, assert_keeps_the_keys_of, tasks_run
 from test_report import browser, opened, rows  # noqa: F401
 
 from asrpipe import Transcriber
@@ -48,6 +48,7 @@ def test_one_option_gives_a_table_and_a_page(an4, shared, browser, tmp_path):  #
     out, dev = tmp_path / "out", an4.folder.with_name("dev.tsv")
     command = ("evaluate", an4.folder, "--data", dev, "--out", out)
     outcome = asrpipe(*command, "--robustness", f"robustness.noise_dirs={shared}/noise", "robustness.snr=-5")
+    assert_keeps_the_keys_of("experiment/scoring/robustness.json", out / "scoring/robustness.json")
     [row] = json.loads((out / "scoring/robustness.json").read_text())["rows"]
     assert row["wer"]["clean"] < 10 and row["wer"]["noise"] > row["wer"]["clean"] + 10
     assert "recorded noise at -5 dB" in outcome.out

@@ -10,7 +10,16 @@ from statistics import fmean
 
 import pytest
 import torch
-from builders import FAULTY, Experiment, asrpipe, edit, make_data_dir, nothing_changes_in, wait_until
+from builders import (
+    FAULTY,
+    Experiment,
+    asrpipe,
+    assert_keeps_the_keys_of,
+    edit,
+    make_data_dir,
+    nothing_changes_in,
+    wait_until,
+)
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
@@ -43,6 +52,7 @@ def test_a_run_is_the_experiment_that_run_would_make(swept, experiment):
 
 def test_a_row_has_the_mean_and_range_of_its_seeds(swept):
     root, _, outcome = swept
+    assert_keeps_the_keys_of("sweep.json", root / "sweep.json")
     rows = json.loads((root / "sweep.json").read_text())["rows"]
     slow, fast = (row for row in rows if row["set"] == "test")
     runs = {rate: [root / f"seed-{seed}__{RATES}-{rate}" for seed in (0, 1)] for rate in (0.0001, 0.02)}

@@ -15,9 +15,11 @@ from asrpipe.config.section import Section
 Section.model_config["use_attribute_docstrings"] = True
 
 from asrpipe.config.experiment import Config  # noqa: E402
+from asrpipe.config.heads import HeadConfig  # noqa: E402
 from asrpipe.config.validation import ANY_NAME, all_keys, sections_in  # noqa: E402
 
 PAGE = Path(__file__).parents[1] / "docs/config.md"
+HEADS = ("model", "heads", ANY_NAME)
 MARK = "<!-- tools/config_reference.py writes everything below. -->\n"
 
 
@@ -56,8 +58,10 @@ def reference() -> str:
         and len(sections_in(field.annotation)) > 1
     }
     tables: dict[str, dict[str, None]] = {}  # each table's rows, without repeats
-    for key, field in keys:
-        if key[:-1] not in typed:
+    # Every head has the keys of HeadConfig, so they stand once, under `model`.
+    common = [(key, field) for key, field in all_keys(HeadConfig, HEADS) if field.description]
+    for key, field in [*keys, *common]:
+        if key[:-1] not in typed or ((key, field) in common and key[:-1] == HEADS):
             title = f"## {key[0] if key[0] in sections else 'Top level'}"
             tables.setdefault(title, {})[row(key, field)] = None
     for key, types in typed.items():
@@ -65,7 +69,9 @@ def reference() -> str:
         for kind in types:
             title = f"## {noun}: {', '.join(type_names(kind))}\n\n{kind.__doc__}"
             tables[title] = dict.fromkeys(
-                row(inner, field) for inner, field in all_keys(kind, key) if field.description
+                row(inner, field)
+                for inner, field in all_keys(kind, key)
+                if field.description and not (issubclass(kind, HeadConfig) and inner in dict(common))
             )
     header = "| Key | Default | Meaning |\n|---|---|---|\n"
     return "".join(f"\n{title}\n" + (f"\n{header}{''.join(rows)}" if rows else "") for title, rows in tables.items())

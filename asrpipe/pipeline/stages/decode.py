@@ -171,9 +171,9 @@ class Decode(Task):
     @cached_property
     def _opened_decoder(self) -> Decoder[Any]:
         search = self.decoder.open(with_lexicon_of(self.classes.load(), load_classes(self.scores)))
-        return (
-            search.with_search_weights(load_search_weights(self.scores, self.other_head)) if self.other_head else search
-        )
+        if self.other_head is None:
+            return search
+        return search.with_search_weights(load_search_weights(self.scores, self.other_head))
 
     def _set_decoder(self, part: Part, threads: int) -> SetDecoder:
         settings = self.decoder.config.model_dump()
