@@ -1,4 +1,4 @@
-# Every stage in a few minutes, on synthetic speech.
+# Every stage in about a minute, on synthetic speech.
 base: ctc
 
 corpus: {name: demo}

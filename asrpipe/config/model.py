@@ -36,7 +36,8 @@ class ModelConfig(Section):
     encoder: EncoderConfig = ConvEncoderConfig()
     """Its `type` is one of those below, or the import path of your own `Encoder`."""
     heads: Annotated[dict[Name, AnyHeadConfig], NullRemoves, Field(min_length=1)] = {"ctc": HeadConfig()}
-    """Output layers by name. Each gets an ark; the first is the main head, which is decoded."""
+    """Output layers by name. Each gets an ark; the first is the main head, which all but attention and transducer
+    decoders search."""
 
     @model_validator(mode="after")
     def _joint_heads_follow_ctc(self) -> Self:

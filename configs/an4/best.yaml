@@ -1,2 +1,2 @@
-# The system with the lowest dev WER on AN4. See recipes/an4/RESULTS.md.
+# The best system on AN4, by its dev WER on clean and on spoiled speech. See recipes/an4/RESULTS.md.
 base: hybrid
