@@ -5,6 +5,8 @@ from difflib import get_close_matches
 from importlib.util import find_spec
 from itertools import islice
 
+_MAX_REASON_CHARACTERS = 300
+
 
 class InputError(ValueError):
     """Wrong usage, config or input. The message names the place and the fix. Exit status 2."""
@@ -36,6 +38,11 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices)}."
 
 
+def short_reason(error: object) -> str:
+    """The beginning of a library's message, on one line."""
+    return " ".join(str(error).split())[:_MAX_REASON_CHARACTERS]
+
+
 def check_version(found: object, supported: int, place: object) -> None:
     """Refuse a stored file that a later asrpipe wrote."""
     if not isinstance(found, int) or found > supported:
@@ -44,10 +51,10 @@ def check_version(found: object, supported: int, place: object) -> None:
         )
 
 
-def require_full_install(what: str, module: str = "torch") -> None:
+def require_full_install(what: str) -> None:
     """Refuse work that the install for recognition alone cannot do."""
-    if find_spec(module) is None:
+    if find_spec("torch") is None:
         raise InputError(
-            f"{what} needs {module}, which is not installed. In asrpipe's checkout, run: pip install . "
+            f"{what} needs torch, which is not installed. In asrpipe's checkout, run: pip install . "
             "(if you have asrpipe-runtime, first: pip uninstall asrpipe-runtime)"
         )

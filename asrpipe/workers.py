@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import cycle
 from multiprocessing.connection import Connection, Pipe, wait
 from traceback import format_exc
@@ -28,6 +28,22 @@ TIME_LIMIT_SIGNALS = [signal.SIGUSR2] if hasattr(signal, "SIGUSR2") else []
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *TIME_LIMIT_SIGNALS)
 ITEMS_PER_WORKER = 2  # one in progress and one waiting, so a worker never idles and memory stays bounded
 ITEMS_PER_THREAD = 4
+
+
+@contextmanager
+def handling_stop_signals(handler: Any) -> Iterator[dict[int, Any]]:
+    """Within the block, `handler` takes the stop signals. It gives the handlers that it has replaced.
+
+    Python lets only the main thread handle signals, so in any other thread they are left to the program.
+    """
+    old_handlers: dict[int, Any] = {}
+    if threading.current_thread() is threading.main_thread():
+        old_handlers = {number: signal.signal(number, handler) for number in STOP_SIGNALS}
+    try:
+        yield old_handlers
+    finally:
+        for number, old_handler in old_handlers.items():
+            signal.signal(number, old_handler)
 
 
 def available_cores() -> int:

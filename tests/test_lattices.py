@@ -23,7 +23,7 @@ from asrpipe.lattices.oracle import oracle_errors
 from asrpipe.lattices.reading import LatticeLang
 from asrpipe.lattices.rescoring import Rescorer
 from asrpipe.lattices.weights import Weights
-from asrpipe.scoring.term_weighted_value import Hit, Said, term_weighted_value
+from asrpipe.scoring.term_weighted_value import Hit, ReferenceOccurrence, term_weighted_value
 from asrpipe.scoring.wer import count_errors
 
 WIDE, WEIGHTS = UNLIMITED._replace(lattice_beam=1000.0), Weights(0.8, 0.3)
@@ -179,7 +179,7 @@ def test_a_keyword_is_found_across_pieces_but_not_inside_a_word(tmp_path):
 
 
 def test_the_term_weighted_value_follows_its_definition():
-    said = [Said("a", "u", 1, 2), Said("a", "u", 9, 10), Said("b", "v")]
+    said = [ReferenceOccurrence("a", "u", 1, 2), ReferenceOccurrence("a", "u", 9, 10), ReferenceOccurrence("b", "v")]
     hits = [Hit("a", "u", 2, 2.8, 0.9), Hit("a", "u", 1, 2, 0.8), Hit("b", "v", 5, 6, 0.3), Hit("c", "v", 0, 1, 1)]
     value = term_weighted_value(hits, [True, True, False, True], said, 10_002)
     assert value.actual == pytest.approx(1 - (0.5 + 999.9 / 10_000 + 1) / 2)

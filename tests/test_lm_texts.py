@@ -105,8 +105,24 @@ def test_a_neural_lm_rescores_in_a_run_as_on_the_command_line(finished, tmp_path
     weights = "decoders.graph={lm_weights: 1, word_penalties: 0}"
     plain, neural = tmp_path / "plain", tmp_path / "neural"
     asrpipe("evaluate", finished.folder, "--out", plain, weights)
-    asrpipe("evaluate", finished.folder, "--out", neural, weights, f"decoders.graph.neural_lm={NEURAL_LM}")
-    asrpipe("lattice", "rescore", plain / "decode_graph_test", tmp_path / "out", "--neural-lm", NEURAL_LM)
+    asrpipe(
+        "evaluate",
+        finished.folder,
+        "--out",
+        neural,
+        weights,
+        f"decoders.graph={{neural_lm: {NEURAL_LM}, neural_nbest: 3, neural_share: 0.3}}",
+    )
+    asrpipe(
+        "lattice",
+        "rescore",
+        plain / "decode_graph_test",
+        tmp_path / "out",
+        "--neural-lm",
+        NEURAL_LM,
+        "-n3",
+        "--neural-share=0.3",
+    )
     rescored = graph_costs(neural / "decode_graph_test")
     assert rescored == pytest.approx(graph_costs(tmp_path / "out"), abs=0.01)
     assert rescored != pytest.approx(graph_costs(plain / "decode_graph_test"), abs=0.01)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from asrpipe.alignment.training_graph import (
-    BLANK_LABEL,
     HmmExpander,
     PhoneGraph,
     PhoneNode,
@@ -21,6 +20,7 @@ from asrpipe.alignment.training_graph import (
 from asrpipe.decoding.graph import Graph, read_only
 from asrpipe.decoding.graph_search import GraphSearch, SearchOptions
 from asrpipe.kaldi.fst import Fst
+from asrpipe.lang.arc_list import BLANK_LABEL
 from asrpipe.lang.classes import Classes, FrameClasses
 from asrpipe.lang.units import Units
 from asrpipe.lattices.lattice import Lattice, best_path

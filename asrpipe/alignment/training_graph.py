@@ -11,11 +11,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from asrpipe.kaldi.fst import Fst
-from asrpipe.lang.arc_list import EPSILON, Arc, fst_from_arcs
+from asrpipe.lang.arc_list import BLANK_LABEL, EPSILON, Arc, fst_from_arcs
 from asrpipe.lang.hmms import EDGE_PHONE, Hmms, Transition
 
 START = 0  # the node before the first phone, and the state before the first frame
-BLANK_LABEL = 1  # CTC unit n has the input label n + 1
 CACHED_TRIPHONES = 1 << 17
 
 Pronunciations = Mapping[tuple[int, ...], float]

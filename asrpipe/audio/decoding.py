@@ -9,11 +9,11 @@ import numpy as np
 import soundfile
 
 from asrpipe.audio.formats.part import AudioPart, Bytes
+from asrpipe.config.features import INT16_FULL_SCALE
 
 Warn = Callable[[str], None]
 
 _BLOCK_SAMPLES = 1 << 20
-_INT16_SCALE = 32768  # from floats that lie between -1 and 1
 _MAX_MISSING_SECONDS = 0.15  # codecs pad and trim a little, so a stated length is never exact
 
 
@@ -89,10 +89,10 @@ def warn_of_missing_audio(seconds: float, stated_seconds: float, warn: Warn) -> 
 def in_16_bit_range(samples: np.ndarray) -> np.ndarray:
     """Scale floats between -1 and 1, or integers of any width, to float32 in the range of int16."""
     if samples.dtype.kind == "f":
-        scaled = _INT16_SCALE * samples.astype(np.float32, copy=False)
+        scaled = INT16_FULL_SCALE * samples.astype(np.float32, copy=False)
         if not np.isfinite(scaled).all():
             raise UnreadableAudio("it holds NaN or infinite samples")
         return scaled
     half_range = 1 << 8 * samples.itemsize - 1
     middle = half_range if samples.dtype.kind == "u" else 0
-    return (samples.astype(np.float32) - middle) * (_INT16_SCALE / half_range)
+    return (samples.astype(np.float32) - middle) * (INT16_FULL_SCALE / half_range)

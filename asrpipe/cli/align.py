@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from asrpipe.inference.loading import load_system
-    from asrpipe.pipeline.alignment import align_data_dir
+    from asrpipe.pipeline.align_data_dir import align_data_dir
     from asrpipe.workers import available_cores
 
     system = load_system(arguments.model, arguments.device, arguments.trust_model)

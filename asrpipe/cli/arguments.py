@@ -36,7 +36,8 @@ def positive_numbers(text: str) -> list[float]:
 
 def refuse_overwriting(out: Path, inputs: Iterable[Path | None]) -> None:
     """Refuse an output file that is a folder, or one of the command's own inputs."""
-    if out.is_dir() or (out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs)):
+    is_an_input = out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs)
+    if out.is_dir() or is_an_input:
         raise InputError(f"{out}: this is a folder, or a file that the command reads. Name a new file.")
 
 

@@ -111,7 +111,8 @@ def _best(arguments: Namespace) -> None:
         log.warning(
             "the word times are rough. For exact ones, add --model, and a --graph with phones/align_lexicon.int"
         )
-    for key, lattice in lattices.determinized() if mbr or arguments.format != "text" else lattices:
+    needs_determinizing = mbr or arguments.format != "text"
+    for key, lattice in lattices.determinized() if needs_determinizing else lattices:
         if arguments.format == "text":
             print(" ".join([key, *lang.best(lattice, weights, mbr)]))
         elif arguments.format == "ctm":

@@ -9,13 +9,13 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import NamedTuple
 
-from asrpipe.cli.transcripts import add_transcript_options, chosen_measure, read_for_scoring, text_settings
+from asrpipe.cli.transcripts import add_transcript_options, chosen_measure, read_for_scoring, text_config_of
 from asrpipe.errors import InputError
 from asrpipe.scoring.transcripts import characters_of, speakers_of
 from asrpipe.scoring.wer import ErrorCounts, score_utterances
 
 
-class _Scored(NamedTuple):
+class _ScoringResult(NamedTuple):
     """The errors of each utterance, and how many of them had no hypothesis."""
 
     counts: list[ErrorCounts]
@@ -72,7 +72,7 @@ def _is_stm_and_ctm(arguments: Namespace) -> bool:
     return False
 
 
-def _score_by_id(arguments: Namespace) -> _Scored:
+def _score_by_id(arguments: Namespace) -> _ScoringResult:
     if arguments.utt2spk and not arguments.utt2spk.is_file():
         raise InputError(f"--utt2spk: there is no file {arguments.utt2spk}. Correct the path.")
     references, hypotheses = read_for_scoring(arguments, arguments.reference, arguments.hypothesis)
@@ -84,10 +84,10 @@ def _score_by_id(arguments: Namespace) -> _Scored:
         speakers = speakers_of(list(by_utterance), utt2spk)
         scored_references = {utterance: references[utterance] for utterance in by_utterance}
         write_details(arguments.details, align_all(scored_references, hypotheses), speakers, chosen_measure(arguments))
-    return _Scored(list(by_utterance.values()), len(references.keys() - hypotheses.keys()))
+    return _ScoringResult(list(by_utterance.values()), len(references.keys() - hypotheses.keys()))
 
 
-def _score_by_time(arguments: Namespace) -> _Scored:
+def _score_by_time(arguments: Namespace) -> _ScoringResult:
     from asrpipe.lang.normalise import Normaliser
     from asrpipe.scoring.confidences import normalised_cross_entropy
     from asrpipe.scoring.details import write_details
@@ -95,16 +95,18 @@ def _score_by_time(arguments: Namespace) -> _Scored:
 
     if arguments.per or arguments.utt2spk:
         raise InputError("--per and --utt2spk are not for STM and CTM files. Leave them out.")
-    settings = text_settings(arguments)
-    ignores_case = "case" not in settings.model_fields_set
+    settings = text_config_of(arguments)
+    lowercases = "case" not in settings.model_fields_set
     normalise = Normaliser(settings)
 
     def spell(word: str) -> list[str]:
-        words = [part.lower() if ignores_case else part for part in normalise([word])]
+        words = [part.lower() if lowercases else part for part in normalise([word])]
         return characters_of(words) if arguments.cer else words
 
-    files = arguments.reference, arguments.hypothesis, arguments.glm
-    segments = align_files(*files, spell, ignores_case or settings.case != "keep", arguments.mode)
+    ignores_case = lowercases or settings.case != "keep"
+    segments = align_files(
+        arguments.reference, arguments.hypothesis, arguments.glm, spell, ignores_case, arguments.mode
+    )
     if arguments.details:
         alignments = {segment.key: segment.edits for segment in segments}
         speakers = {segment.key: segment.speaker for segment in segments}
@@ -116,4 +118,6 @@ def _score_by_time(arguments: Namespace) -> _Scored:
         if confidence is not None
     ]
     counts = [ErrorCounts.of_alignment(edit.kind for edit in segment.edits) for segment in segments]
-    return _Scored(counts, sum(not segment.has_hypothesis for segment in segments), normalised_cross_entropy(rated))
+    return _ScoringResult(
+        counts, sum(not segment.has_hypothesis for segment in segments), normalised_cross_entropy(rated)
+    )

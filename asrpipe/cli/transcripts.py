@@ -50,7 +50,7 @@ def read_for_scoring(arguments: Namespace, reference_path: Path, *hypothesis_pat
     return texts
 
 
-def text_settings(arguments: Namespace) -> "TextConfig":
+def text_config_of(arguments: Namespace) -> "TextConfig":
     from asrpipe.config.layers import override_layer
     from asrpipe.config.text import TextConfig
     from asrpipe.config.validation import validate
@@ -66,7 +66,7 @@ def _normalise_all(texts: list[Transcripts], arguments: Namespace) -> list[Trans
     from asrpipe.lang.units import Units
     from asrpipe.scoring.phones import as_phones
 
-    normalise = Normaliser(text_settings(arguments))
+    normalise = Normaliser(text_config_of(arguments))
     if arguments.per:
         units = Units.phones(read_lexicon(arguments.per))
         references, *systems = texts

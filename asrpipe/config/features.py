@@ -14,6 +14,7 @@ from asrpipe.config.section import OneOrMany, Section, is_bare_name
 AUDIO = "audio"  # the stream of features that asrpipe computes itself
 # The settings for a pretrained encoder. A shift of 1/16 ms makes each sample a row.
 WAVEFORM = {"type": "waveform", "sample_frequency": 16000, "frame_shift": 1 / 16, "cmvn": "none"}
+INT16_FULL_SCALE = 32768  # inside asrpipe, as in Kaldi, samples are floats on the 16-bit scale
 MAX_FRAME_SAMPLES = 16384
 MAX_OVERLAP = 100  # the most frames that one sample may lie in
 MAX_MEL_BINS = 1024

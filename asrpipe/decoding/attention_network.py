@@ -6,7 +6,6 @@ import numpy as np
 
 from asrpipe.decoding.search_weights import SearchWeights, count_layers, layer_norm, linear, log_softmax
 
-SENTENCE_MARK = 0
 LEAST_ATTENTION = -40.0  # the logarithm of a frame's least weight. Far smaller ones are denormal, and so slow
 
 

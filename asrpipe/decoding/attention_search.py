@@ -3,13 +3,14 @@
 import numpy as np
 
 from asrpipe.config.decoders import AttentionDecoderConfig
-from asrpipe.decoding.attention_network import SENTENCE_MARK, AttentionNetwork
+from asrpipe.decoding.attention_network import AttentionNetwork
 from asrpipe.decoding.ctc_prefix_scores import CtcPrefixScorer
 from asrpipe.decoding.decoder import GatheringSearch, OnlineSearch
 from asrpipe.decoding.greedy import greedy_labels
-from asrpipe.decoding.joint_decoder import Hypothesis, JointDecoder, Spelling, best_candidates, best_first
+from asrpipe.decoding.joint_decoder import Hypothesis, JointDecoder, UnitSequence, best_candidates, best_first
 from asrpipe.decoding.prefix_search import PrefixOptions, prefix_search
 from asrpipe.decoding.word_scores import WordScorer
+from asrpipe.lang.units import BLANK_ID, SENTENCE_MARK
 from asrpipe.lattices.weights import Weights
 
 
@@ -25,7 +26,7 @@ class AttentionDecoder(JointDecoder):
         ctc_log_probs, states = self.split(scores)
         network = AttentionNetwork(self.search_weights, ctc_log_probs, states)
         penalised = np.array(ctc_log_probs, np.float32, order="C")
-        penalised[:, 0] -= self.config.blank_penalty
+        penalised[:, BLANK_ID] -= self.config.blank_penalty
         search = self._joint_search if self.config.mode == "joint" else self._rescore
         return best_first(search(network, penalised, weights))
 
@@ -39,7 +40,7 @@ class AttentionDecoder(JointDecoder):
         """
         most_labels = len(ctc_log_probs)
         ctc, words = CtcPrefixScorer(ctc_log_probs), WordScorer(self.vocabulary, weights)
-        spellings, attention, word_states = [Spelling()], np.zeros(1), words.start()
+        spellings, attention, word_states = [UnitSequence()], np.zeros(1), words.start()
         parents, labels = np.zeros(1, int), np.array([SENTENCE_MARK])
         ended: list[Hypothesis] = []
         for length in range(most_labels + 1):
@@ -85,7 +86,7 @@ class AttentionDecoder(JointDecoder):
         scores = n_best.scores - n_best.acoustic + acoustic
         hypotheses = []
         for row, length in enumerate(n_best.lengths):
-            spelling = Spelling(
+            spelling = UnitSequence(
                 *(tuple(values[row, :length].tolist()) for values in (targets, n_best.frames, log_probs))
             )
             hypotheses.append(Hypothesis(float(scores[row]), float(acoustic[row]), float(n_best.lm[row]), spelling))
@@ -102,6 +103,6 @@ class _SearchAtTheEnd(GatheringSearch):
         return self._decoder.units.to_words(greedy_labels(ctc_log_probs))
 
 
-def _in_order(frame: int, before: Spelling) -> int:
+def _in_order(frame: int, before: UnitSequence) -> int:
     """A label that CTC does not hear may be likeliest before the one that it follows."""
     return max(frame, before.frames[-1]) if before.frames else frame

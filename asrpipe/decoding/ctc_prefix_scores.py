@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from asrpipe.jit import inner_kernel, kernel
+from asrpipe.lang.units import BLANK_ID
 
-BLANK = 0
 LOG_ZERO = -1e9  # it is finite, so that a weight of 0 can multiply it
 LEAST_PROB = 1e-300
 
@@ -18,9 +18,9 @@ class CtcPrefixScorer:
         self._log_probs = np.maximum(log_probs.astype(float), LOG_ZERO)  # [frames, classes]
         self._probs = np.exp(self._log_probs)
         # These two are [prefixes, frames + 1]: the log-probability that the first so many frames spell the prefix.
-        self._ending_in_blank = np.append(0, self._log_probs[:, BLANK].cumsum())[None]
+        self._ending_in_blank = np.append(0, self._log_probs[:, BLANK_ID].cumsum())[None]
         self._ending_anyhow = self._ending_in_blank
-        self._last_labels = np.array([BLANK])
+        self._last_labels = np.array([BLANK_ID])
 
     def scores(self) -> np.ndarray:
         """[prefixes, classes]: the log-probability of each prefix with one more label; in column 0, with no more."""
@@ -30,7 +30,7 @@ class CtcPrefixScorer:
         repeats = (before_repeat * self._probs.T[self._last_labels]).sum(axis=1)
         probs[np.arange(len(probs)), self._last_labels] = repeats
         scores = np.log(np.maximum(probs, LEAST_PROB)) + peaks
-        scores[:, BLANK] = self._ending_anyhow[:, -1]
+        scores[:, BLANK_ID] = self._ending_anyhow[:, -1]
         return scores
 
     def extend(self, parents: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -38,7 +38,9 @@ class CtcPrefixScorer:
         is_repeat = labels == self._last_labels[parents]
         before = np.where(is_repeat[:, None], self._ending_in_blank[parents], self._ending_anyhow[parents])
         label_log_probs = np.ascontiguousarray(self._log_probs.T[labels])
-        self._ending_in_blank, self._ending_anyhow = _paths(before, label_log_probs, self._log_probs[:, BLANK].copy())
+        self._ending_in_blank, self._ending_anyhow = _paths(
+            before, label_log_probs, self._log_probs[:, BLANK_ID].copy()
+        )
         self._last_labels = labels
         return (before[:, :-1] + label_log_probs).argmax(axis=1)
 

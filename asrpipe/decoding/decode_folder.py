@@ -7,7 +7,7 @@ from typing import BinaryIO, Literal, NamedTuple
 
 from asrpipe.decoding.ctm import CTM, RECORDINGS_CTM, ctm_line
 from asrpipe.decoding.decoder import Normalise
-from asrpipe.decoding.sweep import SweepResult
+from asrpipe.decoding.tuning import SweepResult
 from asrpipe.errors import check_version, some_of
 from asrpipe.files import published_path, read_json, write_json, write_lines, write_text
 from asrpipe.kaldi.tables import write_text_table

@@ -19,7 +19,7 @@ from asrpipe.decoding.graph_fit import check_graph_units
 from asrpipe.decoding.graph_search import SearchOptions
 from asrpipe.decoding.grid import Grid
 from asrpipe.decoding.set_decoder import Matrices, Searches, SetDecoder
-from asrpipe.decoding.sweep import sweep
+from asrpipe.decoding.tuning import sweep
 from asrpipe.errors import InputError
 from asrpipe.files import merged_folder, read_json, write_lines
 from asrpipe.kaldi.chain import kaldi_frame_shift, usual_acoustic_scale

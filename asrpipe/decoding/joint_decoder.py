@@ -18,15 +18,15 @@ from asrpipe.lattices.weights import Weights
 from asrpipe.lattices.word_times import TimedWord, UnitSpans, words_of_units
 
 
-class Spelling(NamedTuple):
+class UnitSequence(NamedTuple):
     """A sequence of units, each with its frame and with the network's log-probability of it."""
 
     units: tuple[int, ...] = ()
     frames: tuple[int, ...] = ()
     log_probs: tuple[float, ...] = ()
 
-    def followed_by(self, unit: int, frame: int, log_prob: float) -> "Spelling":
-        return Spelling((*self.units, unit), (*self.frames, frame), (*self.log_probs, log_prob))
+    def followed_by(self, unit: int, frame: int, log_prob: float) -> "UnitSequence":
+        return UnitSequence((*self.units, unit), (*self.frames, frame), (*self.log_probs, log_prob))
 
 
 class Hypothesis(NamedTuple):
@@ -35,7 +35,7 @@ class Hypothesis(NamedTuple):
     score: float
     acoustic: float
     lm: float  # log P(words)
-    spelling: Spelling
+    spelling: UnitSequence
 
 
 class JointDecoder(Decoder[np.ndarray]):
@@ -79,7 +79,7 @@ class JointDecoder(Decoder[np.ndarray]):
     def timed(self, result: np.ndarray, weights: Weights) -> list[TimedWord]:
         return self.timed_words(self.hypotheses(result, weights)[0].spelling) if len(result) else []
 
-    def timed_words(self, spelling: Spelling) -> list[TimedWord]:
+    def timed_words(self, spelling: UnitSequence) -> list[TimedWord]:
         frames = np.array(spelling.frames, int)
         spans = UnitSpans(np.array(spelling.units, int), frames, frames + 1)
         return words_of_units(spans, np.exp(spelling.log_probs).tolist(), self.units)

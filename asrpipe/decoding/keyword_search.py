@@ -13,7 +13,7 @@ from asrpipe.lattices.lattice import best_path
 from asrpipe.lattices.sets import LatticeSet
 from asrpipe.progress import log
 from asrpipe.scoring.nist.files import read_ctm_lines
-from asrpipe.scoring.term_weighted_value import Hit, Said
+from asrpipe.scoring.term_weighted_value import Hit, ReferenceOccurrence
 from asrpipe.scoring.transcripts import read_transcripts
 
 MIN_SCORE = 0.001
@@ -21,7 +21,7 @@ MAX_CHARACTERS = 1000
 _TimedToken = tuple[str, float, float]
 
 
-class Searched(NamedTuple):
+class KeywordHits(NamedTuple):
     """The hits in a set, and the seconds of each of its utterances."""
 
     hits: list[Hit]
@@ -41,7 +41,7 @@ def read_keywords(path: Path) -> list[str]:
     return list(keywords.values())
 
 
-def search_set(lattices: LatticeSet, keywords: Sequence[str]) -> Searched:
+def search_set(lattices: LatticeSet, keywords: Sequence[str]) -> KeywordHits:
     search = KeywordSearch(keywords, lattices.lang, lattices.weights)
     if unknown := search.outside_the_vocabulary():
         log.warning("%d keyword(s) have a word that the graph lacks: %s", len(unknown), some_of(unknown, 20))
@@ -51,7 +51,7 @@ def search_set(lattices: LatticeSet, keywords: Sequence[str]) -> Searched:
         seconds[key] = shift * int(lattice.arcs["frames"][best_path(lattice, lattices.weights)].sum())
         found = (Hit(keyword, key, start * shift, end * shift, score) for keyword, start, end, score in search(lattice))
         hits += [hit for hit in found if hit.score >= MIN_SCORE]
-    return Searched(hits, seconds)
+    return KeywordHits(hits, seconds)
 
 
 def read_reference(path: Path) -> dict[str, list[_TimedToken]]:
@@ -69,7 +69,7 @@ def read_reference(path: Path) -> dict[str, list[_TimedToken]]:
 
 def keywords_said(
     reference: dict[str, list[_TimedToken]], keywords: Sequence[str], utterances: Collection[str]
-) -> Iterator[Said]:
+) -> Iterator[ReferenceOccurrence]:
     by_tokens = {tuple(letters_of(keyword).split()): keyword for keyword in keywords}
     lengths = set(map(len, by_tokens))
     for key in filter(reference.__contains__, utterances):
@@ -77,4 +77,4 @@ def keywords_said(
             for length in lengths:
                 part = reference[key][first : first + length]
                 if len(part) == length and (keyword := by_tokens.get(tuple(token for token, _, _ in part))):
-                    yield Said(keyword, key, part[0][1], part[-1][2])
+                    yield ReferenceOccurrence(keyword, key, part[0][1], part[-1][2])

@@ -4,14 +4,13 @@ import numpy as np
 
 from asrpipe.config.decoders import TransducerDecoderConfig
 from asrpipe.decoding.decoder import OnlineSearch
-from asrpipe.decoding.joint_decoder import Hypothesis, JointDecoder, Spelling, best_candidates, best_first
+from asrpipe.decoding.joint_decoder import Hypothesis, JointDecoder, UnitSequence, best_candidates, best_first
 from asrpipe.decoding.scores import check_scores
 from asrpipe.decoding.search_weights import SearchWeights, count_layers, linear, log_softmax
 from asrpipe.decoding.word_scores import WordScorer
+from asrpipe.lang.units import BLANK_ID
 from asrpipe.lattices.weights import Weights
 from asrpipe.lattices.word_times import TimedWord
-
-BLANK = 0
 
 
 class TransducerNetwork:
@@ -52,9 +51,9 @@ class TransducerSearch(OnlineSearch):
         self._words = WordScorer(decoder.vocabulary, weights)
         self._frame = 0
         # These have a row for each hypothesis.
-        self._spellings = [Spelling()]
+        self._spellings = [UnitSequence()]
         self._acoustic = np.zeros(1)  # of all its paths that stayed in the beam
-        self._latest_units = np.full((1, self._network.context), BLANK)
+        self._latest_units = np.full((1, self._network.context), BLANK_ID)
         self._word_states = self._words.start()
 
     def accept(self, scores: np.ndarray) -> None:
@@ -67,7 +66,7 @@ class TransducerSearch(OnlineSearch):
     def _advance(self, state: np.ndarray) -> None:
         config = self._decoder.config
         log_probs = self._network.log_probs(state, self._latest_units)
-        log_probs[:, BLANK] -= config.blank_penalty
+        log_probs[:, BLANK_ID] -= config.blank_penalty
         acoustic = self._acoustic[:, None] + log_probs  # of each candidate
         after_blank = self._merge_equal_candidates(acoustic, log_probs)
         word_states, word_scores = self._words.extend(self._word_states)
@@ -75,19 +74,19 @@ class TransducerSearch(OnlineSearch):
         parents, units = best_candidates(scores, config.width, floor=scores.max() - config.beam)
 
         self._spellings = [
-            after_blank[parent] if unit == BLANK else self._followed_by(parent, unit, log_probs)
+            after_blank[parent] if unit == BLANK_ID else self._followed_by(parent, unit, log_probs)
             for parent, unit in zip(parents.tolist(), units.tolist(), strict=True)
         ]
         self._acoustic = acoustic[parents, units]
         self._word_states = word_states[parents, units]
         latest_units = self._latest_units[parents]
         with_new_unit = np.column_stack([units, latest_units[:, :-1]])
-        self._latest_units = np.where(units[:, None] == BLANK, latest_units, with_new_unit)
+        self._latest_units = np.where(units[:, None] == BLANK_ID, latest_units, with_new_unit)
 
-    def _followed_by(self, parent: int, unit: int, log_probs: np.ndarray) -> Spelling:
+    def _followed_by(self, parent: int, unit: int, log_probs: np.ndarray) -> UnitSequence:
         return self._spellings[parent].followed_by(unit, self._frame, log_probs[parent, unit])
 
-    def _merge_equal_candidates(self, acoustic: np.ndarray, log_probs: np.ndarray) -> list[Spelling]:
+    def _merge_equal_candidates(self, acoustic: np.ndarray, log_probs: np.ndarray) -> list[UnitSequence]:
         """A hypothesis plus a blank may equal another plus a unit. The first then takes the probability of both.
 
         Returns each hypothesis's spelling after a blank, with the frames of the likelier of the two.
@@ -98,9 +97,9 @@ class TransducerSearch(OnlineSearch):
             if not units or (parent := rows.get(units[:-1])) is None:
                 continue
             unit = units[-1]
-            if acoustic[parent, unit] > acoustic[row, BLANK]:
+            if acoustic[parent, unit] > acoustic[row, BLANK_ID]:
                 spellings[row] = self._followed_by(parent, unit, log_probs)
-            acoustic[row, BLANK] = np.logaddexp(acoustic[row, BLANK], acoustic[parent, unit])
+            acoustic[row, BLANK_ID] = np.logaddexp(acoustic[row, BLANK_ID], acoustic[parent, unit])
             acoustic[parent, unit] = -np.inf
         return spellings
 

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from asrpipe import __version__
 from asrpipe.config.encoders import PRETRAINED_ENCODERS
 from asrpipe.config.experiment import Config
-from asrpipe.errors import InputError, check_version
+from asrpipe.errors import InputError, check_version, short_reason
 from asrpipe.files import atomic_file, open_input
 from asrpipe.files.kinds import CHECKPOINT, wrong_kind_message
 from asrpipe.lang.hmms import Hmms
@@ -76,7 +76,7 @@ def build_model(card: ModelCard, loader: ClassLoader, weights: StateDict | None 
         except RuntimeError as error:
             raise InputError(
                 f"the checkpoint's weights do not fit the network that its config and plug-in code build: "
-                f"{' '.join(str(error).split())[:300]} Use the code that it was trained with."
+                f"{short_reason(error)} Use the code that it was trained with."
             ) from None
     return model
 

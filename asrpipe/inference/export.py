@@ -16,14 +16,14 @@ from asrpipe.inference import sherpa
 from asrpipe.inference.export_readme import readme
 from asrpipe.inference.loading import LoadedModel
 from asrpipe.recognition import exported
-from asrpipe.recognition.decoders import SystemDecoder
+from asrpipe.recognition.decoders import PRIOR_COUNTS, SystemDecoder
 from asrpipe.recognition.detector import DISTRIBUTION, installed_detector
 from asrpipe.recognition.exported import ExportedModel
 from asrpipe.recognition.system import TrainedSystem
 
 README = "README.md"
 DETECTOR_LICENCE = "vad.LICENSE"
-_OPTIONAL_FILES = (exported.DECODER, exported.TEXT_MAP, exported.PRIOR_COUNTS, sherpa.TOKENS, f"*{WEIGHTS_SUFFIX}")
+_OPTIONAL_FILES = (exported.DECODER, exported.TEXT_MAP, PRIOR_COUNTS, sherpa.TOKENS, f"*{WEIGHTS_SUFFIX}")
 
 
 def export_model(model: LoadedModel, system: TrainedSystem, decoder: SystemDecoder, out: Path, int8: bool) -> None:
@@ -109,7 +109,7 @@ def _with_own_files(config: Config, decoder: SystemDecoder, folder: Path) -> Con
         shutil.copyfile(config.text.map, folder / exported.TEXT_MAP)
     priors = config.priors
     if priors.counts and priors.counts.is_file():
-        shutil.copyfile(priors.counts, folder / exported.PRIOR_COUNTS)
+        shutil.copyfile(priors.counts, folder / PRIOR_COUNTS)
     else:
         priors = priors.model_copy(update={"counts": None})
     valid = config.valid.model_copy(update={"decoder": None})

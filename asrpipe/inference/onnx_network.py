@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from asrpipe.data.batching import HostBatch
 from asrpipe.decoding.search_weights import log_softmax, save_search_weights
-from asrpipe.errors import InputError
+from asrpipe.errors import InputError, short_reason
 from asrpipe.inference.torch_scorer import TorchScorer
 from asrpipe.models.batch import ModelBatch
 from asrpipe.models.model import Model
@@ -27,10 +27,9 @@ CHECKED_LENGTHS = (4, 37, 98, 303, 700)  # with each remainder of the usual stri
 TOLERANCE = 1e-3  # of a frame's posteriors: the probability that lies on other classes
 INT8_TOLERANCE = 0.15  # of the same, as a mean over frames
 _WAVEFORM_SCALE = 3000
-_MAX_REASON_CHARACTERS = 300
 
 
-class _Scores(nn.Module):
+class _ExportedNetwork(nn.Module):
     """The part of a model that is exported: from features to the scores of some heads, the main one first."""
 
     def __init__(self, model: Model, heads: list[str]) -> None:
@@ -78,7 +77,7 @@ def _trace(system: TrainedSystem, model: Model, shape: NetworkShape, path: Path)
     try:
         with warnings.catch_warnings(action="ignore"):  # it warns of all that it might get wrong; the check will tell
             torch.onnx.export(
-                _Scores(model, shape.heads).eval(),
+                _ExportedNetwork(model, shape.heads).eval(),
                 (torch.from_numpy(batch.features), torch.from_numpy(batch.lengths)),
                 path,
                 input_names=list(INPUTS),
@@ -143,7 +142,7 @@ def _random_input(system: TrainedSystem, frames: int) -> HostBatch:
 
 
 def _cannot_export(system: TrainedSystem, reason: object) -> InputError:
-    summary = " ".join(str(reason).split())[:_MAX_REASON_CHARACTERS].rstrip(".")
+    summary = short_reason(reason).rstrip(".")
     return InputError(
         f"the network of {system.name} cannot be exported: {summary}. It may use only operations that ONNX has, and "
         "must not branch or loop in Python on its input's values or length."

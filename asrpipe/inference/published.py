@@ -14,7 +14,7 @@ from asrpipe.inference.checkpoint import Checkpoint, build_model, make_checkpoin
 from asrpipe.inference.published_whisper import names_whisper, stand_in_weights, whisper_sections
 from asrpipe.lang.units import BLANK, WORD_END, Units
 from asrpipe.models.model import Model
-from asrpipe.models.pretrained import published_head
+from asrpipe.models.pretrained_files import published_head
 from asrpipe.plugins.loader import ClassLoader
 from asrpipe.plugins.source import PluginCode
 from asrpipe.recognition.card import ModelCard

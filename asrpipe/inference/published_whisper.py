@@ -12,7 +12,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from torch import Tensor
 
-from asrpipe.config.features import WAVEFORM
+from asrpipe.config.features import INT16_FULL_SCALE, WAVEFORM
 from asrpipe.config.section import absolute
 from asrpipe.data.batching import HostBatch
 from asrpipe.data.sampler import BatchPlan
@@ -20,7 +20,7 @@ from asrpipe.decoding.search_weights import SearchWeights
 from asrpipe.features.store import FeatureStore
 from asrpipe.files import digest
 from asrpipe.inference.whisper_search import FRAME_SAMPLES, language_options
-from asrpipe.models.pretrained import INT16_FULL_SCALE, using_transformers
+from asrpipe.models.pretrained_files import using_transformers
 from asrpipe.recognition.scorer import NetworkShape, UtteranceScores
 
 HEAD = "samples"

@@ -19,7 +19,7 @@ from asrpipe.errors import InputError
 from asrpipe.lang.classes import Classes
 from asrpipe.lattices.weights import Weights
 from asrpipe.lattices.word_times import TimedWord
-from asrpipe.models.pretrained import using_transformers
+from asrpipe.models.pretrained_files import using_transformers
 
 RATE = 16000
 FRAME_SAMPLES = 320  # the step of Whisper's own times
@@ -31,7 +31,7 @@ LEAST_TOKENS = 20
 TOKENS_PER_SECOND = 50
 
 
-class _Token(NamedTuple):
+class _TimedPiece(NamedTuple):
     """A piece of text, with the frame at which it ends."""
 
     number: int
@@ -84,7 +84,7 @@ class WhisperDecoder(Decoder[list[TimedWord]]):
         return result
 
     @torch.no_grad()
-    def _tokens(self, samples: np.ndarray) -> list[_Token]:
+    def _tokens(self, samples: np.ndarray) -> list[_TimedPiece]:
         """The tokens of text for up to 30 seconds."""
         model, config = self._model, self._config
         inputs = self._processor(samples, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True)
@@ -105,14 +105,14 @@ class WhisperDecoder(Decoder[list[TimedWord]]):
         log_probs = torch.cat(output["scores"]).log_softmax(dim=1)
         numbers, seconds = (output[key][0, -len(log_probs) :].tolist() for key in ("sequences", "token_timestamps"))
         return [
-            _Token(number, round(end * RATE / FRAME_SAMPLES), log_probs[step, number].item())
+            _TimedPiece(number, round(end * RATE / FRAME_SAMPLES), log_probs[step, number].item())
             for step, (number, end) in enumerate(zip(numbers, seconds, strict=True))
             if number < self._processor.tokenizer.eos_token_id  # from there on, they are Whisper's marks and times
         ]
 
-    def _words(self, tokens: list[_Token], window: slice) -> list[TimedWord]:
+    def _words(self, tokens: list[_TimedPiece], window: slice) -> list[TimedWord]:
         """A word's confidence is the geometric mean of its tokens' probabilities."""
-        groups: list[list[_Token]] = []
+        groups: list[list[_TimedPiece]] = []
         for token in tokens:
             if not groups or self._text([token])[:1].isspace():
                 groups.append([])
@@ -129,7 +129,7 @@ class WhisperDecoder(Decoder[list[TimedWord]]):
             start = min(max(window.start + group[-1].end, end), window.stop)  # a mark's time is a pause
         return words
 
-    def _text(self, tokens: list[_Token]) -> str:
+    def _text(self, tokens: list[_TimedPiece]) -> str:
         return self._processor.tokenizer.decode([token.number for token in tokens], clean_up_tokenization_spaces=False)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from asrpipe.kaldi.fst import Fst, make_arcs, make_fst
 
 EPSILON = 0
+BLANK_LABEL = 1  # CTC unit n has the input label n + 1
 
 Arc: TypeAlias = tuple[int, int, int, float, int]
 """Source state, input label, output label, cost, target state. It is a plain tuple because those are made fastest."""

@@ -14,9 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from asrpipe.kaldi.fst import Fst, make_arcs, make_fst
-from asrpipe.lang.arc_list import EPSILON
+from asrpipe.lang.arc_list import BLANK_LABEL, EPSILON
 
-BLANK_LABEL = 1  # unit n has the label n + 1
 BLOCK_ARCS = 64  # larger blocks make the graph larger, and smaller ones give the search more states to visit
 
 

@@ -62,3 +62,9 @@ def without_closing_quotes(words: Sequence[str]) -> Sequence[str]:
 def _category(character: str) -> str:
     """Unicode's major category: L is a letter, M a combining mark, N a number and P punctuation."""
     return unicodedata.category(character)[0]
+
+
+def without_outer_punctuation(word: str) -> str:
+    """An apostrophe stays, since it often belongs to the word."""
+    marks = [character for character in word if unicodedata.category(character).startswith("P") and character != "'"]
+    return word.strip("".join(marks))

@@ -18,6 +18,8 @@ from asrpipe.lang.subwords import UNKNOWN_PIECE, WORD_START, split_word, train_s
 
 BLANK = "<blk>"
 WORD_END = "<space>"
+BLANK_ID = 0
+SENTENCE_MARK = BLANK_ID  # an attention decoder has no blank, and takes its class for the start and the end
 
 
 @dataclass(frozen=True)

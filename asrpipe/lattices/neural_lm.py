@@ -6,7 +6,7 @@ from threading import Lock
 
 import numpy as np
 
-from asrpipe.errors import InputError
+from asrpipe.errors import InputError, short_reason
 from asrpipe.lang.pieces import join_pieces
 from asrpipe.lattices.lattice import Lattice
 from asrpipe.lattices.n_best import lattice_of_paths, n_best
@@ -14,7 +14,6 @@ from asrpipe.lattices.weights import Weights
 
 MAX_TOKENS = 512  # a longer sentence is scored in parts
 TOKENS_PER_BATCH = 1024
-_MAX_REASON_CHARACTERS = 300
 
 
 class NeuralRescorer:
@@ -30,7 +29,7 @@ class NeuralRescorer:
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             self._model = transformers.AutoModelForCausalLM.from_pretrained(name, trust_remote_code=False).float()
         except (OSError, ValueError) as error:
-            reason = " ".join(str(error).split())[:_MAX_REASON_CHARACTERS]
+            reason = short_reason(error)
             raise InputError(f"the neural LM {name} cannot be loaded: {reason} Give a hub name or a folder.") from None
         self._words, self._share, self._count = words, share, count
         self._lock = Lock()  # torch has threads of its own, and a tokenizer cannot be shared

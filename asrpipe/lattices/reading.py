@@ -11,6 +11,7 @@ import numpy as np
 from asrpipe.kaldi.graph_dir import ALIGN_LEXICON, read_align_lexicon
 from asrpipe.kaldi.tables import read_symbols
 from asrpipe.kaldi.transition_model import TransitionModel
+from asrpipe.lang.arc_list import BLANK_LABEL
 from asrpipe.lang.classes import Classes, FrameClasses
 from asrpipe.lang.pieces import continues, join_pieces
 from asrpipe.lang.units import WORD_END
@@ -19,8 +20,6 @@ from asrpipe.lattices.lattice import BestPaths, Lattice, best_path, reversed_arc
 from asrpipe.lattices.mbr import Slot, confusion_network
 from asrpipe.lattices.weights import Weights
 from asrpipe.lattices.word_times import Span, TimedWord, UnitSpans, WordAligner, ctc_spans, join_timed_pieces
-
-BLANK_LABEL = 1
 
 
 @dataclass(frozen=True)

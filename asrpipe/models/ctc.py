@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from asrpipe.lang.units import BLANK_ID
 from asrpipe.models.batch import frame_mask
 
 LOG_ZERO = -1e9  # it is finite so that masks can multiply it and gradients stay finite
-BLANK = 0
 
 Recursion = Callable[[Tensor, Tensor, Tensor], Tensor]  # `recursion_by_scan` has the contract
 
@@ -56,8 +56,8 @@ def ctc_in_tensors(
     states reversed, so both run side by side. Autograd never enters the loop, which under SPMD it could not.
     """
     rows, frames, _ = log_probs.shape
-    blanks_and_labels = torch.stack([torch.zeros_like(labels), labels], dim=2).flatten(1)  # BLANK is 0
-    classes = F.pad(blanks_and_labels, (0, 1), value=BLANK)  # [rows, states]
+    blanks_and_labels = torch.stack([torch.zeros_like(labels), labels], dim=2).flatten(1)  # BLANK_ID is 0
+    classes = F.pad(blanks_and_labels, (0, 1), value=BLANK_ID)  # [rows, states]
     emissions = log_probs.gather(2, classes[:, None].expand(-1, frames, -1))  # [rows, frames, states]
 
     # A path starts in one of the first two states, and ends in one of the last two. Both are [rows, frames, states].
@@ -69,8 +69,8 @@ def ctc_in_tensors(
 
     # From here on, an axis of size 2 holds the two directions. A path may skip the blank between unequal labels.
     both_classes = torch.stack([classes, classes.flip(1)], dim=1)  # [rows, 2, states]
-    is_label = both_classes != BLANK
-    two_states_back = F.pad(both_classes, (2, 0), value=BLANK)[..., :-2]
+    is_label = both_classes != BLANK_ID
+    two_states_back = F.pad(both_classes, (2, 0), value=BLANK_ID)[..., :-2]
     may_skip = is_label & (both_classes != two_states_back)
 
     # The recursion takes and returns [frames, rows, 2, states].

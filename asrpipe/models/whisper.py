@@ -42,7 +42,7 @@ class WhisperEncoder(Encoder):
         self.output_dim = dim = sizes.d_model
         self.conv1 = nn.Conv1d(sizes.num_mel_bins, dim, kernel_size=3, padding=1)
         self.conv2 = nn.Conv1d(dim, dim, kernel_size=3, stride=self.subsampling, padding=1)
-        self.layers = nn.ModuleList(_Layer(sizes, dropout) for _ in range(sizes.encoder_layers))
+        self.layers = nn.ModuleList(_TransformerLayer(sizes, dropout) for _ in range(sizes.encoder_layers))
         self.layer_norm = nn.LayerNorm(dim)
         if not blueprint:
             self.load_state_dict(published_weights(name, self.state_dict()))
@@ -81,7 +81,7 @@ class WhisperEncoder(Encoder):
         return positions + (room * torch.rand(len(room), device=room.device)).long()[:, None]
 
 
-class _Layer(nn.Module):
+class _TransformerLayer(nn.Module):
     """A transformer layer, with normalisation before each of its two branches."""
 
     def __init__(self, sizes: WhisperSizes, dropout: float) -> None:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from asrpipe.errors import InputError
+from asrpipe.errors import InputError, short_reason
 from asrpipe.files import read_json
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
-_MAX_REASON_CHARACTERS = 200
 
 
 class WhisperSizes(NamedTuple):
@@ -55,7 +54,7 @@ def _file_of(name: str, file_name: str) -> Path:
     try:
         return Path(hf_hub_download(name, file_name))
     except (OSError, ValueError) as error:
-        reason = " ".join(str(error).split())[:_MAX_REASON_CHARACTERS]
+        reason = short_reason(error)
         raise InputError(
             f"model.encoder.name: {name} is no folder, and cannot be had from the Hugging Face hub ({reason}). Without "
             f"a network, name a folder with its {CONFIG} and {WEIGHTS}, or run the config new_language_offline."

@@ -8,47 +8,47 @@ from asrpipe.lang.classes import Classes, FrameClasses
 from asrpipe.lang.hmms import Hmms
 
 Columns = frozenset[int]
-BLANK = frozenset({0})
+BLANK_COLUMNS = frozenset({0})
 
 
-class State(NamedTuple):
-    """A state takes one frame to enter, and any number to stay in."""
+class ChainState(NamedTuple):
+    """One link of a chain. It takes one frame to enter, and any number to stay in."""
 
     entering: Columns
     staying: Columns
     is_optional: bool = False
 
 
-def chains_of(word: str, classes: Classes) -> list[list[State]]:
+def chains_of(word: str, classes: Classes) -> list[list[ChainState]]:
     """A chain for each of the word's pronunciations."""
     if isinstance(classes, FrameClasses):
         return [_hmm_chain(phones, classes) for phones in classes.hmms.pronunciations(word)]
     return [_ctc_chain([classes.numbers[symbol] for symbol in symbols]) for symbols in classes.pronunciations(word)]
 
 
-def pause_of(classes: Classes) -> State:
+def pause_of(classes: Classes) -> ChainState:
     """What may come between the words of a phrase."""
     if not isinstance(classes, FrameClasses):
-        return State(BLANK, BLANK, is_optional=True)
+        return ChainState(BLANK_COLUMNS, BLANK_COLUMNS, is_optional=True)
     silence = frozenset(classes.columns[classes.hmms.model.phones == classes.hmms.silence].tolist())
-    return State(silence, silence, is_optional=True)
+    return ChainState(silence, silence, is_optional=True)
 
 
-def ctc_units(chain: list[State], classes: Classes) -> int:
+def ctc_units(chain: list[ChainState], classes: Classes) -> int:
     """The number of units in a chain, between which are its blanks. A hybrid's has none."""
     return 0 if isinstance(classes, FrameClasses) else (len(chain) + 1) // 2
 
 
-def _ctc_chain(units: Sequence[int]) -> list[State]:
+def _ctc_chain(units: Sequence[int]) -> list[ChainState]:
     states = []
     for position, unit in enumerate(units):
         if position:
-            states.append(State(BLANK, BLANK, is_optional=units[position - 1] != unit))
-        states.append(State(frozenset({unit}), frozenset({unit})))
+            states.append(ChainState(BLANK_COLUMNS, BLANK_COLUMNS, is_optional=units[position - 1] != unit))
+        states.append(ChainState(frozenset({unit}), frozenset({unit})))
     return states
 
 
-def _hmm_chain(phones: Sequence[int], classes: FrameClasses) -> list[State]:
+def _hmm_chain(phones: Sequence[int], classes: FrameClasses) -> list[ChainState]:
     """The neighbouring words are not known, so a phone at an edge may have the pdf of any context."""
     hmms = classes.hmms
     states = []
@@ -61,7 +61,7 @@ def _hmm_chain(phones: Sequence[int], classes: FrameClasses) -> list[State]:
             else:
                 entering, staying = (_pdfs(hmms, phones, position, pdf_class) for pdf_class in pdf_classes)
             is_skipped = number > 0 and number + 1 in hmm[number - 1].targets
-            states.append(State(entering, staying, is_optional=is_skipped))
+            states.append(ChainState(entering, staying, is_optional=is_skipped))
     return states
 
 

@@ -15,7 +15,7 @@ from asrpipe.errors import some_of
 from asrpipe.jit import inner_kernel, kernel
 from asrpipe.lattices.calibration import bounded
 from asrpipe.lattices.word_times import TimedWord
-from asrpipe.phrases.chains import Columns, State, chains_of, ctc_units, pause_of
+from asrpipe.phrases.chains import ChainState, Columns, chains_of, ctc_units, pause_of
 from asrpipe.phrases.pronouncer import Pronouncer
 from asrpipe.phrases.search import ScoreKeepingSearch
 from asrpipe.phrases.word_list import Phrase
@@ -35,7 +35,7 @@ _STATE = np.dtype([("entering", "<i4"), ("staying", "<i4"), ("is_optional", "?")
 _CHAIN = np.dtype([("first", "<i4"), ("end", "<i4"), ("phrase", "<i4"), ("word", "<i4")])  # its states, and its place
 
 
-class _Hit(NamedTuple):
+class _SpottedPhrase(NamedTuple):
     """A phrase that is better than the best path, by `gain` nats of LM cost."""
 
     gain: float
@@ -81,7 +81,7 @@ class Spotter:
         self._columns = np.array([column for columns in self._numbers for column in columns], np.int64)
         self._first_columns = np.cumsum([0, *map(len, self._numbers)])
 
-    def _numbered(self, state: State) -> tuple[int, int, bool]:
+    def _numbered(self, state: ChainState) -> tuple[int, int, bool]:
         entering = self._numbers.setdefault(state.entering, len(self._numbers))
         return entering, self._numbers.setdefault(state.staying, len(self._numbers)), state.is_optional
 
@@ -100,7 +100,9 @@ class Spotter:
                 taken += covered if is_same else heard
         return _without_overlaps(words, taken)
 
-    def _hits(self, words: list[TimedWord], scores: np.ndarray, path_costs: np.ndarray, lm_weight: float) -> list[_Hit]:
+    def _hits(
+        self, words: list[TimedWord], scores: np.ndarray, path_costs: np.ndarray, lm_weight: float
+    ) -> list[_SpottedPhrase]:
         if not self._phrases:
             return []
         excess = _excess_costs(
@@ -114,7 +116,7 @@ class Spotter:
             confidence = bounded(1 / (1 + math.exp(-gain / lm_weight / 2)))
             frames = list(map(int, times))
             spans = zip(self._phrases[int(phrase)], frames, frames[1:], strict=False)
-            hits.append(_Hit(gain, [part for span in spans for part in _split(*span, confidence)]))
+            hits.append(_SpottedPhrase(gain, [part for span in spans for part in _split(*span, confidence)]))
         return hits
 
     def _cut_costs(self, words: list[TimedWord], num_frames: int) -> np.ndarray:

@@ -154,7 +154,7 @@ def _do_without_graphs(plan: Plan, lacking: list[str]) -> None:
     else:
         outcome = "falling back to greedy decoding"
         if not any(isinstance(decoder.config, GreedyDecoderConfig) for decoder in plan.decoders.values()):
-            plan.decoders["greedy"] = SystemDecoder("greedy", GreedyDecoderConfig())
+            plan.decoders["greedy"] = SystemDecoder.greedy()
     message = (
         "the graph of the decoder %s is not at hand: %s. To decode with one, add lang.lm=FILE.arpa or lang.graph=DIR."
     )

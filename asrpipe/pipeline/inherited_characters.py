@@ -23,7 +23,7 @@ def inherited_characters(config: Config, is_forced: bool) -> str:
         units = read_checkpoint(checkpoint_of(init))["units"]
         symbols = units["symbols"] if units["kind"] == "char" else []
     elif not init:
-        from asrpipe.models.pretrained import published_symbols
+        from asrpipe.models.pretrained_files import published_symbols
 
         symbols = published_symbols(encoder.pretrained, encoder.language)
     return "".join(sorted(symbol for symbol in symbols if len(symbol) == 1 and not symbol.isspace()))

@@ -24,7 +24,7 @@ from asrpipe.workflow.graph import TaskGraph
 from asrpipe.workflow.record import hash_of_files
 
 if TYPE_CHECKING:
-    from asrpipe.pipeline.stages.align import Alignments
+    from asrpipe.pipeline.alignments_task import Alignments
 
 
 class PlannedClasses(NamedTuple):

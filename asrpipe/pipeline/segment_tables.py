@@ -9,7 +9,7 @@ from asrpipe.files import write_lines, write_text
 from asrpipe.kaldi.datadir import MACHINE_TRANSCRIBED, DataDir, Recording, Segment, write_data_dir
 from asrpipe.kaldi.tables import write_table
 from asrpipe.lang.scripts import Split, join_tokens
-from asrpipe.pipeline.alignment import FAILED
+from asrpipe.pipeline.align_data_dir import FAILED
 from asrpipe.progress import log
 from asrpipe.recognition import aligned_text, cutting
 from asrpipe.recognition.alignment_files import MISFITS, misfit_line

@@ -11,7 +11,7 @@ from asrpipe.errors import InputError, some_of
 from asrpipe.files import merged_folder, single_spaced
 from asrpipe.kaldi.datadir import MACHINE_TRANSCRIBED, DataDir, read_data_dir, read_machine_transcribed
 from asrpipe.kaldi.tables import read_table
-from asrpipe.pipeline.alignment import FAILED
+from asrpipe.pipeline.align_data_dir import FAILED
 from asrpipe.pipeline.segment_tables import OWN_FILES, REVIEW, SegmentTables
 from asrpipe.pipeline.set_reader import SetReader
 from asrpipe.progress import Progress, log

@@ -22,10 +22,11 @@ from asrpipe.features.store import global_stats
 from asrpipe.files import remove_atomically, split_fields
 from asrpipe.lang.lexicon import UNKNOWN_WORDS
 from asrpipe.layout import ExperimentFolder
+from asrpipe.pipeline.alignments_task import Alignments
 from asrpipe.pipeline.inherited_characters import INHERITED_INPUT
 from asrpipe.pipeline.scratch import make_in_scratch
-from asrpipe.pipeline.stages.align import Alignments, OwnAlignments
-from asrpipe.pipeline.stages.data import text_settings
+from asrpipe.pipeline.stages.align import OwnAlignments
+from asrpipe.pipeline.stages.data import text_inputs
 from asrpipe.pipeline.stages.features import SHARDS, Features
 from asrpipe.pipeline.stages.lang import UnitsAndLabels
 from asrpipe.progress import log
@@ -75,7 +76,7 @@ class SourceTasks:
         if self.units.path not in pending and (inherited := inputs_of(self.units.path).get(INHERITED_INPUT)):
             sources[INHERITED_INPUT] = inherited
         if self._uses_text:
-            sources["text"] = text_settings(self.features["train"].data.text_config)
+            sources["text"] = text_inputs(self.features["train"].data.text_config)
             sources["settings"] |= self.units.source_settings(pending)
             sources |= self._describe_lexicon(sources, pending, earlier)
         return sources

@@ -8,6 +8,7 @@ from asrpipe.config.text import TextConfig
 from asrpipe.files import split_fields
 from asrpipe.kaldi.datadir import DataDir
 from asrpipe.lang.normalise import Normaliser
+from asrpipe.lang.punctuation import without_outer_punctuation
 from asrpipe.pipeline.sets import subset
 
 # Both are shares of the words.
@@ -22,7 +23,7 @@ class TranscriptStyle:
         self._counts = Counter(word for line in (own.text or {}).values() for word in split_fields(line))
         self._characters = set("".join(self._counts))
         self._normalise = Normaliser(config.model_copy(update={"case": self._letter_case() or config.case}))
-        marked = sum(count for word, count in self._counts.items() if _without_outer_marks(word) != word)
+        marked = sum(count for word, count in self._counts.items() if without_outer_punctuation(word) != word)
         self._is_punctuated = marked > PUNCTUATED_SHARE * self._counts.total()
 
     def _letter_case(self) -> str | None:
@@ -43,14 +44,9 @@ class TranscriptStyle:
         words = self._normalise(split_fields(line))
         if self._is_punctuated:
             return words
-        return list(filter(None, (word if word in self._counts else _without_outer_marks(word) for word in words)))
+        return list(filter(None, (word if word in self._counts else without_outer_punctuation(word) for word in words)))
 
     def _is_foreign(self, character: str) -> bool:
         """A new letter is not: in a script such as Chinese, that is how a teacher brings new words."""
         is_letter_or_space = unicodedata.category(character).startswith(("L", "M", "Z", "Cf"))
         return not is_letter_or_space and character not in self._characters
-
-
-def _without_outer_marks(word: str) -> str:
-    """An apostrophe belongs to its word."""
-    return word.strip("".join(mark for mark in word if unicodedata.category(mark)[0] == "P" and mark != "'"))

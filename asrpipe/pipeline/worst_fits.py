@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from asrpipe.config.decoders import GreedyDecoderConfig
 from asrpipe.decoding.decode_folder import HYPOTHESES
 from asrpipe.files import split_fields
 from asrpipe.kaldi.tables import read_table, write_text_table
@@ -30,7 +29,7 @@ def choose_listener(
     on_dev = [row for row in rows if row.set_name == rows[0].set_name and not row.is_in_phones]
     spells_words = isinstance(classes, Units) and classes.kind != "phone"
     if spells_words or not on_dev:
-        return SystemDecoder("greedy", GreedyDecoderConfig())
+        return SystemDecoder.greedy()
     best = min(on_dev, key=lambda row: row.total.errors)
     return replace(decoders[best.decoder], chosen_weights=Weights(**best.weights))
 

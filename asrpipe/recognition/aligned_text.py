@@ -164,7 +164,9 @@ class TextAligner:
         """The misfit between two found words, if there is one, with the words in it whose times can be guessed."""
         first_frame = before.end if before else 0
         end_frame = after.start if after else len(alignment.misfits)
-        missing = text.spoken[before.number + 1 if before else 0 : after.number if after else None]
+        first_word = before.number + 1 if before else 0
+        end_word = after.number if after else len(text.spoken)
+        missing = text.spoken[first_word:end_word]
         as_written = " ".join(text.written[missing[0].written : missing[-1].written + 1]) if missing else ""
         is_unpronounceable = bool(missing) and not any(word.pronunciations for word in missing)
         speech = first_frame + np.flatnonzero(alignment.is_unexplained[first_frame:end_frame])

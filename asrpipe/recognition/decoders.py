@@ -14,6 +14,7 @@ from asrpipe.config.decoders import (
     AnyDecoderConfig,
     DecoderConfig,
     GraphDecoderConfig,
+    GreedyDecoderConfig,
     JointDecoderConfig,
     LmDecoderConfig,
     PluginDecoderConfig,
@@ -57,6 +58,10 @@ class SystemDecoder:
     chosen_for: str | None = None  # the fingerprint of the network that the weights were chosen for
     code: PluginCode | None = None  # of a plug-in decoder
     is_trusted: bool = False  # whether that code may run
+
+    @classmethod
+    def greedy(cls) -> Self:
+        return cls("greedy", GreedyDecoderConfig())
 
     @property
     def is_tunable(self) -> bool:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from asrpipe.config.features import INT16_FULL_SCALE
 from asrpipe.errors import InputError
 from asrpipe.recognition.onnx_runtime import open_session
-from asrpipe.recognition.samples import FULL_SCALE, Resampler
+from asrpipe.recognition.samples import Resampler
 
 DISTRIBUTION = "silero-vad"
 _RATE = 16000
@@ -61,7 +62,7 @@ class SpeechProbabilities:
 
     def accept(self, samples: np.ndarray, is_last: bool) -> list[float]:
         """The probabilities of the windows that these samples complete."""
-        pending = np.concatenate([self._samples, self._resampler.accept(samples, is_last) / FULL_SCALE])
+        pending = np.concatenate([self._samples, self._resampler.accept(samples, is_last) / INT16_FULL_SCALE])
         if is_last:
             pending = np.pad(pending, (0, -(len(pending) - _HISTORY) % _WINDOW))
         num_windows = (len(pending) - _HISTORY) // _WINDOW

@@ -20,7 +20,7 @@ from asrpipe.lattices.weights import Weights
 from asrpipe.layout import ExperimentFolder
 from asrpipe.plugins.source import PluginCode
 from asrpipe.recognition.card import ModelCard
-from asrpipe.recognition.decoders import SystemDecoder
+from asrpipe.recognition.decoders import PRIOR_COUNTS, SystemDecoder
 from asrpipe.recognition.onnx_scorer import OnnxScorer
 from asrpipe.recognition.scorer import NetworkShape
 from asrpipe.recognition.system import TrainedSystem
@@ -31,7 +31,6 @@ NETWORK = "model.onnx"
 DECODER = "graph"
 DETECTOR = "vad.onnx"
 TEXT_MAP = "text.map"
-PRIOR_COUNTS = "prior_counts.txt"
 _ADVICE = "Copy the whole folder again, or export the model again."
 
 

@@ -35,7 +35,8 @@ class OnlineScores:
         ready = len(window) if is_last else (len(window) - right) // stride * stride
         if ready <= self._scored:
             return None
-        first_score, end_score = self._scored // subsampling, None if is_last else ready // subsampling
+        first_score = self._scored // subsampling
+        end_score = None if is_last else ready // subsampling
         self._scored = min(ready, left)
         self._pieces = [window[ready - self._scored :].copy()]
         scores = self._system.scores_of(as_model_input(window, normaliser, self._options), self._head)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from asrpipe.config.features import INT16_FULL_SCALE
 from asrpipe.errors import InputError
 
-FULL_SCALE = 32768  # inside asrpipe, as in Kaldi, samples are floats on the 16-bit scale
 MAX_FLOAT_PEAK = 4  # filters and codecs overshoot 1, but not so far
 MIN_RATE = 1000
 MAX_RATE = 384_000
@@ -45,7 +45,7 @@ def checked_samples(samples: Any, channel: int | None = None) -> np.ndarray:
             f"the samples reach {peak:g}, but floats must lie in [-1, 1]. If they are on the 16-bit scale, divide them "
             "by 32768, or give them as int16."
         )
-    return array.astype(np.float32) * FULL_SCALE
+    return array.astype(np.float32) * INT16_FULL_SCALE
 
 
 def _one_channel(array: np.ndarray, channel: int | None) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from asrpipe.config.align import PriorsConfig
-from asrpipe.config.decoders import GraphDecoderConfig, GreedyDecoderConfig, JointDecoderConfig, with_defaults_for
+from asrpipe.config.decoders import GraphDecoderConfig, JointDecoderConfig, with_defaults_for
 from asrpipe.config.experiment import Config
 from asrpipe.config.section import absolute
 from asrpipe.data.batching import BatchMaker, HostBatch
@@ -259,4 +259,4 @@ class TrainedSystem:
             raise InputError(f"{self.name} is a hybrid model, which needs its graph. {advice}.")
         result = "phones" if classes.kind == "phone" else "words without an LM"
         log.warning("the graph of the decoder %s is not at hand, so these are %s. %s", decoder.name, result, advice)
-        return SystemDecoder("greedy", GreedyDecoderConfig())
+        return SystemDecoder.greedy()

@@ -91,7 +91,7 @@ def recorded_utterances(
         segmenter = SpeechSegmenter(detector, options.sample_frequency, DEFAULT_PAUSE)
         return _Extraction(scratch / f"{next(file_numbers)}.features", extractor, segmenter)
 
-    def extract(progress: Progress, recording: Recording) -> dict[str, _Extracted]:
+    def extract(progress: Progress, recording: Recording) -> dict[str, _ExtractedFeatures]:
         open_ones: dict[str, _Extraction] = defaultdict(new_extraction)
         finished = {}
         for segment, samples, is_last in segment_blocks(recording, options.sample_frequency, channel):
@@ -101,7 +101,7 @@ def recorded_utterances(
                 finished[segment.utterance] = open_ones.pop(segment.utterance).finish()
         return finished
 
-    extracted: dict[str, _Extracted] = {}
+    extracted: dict[str, _ExtractedFeatures] = {}
     with Progress("find speech", None, "s") as progress:
         for finished in map_in_threads(partial(extract, progress), recordings, threads):
             extracted |= finished
@@ -116,7 +116,7 @@ def recorded_utterances(
 
 
 @dataclass(frozen=True)
-class _Extracted:
+class _ExtractedFeatures:
     """An utterance's features in a file, with the statistics of its speech; or of all of it, if it has none."""
 
     path: Path
@@ -142,12 +142,12 @@ class _Extraction:
         for part in self.segmenter.accept(samples, is_last):
             self._speech[part.segment_start] += len(part.samples)
 
-    def finish(self) -> _Extracted:
+    def finish(self) -> _ExtractedFeatures:
         options = self.extractor.options
         features, shift = _mapped(self.path, options.dim), options.window_shift
         speech = [slice(start // shift, (start + length) // shift) for start, length in self._speech.items()]
         stretches = [features[frames] for frames in speech] or np.array_split(features, 1 + len(features) // BLOCK_ROWS)
-        return _Extracted(self.path, np.sum(list(map(cmvn_stats, stretches)), axis=0), speech)
+        return _ExtractedFeatures(self.path, np.sum(list(map(cmvn_stats, stretches)), axis=0), speech)
 
 
 def _mapped(path: Path, dim: int) -> np.ndarray:

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
+from asrpipe.lang.punctuation import without_outer_punctuation
 from asrpipe.scoring.wer import Transcripts
 
 
@@ -24,16 +25,10 @@ class Mismatch(NamedTuple):
         return self.tolerance > 0
 
 
-def _without_outer_punctuation(word: str) -> str:
-    """An apostrophe stays, since it often belongs to the word."""
-    marks = [character for character in word if unicodedata.category(character).startswith("P") and character != "'"]
-    return word.strip("".join(marks))
-
-
 _MISMATCHES = (
     Mismatch("the Unicode form of some letters", "unicode=NFC", partial(unicodedata.normalize, "NFC"), tolerance=0),
     Mismatch("letter case", "case=lower", str.casefold, tolerance=0.2),
-    Mismatch("punctuation", "punctuation=remove", _without_outer_punctuation, tolerance=0.2),
+    Mismatch("punctuation", "punctuation=remove", without_outer_punctuation, tolerance=0.2),
 )
 
 

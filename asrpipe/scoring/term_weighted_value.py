@@ -12,7 +12,7 @@ FALSE_ALARM_COST = 999.9
 TOLERANCE = 0.5  # in seconds, by which the middle of a hit may lie outside what was said
 
 
-class Said(NamedTuple):
+class ReferenceOccurrence(NamedTuple):
     """A keyword in a reference. If that has no times, it spans its whole utterance."""
 
     keyword: str
@@ -54,7 +54,7 @@ def decide(hits: Sequence[Hit], seconds: float) -> list[bool]:
 
 
 def term_weighted_value(
-    hits: Sequence[Hit], accepted: Sequence[bool], said: Sequence[Said], seconds: float
+    hits: Sequence[Hit], accepted: Sequence[bool], said: Sequence[ReferenceOccurrence], seconds: float
 ) -> TermWeightedValue:
     """At least one keyword must have been said."""
     counts = Counter(each.keyword for each in said)
@@ -80,7 +80,7 @@ def _by_score(pair: tuple[Hit, bool]) -> float:
     return -pair[0].score
 
 
-def _match(hits: Iterable[Hit], said: Sequence[Said]) -> list[bool]:
+def _match(hits: Iterable[Hit], said: Sequence[ReferenceOccurrence]) -> list[bool]:
     """Each hit in turn takes the nearest of the occurrences that are left, if one is near enough."""
     left = defaultdict(list)
     for each in said:

@@ -3,7 +3,6 @@
 import logging
 import os
 import signal
-import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +17,7 @@ from asrpipe.pipeline.execution import check_plan, run_plan
 from asrpipe.pipeline.experiment import plan_experiment
 from asrpipe.progress import log, log_to_console
 from asrpipe.sweeps.runs import SweepRun, describe
-from asrpipe.workers import STOP_SIGNALS, ChildProcess, available_cores
+from asrpipe.workers import ChildProcess, available_cores, handling_stop_signals
 
 LOCAL_JOBS = 4  # by default at most, since each takes its own memory
 CLUSTER_JOBS = 16
@@ -100,14 +99,10 @@ def _outcome(process: ChildProcess) -> str | None:
 @contextmanager
 def _stopping_together(running: Mapping[Connection, tuple[SweepRun, ChildProcess]]) -> Iterator[None]:
     """Take every stop signal for Ctrl-C, and then let the runs that are still going save their training."""
-    old_handlers = {}
-    if threading.current_thread() is threading.main_thread():
-        old_handlers = {number: signal.signal(number, signal.default_int_handler) for number in STOP_SIGNALS}
     try:
-        yield
+        with handling_stop_signals(signal.default_int_handler):
+            yield
     finally:
-        for number, handler in old_handlers.items():
-            signal.signal(number, handler)
         deadline = time.monotonic() + _SECONDS_TO_STOP
         for pipe, (_, process) in running.items():
             if not pipe.poll(max(0, deadline - time.monotonic())):

@@ -28,7 +28,7 @@ from asrpipe.lang.units import Units
 from asrpipe.layout import ExperimentFolder, checkpoint_of
 from asrpipe.metrics.accumulator import Accumulator
 from asrpipe.models.model import Model
-from asrpipe.models.pretrained import published_head
+from asrpipe.models.pretrained_files import published_head
 from asrpipe.plugins.loader import ClassLoader
 from asrpipe.progress import log
 from asrpipe.recognition.card import ModelCard

@@ -58,4 +58,4 @@ class TrainJob:
             return with_folder[0]
         if self.must_validate_by_decoding:
             raise InputError("the dev set has no alignments, so it is validated by decoding. Add a graph decoder.")
-        return SystemDecoder("greedy", GreedyDecoderConfig())
+        return SystemDecoder.greedy()

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -13,7 +12,7 @@ from traceback import format_exc
 from asrpipe.errors import InputError, RunError
 from asrpipe.progress import log_to_console, log_to_file
 from asrpipe.training.job import TrainJob
-from asrpipe.workers import STOP_SIGNALS, ChildProcess
+from asrpipe.workers import ChildProcess, handling_stop_signals
 
 Launcher = Callable[[TrainJob], None]
 
@@ -50,23 +49,14 @@ def train_in_processes(job: TrainJob, size: int) -> None:
 
 @contextmanager
 def _forwarding_stop_signals(processes: list[ChildProcess]) -> Iterator[None]:
-    """Within the block, a stop signal asks the processes that are in the list by then to save and stop.
-
-    Python lets only the main thread handle signals, so in any other thread they are left to the program.
-    """
+    """Within the block, a stop signal asks the processes that are in the list by then to save and stop."""
 
     def forward(number: int, frame: object) -> None:
         for process in processes:
             process.request_stop()
 
-    old_handlers = {}
-    if threading.current_thread() is threading.main_thread():
-        old_handlers = {number: signal.signal(number, forward) for number in STOP_SIGNALS}
-    try:
+    with handling_stop_signals(forward):
         yield
-    finally:
-        for number, handler in old_handlers.items():
-            signal.signal(number, handler)
 
 
 def _wait_for_ranks(processes: list[ChildProcess]) -> None:

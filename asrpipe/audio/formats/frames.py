@@ -105,8 +105,12 @@ def _mpeg_frame(header: bytes) -> _Frame | None:
         return None
     rate = _SAMPLE_RATES[version][rate_code]
     if version == _MPEG1:
-        kilobits, samples, side_info_bytes = _MPEG1_KILOBITS[layer], 1152, 17 if is_mono else 32
+        kilobits = _MPEG1_KILOBITS[layer]
+        samples = 1152
+        side_info_bytes = 17 if is_mono else 32
     else:
-        kilobits, samples, side_info_bytes = _MPEG2_KILOBITS, 576 if layer == 3 else 1152, 9 if is_mono else 17
+        kilobits = _MPEG2_KILOBITS
+        samples = 576 if layer == 3 else 1152
+        side_info_bytes = 9 if is_mono else 17
     size = samples * kilobits[bit_rate_code - 1] * 1000 // (8 * rate) + padding
     return _Frame(size, (layer, rate, is_mono), len(header) + side_info_bytes)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from asrpipe.config.heads import AttentionHeadConfig
 from asrpipe.data.labels import NO_LABEL
+from asrpipe.lang.units import SENTENCE_MARK
 from asrpipe.metrics.stats import Stat
 from asrpipe.models.batch import Batch, frame_mask
 from asrpipe.models.conv_layers import convolve_over_time
@@ -13,7 +14,6 @@ from asrpipe.models.heads.base import HeadSetup
 from asrpipe.models.heads.joint import JointHead, precision_of
 from asrpipe.models.losses import CrossEntropy
 
-SENTENCE_MARK = 0  # the blank's class stands for the start and the end of the sentence
 SLOPE_EXPONENTS = (-1, -4)  # from the first attention head to the last, a label's distance costs 1/2 to 1/16 nat
 HIDDEN = -1e4  # the bias of a padding frame. It is finite even in fp16, so that an empty row attends to something
 

@@ -5,9 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asrpipe.config.heads import TransducerHeadConfig
+from asrpipe.lang.units import BLANK_ID
 from asrpipe.metrics.stats import Stat
 from asrpipe.models.batch import Batch
-from asrpipe.models.ctc import BLANK, LOG_ZERO
+from asrpipe.models.ctc import LOG_ZERO
 from asrpipe.models.heads.base import HeadSetup
 from asrpipe.models.heads.joint import JointHead, precision_of
 from asrpipe.models.transducer_loss import arc_posteriors, transducer_losses
@@ -36,7 +37,7 @@ class TransducerHead(JointHead):
         """[rows, places, dim]. There is a place before each label, and one after the last."""
         places = labels.shape[1] + 1
         embedded = [
-            embedding(F.pad(labels, (steps_back, 0), value=BLANK)[:, :places])
+            embedding(F.pad(labels, (steps_back, 0), value=BLANK_ID)[:, :places])
             for steps_back, embedding in enumerate(self.embeddings, start=1)
         ]
         return self.predictor(self.dropout(F.relu(torch.stack(embedded).sum(dim=0))))
@@ -58,7 +59,7 @@ class TransducerHead(JointHead):
 
         band_labels = next_labels.gather(1, band.flatten(1)).view_as(band)
         pruned = log_probs.new_full((rows, states.shape[1], places), LOG_ZERO)
-        stay = pruned.scatter(2, band, log_probs[..., BLANK])
+        stay = pruned.scatter(2, band, log_probs[..., BLANK_ID])
         advance = pruned.scatter(2, band, log_probs.gather(3, band_labels[..., None])[..., 0])
         return transducer_losses(stay, advance, lengths, batch.label_lengths).sum(), {}
 
@@ -68,7 +69,7 @@ class TransducerHead(JointHead):
         last_labels, next_labels = (
             F.pad(batch.labels, ends)[:, None].expand(-1, frames, -1) for ends in ((1, 0), (0, 1))
         )
-        blank_or_repeat = torch.logaddexp(ctc_log_probs[:, :, BLANK, None], ctc_log_probs.gather(2, last_labels))
+        blank_or_repeat = torch.logaddexp(ctc_log_probs[:, :, BLANK_ID, None], ctc_log_probs.gather(2, last_labels))
         posteriors = arc_posteriors(blank_or_repeat, ctc_log_probs.gather(2, next_labels), lengths, batch.label_lengths)
         places = torch.arange(next_labels.shape[2], device=lengths.device)
         expected = ((posteriors.stay + posteriors.advance) * places).sum(dim=2)

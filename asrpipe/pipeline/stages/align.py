@@ -1,8 +1,8 @@
 """Stage 3: HMMs and alignments, from a user's Kaldi system or from a flat start."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -16,10 +16,8 @@ from asrpipe.config.features import FeaturesConfig
 from asrpipe.config.model import ModelConfig
 from asrpipe.data.labels import NO_LABEL, alignments_file, strings_file, write_strings
 from asrpipe.errors import InputError
-from asrpipe.features.extract import original_id
 from asrpipe.features.store import FeatureStore, global_stats, stored_options
 from asrpipe.files import write_text
-from asrpipe.kaldi.graph_dir import ALIGN_LEXICON
 from asrpipe.kaldi.index import INDEX_VERSION
 from asrpipe.kaldi.int_vectors import read_int_vectors, write_int_vector
 from asrpipe.kaldi.tables import read_table, write_symbols, write_table
@@ -27,155 +25,18 @@ from asrpipe.lang.classes import FrameClasses, aligned_classes, folded_phones
 from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
 from asrpipe.layout import ExperimentFolder
+from asrpipe.pipeline.alignments_task import Alignments, Outcomes
+from asrpipe.pipeline.kaldi_alignments import KaldiAlignments
 from asrpipe.pipeline.plan import Plan, PlannedClasses
 from asrpipe.pipeline.stages.features import add_features
-from asrpipe.pipeline.stages.lang import UnitsAndLabels, add_units
-from asrpipe.progress import Progress, log
+from asrpipe.pipeline.stages.lang import add_units
+from asrpipe.progress import Progress
 from asrpipe.training.job import SETS
 from asrpipe.workflow.executor import Part
 from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Storage, Task
 
-Outcomes = Iterable[tuple[str, np.ndarray | Exception]]  # each utterance's transition-ids, or why it has none
 _FLAT_START_KEYS = ("pdfs", "rounds", "hours")
-_KALDI_ALIGNMENTS = "Kaldi's alignments"
-
-
-@dataclass
-class Alignments(Task):
-    """The base of the tasks that make HMMs, with a transition-id for each frame of the training and dev sets."""
-
-    stage = "align"
-    storage = Storage.LINKED
-
-    config: AlignConfig
-    units: UnitsAndLabels
-    features: dict[str, Path]  # by set
-
-    @property
-    def texts(self) -> dict[str, Path]:
-        return {name: data.text for name, data in self.units.data.items()}
-
-    def reads(self) -> list[Path]:
-        return [self.units.path, *self.features.values(), *self.texts.values()]
-
-    def source_settings(self, pending: Collection[Path]) -> Inputs:
-        """The config keys that the output was or will be made with. Kaldi's alignments count by their content."""
-        inputs = self._own_inputs() if self.path in pending else inputs_of(self.path)
-        if _KALDI_ALIGNMENTS in inputs:
-            return {"the alignments in align.kaldi_dir or align.kaldi_dev_dir": inputs[_KALDI_ALIGNMENTS]}
-        return {f"align.{key}": value for key, value in inputs["align"].items() if key != "max_skipped"}
-
-    @abstractmethod
-    def _own_inputs(self) -> Inputs:
-        """The inputs that are known without any other task's output."""
-
-    def foresee(self, pending: Collection[Path]) -> Hmms | None:
-        """The HMMs as they will be, without their counts; or None if only making them can tell."""
-        return None
-
-    def _keys(self, set_name: str) -> list[str]:
-        """The utterances that get an alignment."""
-        return list(read_table(self.texts[set_name]))
-
-    def _write(self, folder: Path, hmms: Hmms, outcomes: dict[str, Outcomes]) -> None:
-        from asrpipe.alignment.archive import NO_ALIGNMENT, describe_failures, write_alignments
-
-        for name, alignments in outcomes.items():
-            total = len(self._keys(name))
-            written = write_alignments(folder, name, alignments, total, len(hmms.model.pdfs))
-            problem = f"{written.failures} of {total} {name} utterances have no usable alignment"
-            never_aligned = name == "dev" and list(written.failed) == [NO_ALIGNMENT] and not self.config.kaldi_dev_dir
-            too_many = name == "train" and written.failures > self.config.max_skipped * total
-            if too_many or not (written.aligned or never_aligned):
-                raise InputError(
-                    f"{problem}: {describe_failures(written.failed)}. Mend that, or raise align.max_skipped, "
-                    f"which is {self.config.max_skipped:g}."
-                )
-            if not written.aligned:
-                log.info("  the dev set has no alignments, so it is validated by decoding")
-            elif written.failures:
-                log.warning("%s: %s", problem, describe_failures(written.failed))
-            if name == "train":
-                replace(hmms, counts=written.counts).save(folder)
-                pdf_counts = np.bincount(hmms.model.pdfs, written.counts).astype(int)
-                write_text(folder / "pdf_counts.txt", f"[ {' '.join(map(str, pdf_counts))} ]\n")
-                log.info("  %d utterances, %d frames, %d pdfs", written.aligned, pdf_counts.sum(), len(pdf_counts))
-
-
-@dataclass
-class KaldiAlignments(Alignments):
-    """The HMMs and alignments of a Kaldi system, checked against our features."""
-
-    source: Path
-    graph: Path | None  # a ready HCLG, which may supply the phones' names and the lexicon
-
-    def _archives(self) -> list[Path]:
-        folders = [self.source, *filter(None, [self.config.kaldi_dev_dir])]
-        return [path for folder in folders for path in sorted(folder.glob("ali.*.gz"))]
-
-    def check(self, context: Context) -> None:
-        if not (self.source / "final.mdl").is_file():
-            raise InputError(f"align.kaldi_dir: {self.source} has no final.mdl. Name a folder such as exp/tri3_ali.")
-        for key, folder in (("kaldi_dir", self.source), ("kaldi_dev_dir", self.config.kaldi_dev_dir)):
-            if folder and not any(folder.glob("ali.*.gz")):
-                raise InputError(f"align.{key}: {folder} has no ali.*.gz. Name a folder such as exp/tri3_ali.")
-
-    def check_ahead(self, pending: Collection[Path], context: Context) -> None:
-        self._check_dev_alignments(pending)
-
-    def check_inputs(self) -> None:
-        self._check_dev_alignments(pending=())
-
-    def _check_dev_alignments(self, pending: Collection[Path]) -> None:
-        dev_data = self.units.data["dev"]
-        if not self.config.kaldi_dev_dir or dev_data.missing_download:
-            return
-        dev = dev_data.transcripts(pending)
-        if not any(key in dev for archive in reversed(self._archives()) for key, _ in read_int_vectors(archive)):
-            raise InputError(
-                f"align.kaldi_dev_dir: {len(dev)} of {len(dev)} dev utterances have no alignment in "
-                f"{self.config.kaldi_dev_dir}. Name the folder with the alignments of data.dev, or leave the key out."
-            )
-
-    def _own_inputs(self) -> Inputs:
-        model_files = [self.source / name for name in ("final.mdl", "tree", "phones.txt", "frame_subsampling_factor")]
-        if self.graph:
-            model_files += [self.graph / name for name in ("phones.txt", "words.txt", ALIGN_LEXICON)]
-        return {
-            "Kaldi's model": hash_of_files(*filter(Path.exists, model_files)),
-            _KALDI_ALIGNMENTS: hash_of_files(*self._archives()),
-            "align": self.config.model_dump(include={"length_tolerance", "max_skipped"}),
-            "index": INDEX_VERSION,
-        }
-
-    def inputs(self) -> Inputs:
-        return self._own_inputs() | {
-            "frames": hash_of_files(*(folder / "utt2num_frames" for folder in self.features.values())),
-            "units and lexicon": hash_of_files(self.units.path / "units.json"),
-        }
-
-    def foresee(self, pending: Collection[Path]) -> Hmms | None:
-        from asrpipe.alignment.from_kaldi import read_hmms
-
-        units = self.units.foresee(pending)
-        return read_hmms(self.source, self.graph, units) if units else None
-
-    def build(self, folder: Path, context: Context) -> None:
-        from asrpipe.alignment.from_kaldi import checked_alignments, read_hmms, with_alignment_subsampling
-
-        frames = {name: self._original_frames(name) for name in SETS}
-        archives = self._archives()
-        hmms = read_hmms(self.source, self.graph, Units.load(self.units.path))
-        hmms = with_alignment_subsampling(hmms, self.source, archives, frames["train"])
-        tolerance = self.config.length_tolerance
-        self._write(folder, hmms, {name: checked_alignments(hmms, archives, frames[name], tolerance) for name in SETS})
-
-    def _original_frames(self, set_name: str) -> dict[str, int]:
-        """The length of each utterance, leaving out the speed-perturbed copies."""
-        text = read_table(self.texts[set_name])
-        frames = read_table(self.features[set_name] / "utt2num_frames")
-        return {key: int(count) for key, count in frames.items() if original_id(key, text) == key}
 
 
 class OwnAlignments(Alignments):

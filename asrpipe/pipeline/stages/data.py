@@ -196,7 +196,7 @@ def audio_identity(recordings: list[Recording]) -> list[object]:
     ]
 
 
-def text_settings(config: TextConfig) -> Inputs:
+def text_inputs(config: TextConfig) -> Inputs:
     """The `text` section among a task's inputs."""
     return {
         "text settings": config.model_dump(exclude_defaults=True) | {"map": config.map and hash_of_files(config.map)}

@@ -19,7 +19,7 @@ from asrpipe.decoding.decode_folder import LATTICES, WEIGHTS, read_calibration, 
 from asrpipe.decoding.decoder import Decoder
 from asrpipe.decoding.search_weights import load_search_weights
 from asrpipe.decoding.set_decoder import Matrices, SetDecoder
-from asrpipe.decoding.sweep import SweepResult, sweep
+from asrpipe.decoding.tuning import SweepResult, sweep
 from asrpipe.errors import InputError, some_of
 from asrpipe.files import read_json, write_if_different, write_json
 from asrpipe.kaldi.ark import MatrixTable
@@ -29,7 +29,7 @@ from asrpipe.lang.normalise import Normaliser
 from asrpipe.lattices.calibration import Calibration
 from asrpipe.lattices.weights import Weights
 from asrpipe.pipeline.plan import Plan, PlannedClasses
-from asrpipe.pipeline.stages.data import Data, add_data, text_settings
+from asrpipe.pipeline.stages.data import Data, add_data, text_inputs
 from asrpipe.pipeline.stages.evaluate import SCORES_INFO, stored_scores
 from asrpipe.progress import log
 from asrpipe.recognition.decoders import SystemDecoder
@@ -88,7 +88,7 @@ class Decode(Task):
             inputs |= self._plugin_inputs(decoder.config)
         if isinstance(decoder.config, GraphDecoderConfig) and self.text_config != TextConfig():
             inputs["normalised oracle"] = True  # release 0.1 compared the graph's own words with normalised ones
-        return inputs | text_settings(self.text_config) | self._weight_inputs()
+        return inputs | text_inputs(self.text_config) | self._weight_inputs()
 
     def _plugin_inputs(self, config: PluginDecoderConfig) -> Inputs:
         """A user's decoder may read the lexicon, and any file that one of its keys names."""

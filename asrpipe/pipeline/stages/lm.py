@@ -24,7 +24,7 @@ from asrpipe.lang.pieces import cut_into_pieces, single_characters
 from asrpipe.layout import TRAINED_ARPA
 from asrpipe.pipeline.plan import Plan
 from asrpipe.pipeline.stages.corpus_files import ConfiguredFile
-from asrpipe.pipeline.stages.data import add_data, text_settings
+from asrpipe.pipeline.stages.data import add_data, text_inputs
 from asrpipe.progress import Progress, log
 from asrpipe.workflow.record import Inputs, hash_of_files
 from asrpipe.workflow.task import Context, Storage, Task
@@ -74,7 +74,7 @@ class TrainedLm(Task):
             inputs |= {"lang.lm_text": hash_of_files(*self.lang.lm_text), "lang.lm_words": self.lang.lm_words}
             inputs["lang.lm_classes"] = self.lang.lm_classes
             inputs["text of the weights"] = self.dev_text and hash_of_files(self.dev_text)
-            inputs |= text_settings(self.text_config)
+            inputs |= text_inputs(self.text_config)
         if self.skipped_text:
             inputs["dev text"] = hash_of_files(self.skipped_text)
         return inputs
@@ -128,7 +128,8 @@ class TrainedLm(Task):
         left_out = self._sentences_to_leave_out(set(transcripts))
         if self.over_subwords:
             transcripts = list(dict.fromkeys(transcripts))  # a prompt that many read says no more about the language
-        texts = [encode_text(split_fields(line) for line in transcripts if line not in left_out)] if self.text else []
+        sentences = (split_fields(line) for line in transcripts if line not in left_out)
+        texts = [encode_text(sentences)] if self.text else []
         hashes = array("Q")
         texts += [encode_text(self._sentences(path, left_out, hashes)) for path in self.lang.lm_text]
         if self.lang.lm_text:

@@ -20,8 +20,9 @@ from asrpipe.kaldi.tables import read_table
 from asrpipe.lang.hmms import Hmms
 from asrpipe.lang.units import Units
 from asrpipe.layout import ExperimentFolder
+from asrpipe.pipeline.alignments_task import Outcomes
 from asrpipe.pipeline.plan import Plan
-from asrpipe.pipeline.stages.align import Outcomes, OwnAlignments
+from asrpipe.pipeline.stages.align import OwnAlignments
 from asrpipe.pipeline.stages.evaluate import Evaluate
 from asrpipe.pipeline.stages.train import Train, training_task
 from asrpipe.workers import map_in_threads

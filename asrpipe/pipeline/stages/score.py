@@ -14,7 +14,7 @@ from asrpipe.decoding.decode_folder import HYPOTHESES, WEIGHTS
 from asrpipe.features.store import stored_options
 from asrpipe.files import copy_if_different, read_json, read_lines, split_fields, write_json, write_text
 from asrpipe.kaldi.tables import read_table, read_text, write_text_table
-from asrpipe.lang.classes import Classes, load_classes, with_lexicon_of
+from asrpipe.lang.classes import Classes, load_classes, spelling_of, with_lexicon_of
 from asrpipe.lang.normalise import Normaliser
 from asrpipe.lang.scripts import stands_alone
 from asrpipe.lang.units import Units
@@ -22,7 +22,7 @@ from asrpipe.layout import RESULT_FILES, ExperimentFolder
 from asrpipe.nested import flatten
 from asrpipe.pipeline.plan import Plan, PlannedClasses
 from asrpipe.pipeline.round_results import ROUNDS_VERSION, ScoredRound
-from asrpipe.pipeline.stages.data import text_settings
+from asrpipe.pipeline.stages.data import text_inputs
 from asrpipe.pipeline.stages.decode import Decode
 from asrpipe.pipeline.stages.evaluate import SCORES_INFO
 from asrpipe.pipeline.stages.fit import Fit
@@ -101,7 +101,7 @@ class Score(Task):
         return list(filter(None, paths))
 
     def inputs(self) -> Inputs:
-        inputs = text_settings(self.config.text) | {
+        inputs = text_inputs(self.config.text) | {
             "notes": hash_of(self.notes),
             "report": gather.REPORT_VERSION,
             "training text": self.training_data and hash_of_files(self.training_data / "text"),
@@ -146,9 +146,8 @@ class Score(Task):
         write_json(folder / experiment.results_json.name, results)
         write_text(folder / experiment.results_markdown.name, f"# Results\n\n{table}")
 
-        report = {"notes": notes, "advice": advice, "robustness": robustness} | self._report(
-            decodes, rows, fit, context
-        )
+        report = {"notes": notes, "advice": advice, "robustness": robustness}
+        report |= self._report(decodes, rows, fit, context)
         write_text(folder / experiment.report_data.name, json.dumps(report, ensure_ascii=False))
         write_text(folder / experiment.report.name, report_page({context.root.name: report}))
         if experiment.tensorboard.is_dir():
@@ -245,8 +244,7 @@ class Score(Task):
         return notes
 
     def _advice(self, rows: list[ScoredSet], counts_characters: bool) -> list[str]:
-        classes = self.classes.load()
-        units = classes if isinstance(classes, Units) else classes.hmms.spelling
+        units = spelling_of(self.classes.load())
         cures = {
             name: vocabulary_cure(name, decoder.config, self.config, units.kind, counts_characters)
             for name, decoder in self._decoders.items()
@@ -333,5 +331,5 @@ def add_tasks(plan: Plan) -> None:
         for name, decoder in plan.decoders.items()
     ]
     fit = plan.output_if_planned(folder.training_fit)
-    training = (_training_data(plan), fit, ScoredRound.of(plan))
-    plan.tasks.add(Score(folder.scoring, decodes, plan.notes, config, plan.classes, *training))
+    training_data, scored_round = _training_data(plan), ScoredRound.of(plan)
+    plan.tasks.add(Score(folder.scoring, decodes, plan.notes, config, plan.classes, training_data, fit, scored_round))

@@ -19,10 +19,11 @@ from asrpipe.features.store import global_stats, stored_options, stored_seconds
 from asrpipe.features.transforms import mean_and_scale
 from asrpipe.files import read_json
 from asrpipe.layout import FINAL_CHECKPOINT, ExperimentFolder, checkpoint_of
+from asrpipe.pipeline.alignments_task import Alignments
 from asrpipe.pipeline.auto_epochs import epochs_for
 from asrpipe.pipeline.earlier_run import EarlierRun, final_is_whole, record_final_digest, write_start_record
 from asrpipe.pipeline.plan import Plan, PlannedModel
-from asrpipe.pipeline.stages.align import Alignments, label_folders
+from asrpipe.pipeline.stages.align import label_folders
 from asrpipe.pipeline.stages.augmentation import recorded_sounds, suits_features
 from asrpipe.pipeline.stages.data import LONG_UTTERANCE_SECONDS, too_long_error
 from asrpipe.pipeline.stages.features import add_training_features
@@ -156,9 +157,12 @@ class Train(Task):
         if not context.force and recorded_inputs(self.path) is None:
             self._refuse_unknown_checkpoints()
         # The rest needs torch, which is slow to import: only if there is something to check and training to do.
-        may_be_wrong = config.model.plugin_classes or config.device not in ("auto", "cpu")
-        lacks_module = any(path.rpartition(".")[0] not in self.job.code.modules for path in self.job.code.classes)
-        if lacks_module or (may_be_wrong and (context.force or recorded_inputs(self.path) is None)):
+        has_plugins_or_device = config.model.plugin_classes or config.device not in ("auto", "cpu")
+        lacks_plugin_source = any(
+            path.rpartition(".")[0] not in self.job.code.modules for path in self.job.code.classes
+        )
+        will_train = context.force or recorded_inputs(self.path) is None
+        if lacks_plugin_source or (has_plugins_or_device and will_train):
             self.check_inputs()
 
     def _refuse_unknown_checkpoints(self) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ class StmSegment(NamedTuple):
     tokens: list[Token] | None
 
 
-class Heard(NamedTuple):
+class CtmWord(NamedTuple):
     """A word of a CTM file, or a whole group of alternatives. Its middle says which segment it belongs to."""
 
     start: float
@@ -63,13 +64,15 @@ def read_stm(path: Path, glm: Glm | None) -> dict[Side, list[StmSegment]]:
         if line.end < line.start:
             raise InputError(f"{line.place}: this segment ends before it starts. Write its start and then its end.")
         text = " ".join(line.words)
-        tokens = None if IGNORED in text.lower() else list(tokens_of(glm.rewrite(text) if glm else text, line.place))
+        tokens = None
+        if IGNORED not in text.lower():
+            tokens = list(tokens_of(glm.rewrite(text) if glm else text, line.place))
         segments[Side.of(line.recording, line.channel)].append(StmSegment(line, tokens))
     return segments
 
 
-def read_ctm(path: Path, glm: Glm | None) -> dict[Side, list[Heard]]:
-    words: dict[Side, list[Heard]] = defaultdict(list)
+def read_ctm(path: Path, glm: Glm | None) -> dict[Side, list[CtmWord]]:
+    words: dict[Side, list[CtmWord]] = defaultdict(list)
     lines = read_ctm_lines(path)
     for line in lines:
         heard = [_alternatives(line, lines, glm)] if line.word.upper() in _CTM_MARKS else _rewritten(line, glm)
@@ -93,25 +96,29 @@ def read_ctm_lines(path: Path) -> Iterator[CtmLine]:
         yield CtmLine(place, recording, channel, times[0], times[1], word, confidence)
 
 
-def _rewritten(line: CtmLine, glm: Glm | None) -> list[Heard]:
+def _rewritten(line: CtmLine, glm: Glm | None) -> list[CtmWord]:
     """If a rule makes several words of one, they share its time."""
     tokens = list(tokens_of(glm.rewrite(line.word), line.place)) if glm else [Token(line.word)]
     tokens = [token if token.is_mark else token._replace(confidence=line.confidence) for token in tokens]
 
     def middle(position: int, length: int) -> float:
         share = line.duration / length
-        return line.start + share / 2 if length == 1 else round(line.start + share * position, 3) + round(share, 3) / 2
+        if length == 1:
+            return line.start + share / 2
+        return round(line.start + share * position, 3) + round(share, 3) / 2  # NIST's filter writes milliseconds
 
     if OPEN not in tokens:
-        return [Heard(line.start, middle(position, len(tokens)), [token]) for position, token in enumerate(tokens)]
-    longest = max(map(len, "".join(" " if token.is_mark else "w" for token in tokens).split()), default=1)
-    return [Heard(line.start, middle(longest - 1, longest), tokens)]
+        return [CtmWord(line.start, middle(position, len(tokens)), [token]) for position, token in enumerate(tokens)]
+    alternatives = [list(run) for is_mark, run in groupby(tokens, lambda token: token.is_mark) if not is_mark]
+    longest = max(map(len, alternatives), default=1)
+    return [CtmWord(line.start, middle(longest - 1, longest), tokens)]
 
 
-def _alternatives(first: CtmLine, lines: Iterator[CtmLine], glm: Glm | None) -> Heard:
+def _alternatives(first: CtmLine, lines: Iterator[CtmLine], glm: Glm | None) -> CtmWord:
     """Read on to the end of the group that `first` begins."""
     tokens, words, depth = [OPEN], [], 1
-    for line in lines if _CTM_MARKS[first.word.upper()] == OPEN else ():
+    is_begun = _CTM_MARKS[first.word.upper()] == OPEN
+    while is_begun and (line := next(lines, None)):
         if mark := _CTM_MARKS.get(line.word.upper()):
             tokens.append(mark)
             depth += (mark == OPEN) - (mark == CLOSE)
@@ -121,5 +128,5 @@ def _alternatives(first: CtmLine, lines: Iterator[CtmLine], glm: Glm | None) -> 
             tokens += [token for word in heard for token in word.tokens]
         if depth == 0:
             start = min((word.start for word in words), default=0)
-            return Heard(start, max((word.middle for word in words), default=0), tokens)
+            return CtmWord(start, max((word.middle for word in words), default=0), tokens)
     raise InputError(f"{first.place}: alternatives lie between <ALT_BEGIN> and <ALT_END>. Add the one that is missing.")

@@ -56,7 +56,10 @@ class Glm:
         parts, position = [], 0
         while position < len(text):
             rule = self._first_rule_at(position, folded)
-            parts.append(rule.replacement if rule else text[position] if self._copies_the_rest else "")
+            if rule:
+                parts.append(rule.replacement)
+            elif self._copies_the_rest:
+                parts.append(text[position])
             position += rule.length if rule else 1
         return _BRACKETED.sub(lambda match: _each_optional(match[1]), "".join(parts))
 

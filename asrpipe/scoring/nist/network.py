@@ -13,7 +13,10 @@ from asrpipe.scoring.edits import Edit
 NO_WORD = "@"
 MAX_CELLS = 200_000_000  # of 4 bytes, one for each pair of a reference word and a hypothesis word
 # sclite's costs. They are added in single precision, since its rounding decides some ties.
-_SUBSTITUTION, _GAP, _OPTIONAL_GAP, _NO_WORD_GAP = np.array([4, 3, 2, 0.001], np.float32)
+_SUBSTITUTION = np.float32(4)
+_GAP = np.float32(3)
+_OPTIONAL_GAP = np.float32(2)
+_NO_WORD_GAP = np.float32(0.001)
 _OPTIONAL = re.compile(r"\((.+)\)")
 _ARC = np.dtype([("word", "<i4"), ("gap_cost", "<f4"), ("first_before", "<i4"), ("end_before", "<i4")])
 
@@ -69,7 +72,9 @@ def network_of(tokens: Sequence[Token], spell: Spell) -> list[Arc]:
             latest = open_groups.pop()[1] + latest
         else:
             optional = _OPTIONAL.fullmatch(token.text)
-            for word in [NO_WORD] if token.text == NO_WORD else spell(optional[1] if optional else token.text):
+            text = optional[1] if optional else token.text
+            words = [NO_WORD] if token.text == NO_WORD else spell(text)
+            for word in words:
                 arcs.append(Arc(word, latest, bool(optional), token.confidence))
                 latest = [len(arcs) - 1]
     return [*arcs, Arc("", latest)]
@@ -85,13 +90,14 @@ def align_networks(reference: list[Arc], hypothesis: list[Arc], place: str) -> l
     word_ids: dict[str, int] = {}
     edits = []
     for row, column in _cheapest_path(*_as_arrays(reference, word_ids), *_as_arrays(hypothesis, word_ids))[::-1]:
-        said, heard = reference[row], hypothesis[column]  # the start stands for a gap
-        word = said.word or heard.word
-        if not (row and column) and word == NO_WORD:
+        ref, hyp = reference[row], hypothesis[column]  # the start stands for a gap
+        word = ref.word or hyp.word
+        is_gap = row == 0 or column == 0
+        if is_gap and word == NO_WORD:
             continue
-        is_excused = not (row and column) and (said.is_optional or heard.is_optional)
-        edit = Edit(word, word) if is_excused else Edit(said.word or None, heard.word or None)
-        edits.append((edit, heard.confidence))
+        is_excused = is_gap and (ref.is_optional or hyp.is_optional)
+        edit = Edit(word, word) if is_excused else Edit(ref.word or None, hyp.word or None)
+        edits.append((edit, hyp.confidence))
     return edits
 
 
@@ -100,8 +106,11 @@ def _as_arrays(network: list[Arc], word_ids: dict[str, int]) -> tuple[np.ndarray
     rows = []
     before: list[int] = []
     for arc in network:
-        gap_cost = _NO_WORD_GAP if arc.word == NO_WORD else _OPTIONAL_GAP if arc.is_optional else _GAP
-        word = -1 if arc.word == NO_WORD else word_ids.setdefault(arc.word, len(word_ids))
+        if arc.word == NO_WORD:
+            word, gap_cost = -1, _NO_WORD_GAP
+        else:
+            word = word_ids.setdefault(arc.word, len(word_ids))
+            gap_cost = _OPTIONAL_GAP if arc.is_optional else _GAP
         rows.append((word, gap_cost, len(before), len(before) + len(arc.before)))
         before += arc.before
     return np.array(rows, _ARC), np.array(before, np.int32)
@@ -109,42 +118,43 @@ def _as_arrays(network: list[Arc], word_ids: dict[str, int]) -> tuple[np.ndarray
 
 @kernel
 def _cheapest_path(
-    said: np.ndarray, said_before: np.ndarray, heard: np.ndarray, heard_before: np.ndarray
+    ref: np.ndarray, ref_before: np.ndarray, hyp: np.ndarray, hyp_before: np.ndarray
 ) -> list[tuple[int, int]]:
     """Pairs of a reference's and a hypothesis's arc, from the last back. 0 stands for a gap."""
-    costs = np.zeros((len(said) - 1, len(heard) - 1), np.float32)
+    costs = np.zeros((len(ref) - 1, len(hyp) - 1), np.float32)
 
     def before_both(row: int, column: int) -> tuple[np.float32, int, int]:
         best = (np.float32(np.inf), 0, 0)
-        for first in range(said[row].first_before, said[row].end_before):
-            for second in range(heard[column].first_before, heard[column].end_before):
-                if costs[said_before[first], heard_before[second]] < best[0]:
-                    best = (costs[said_before[first], heard_before[second]], said_before[first], heard_before[second])
+        for first in range(ref[row].first_before, ref[row].end_before):
+            for second in range(hyp[column].first_before, hyp[column].end_before):
+                if costs[ref_before[first], hyp_before[second]] < best[0]:
+                    best = (costs[ref_before[first], hyp_before[second]], ref_before[first], hyp_before[second])
         return best
 
     def step_to(row: int, column: int) -> tuple[np.float32, int, int]:
         """The cost of a cell, and the cell before it. In a tie, a pair goes first, and then an insertion."""
         cost, last_row, last_column = before_both(row, column)
-        if said[row].word != heard[column].word or said[row].word < 0:
+        if ref[row].word != hyp[column].word or ref[row].word < 0:
             cost += _SUBSTITUTION
         inserted, deleted = (np.float32(np.inf), 0), (np.float32(np.inf), 0)
-        for index in range(heard[column].first_before, heard[column].end_before):
-            if costs[row, heard_before[index]] < inserted[0]:
-                inserted = (costs[row, heard_before[index]], heard_before[index])
-        for index in range(said[row].first_before, said[row].end_before):
-            if costs[said_before[index], column] < deleted[0]:
-                deleted = (costs[said_before[index], column], said_before[index])
-        if inserted[0] + heard[column].gap_cost < cost:
-            cost, last_row, last_column = inserted[0] + heard[column].gap_cost, row, inserted[1]
-        if deleted[0] + said[row].gap_cost < cost:
-            cost, last_row, last_column = deleted[0] + said[row].gap_cost, deleted[1], column
+        for index in range(hyp[column].first_before, hyp[column].end_before):
+            if costs[row, hyp_before[index]] < inserted[0]:
+                inserted = (costs[row, hyp_before[index]], hyp_before[index])
+        for index in range(ref[row].first_before, ref[row].end_before):
+            if costs[ref_before[index], column] < deleted[0]:
+                deleted = (costs[ref_before[index], column], ref_before[index])
+        if inserted[0] + hyp[column].gap_cost < cost:
+            cost, last_row, last_column = inserted[0] + hyp[column].gap_cost, row, inserted[1]
+        if deleted[0] + ref[row].gap_cost < cost:
+            cost, last_row, last_column = deleted[0] + ref[row].gap_cost, deleted[1], column
         return cost, last_row, last_column
 
-    for row in range(len(said) - 1):
-        for column in range(row == 0, len(heard) - 1):
+    for row in range(len(ref) - 1):
+        first_column = 1 if row == 0 else 0  # the start costs nothing
+        for column in range(first_column, len(hyp) - 1):
             costs[row, column] = step_to(row, column)[0]
     path = []
-    _, row, column = before_both(len(said) - 1, len(heard) - 1)
+    _, row, column = before_both(len(ref) - 1, len(hyp) - 1)
     while row or column:
         _, last_row, last_column = step_to(row, column)
         path.append((row if last_row != row else 0, column if last_column != column else 0))

@@ -9,7 +9,7 @@ import numpy as np
 from asrpipe.errors import InputError, some_of
 from asrpipe.progress import Progress, log
 from asrpipe.scoring.edits import Edit
-from asrpipe.scoring.nist.files import Heard, Side, StmSegment, read_ctm, read_stm
+from asrpipe.scoring.nist.files import CtmWord, Side, StmSegment, read_ctm, read_stm
 from asrpipe.scoring.nist.glm import Glm
 from asrpipe.scoring.nist.network import Spell, Token, align_networks, network_of
 
@@ -51,7 +51,7 @@ def align_files(
 
 
 def _with_their_words(
-    segments: Sequence[StmSegment], words: Sequence[Heard]
+    segments: Sequence[StmSegment], words: Sequence[CtmWord]
 ) -> Iterator[tuple[StmSegment, list[Token]]]:
     """A segment takes the words up to its end, those of the gap before it too. The last one takes all the rest."""
     taken = 0
