@@ -23,7 +23,7 @@ import asrpipe
 from asrpipe.cli import main
 
 for module in pkgutil.walk_packages(asrpipe.__path__, "asrpipe."):
-    if module.name not in ("asrpipe.devices.xla", "asrpipe.models.mmi_kernels"):
+    if not module.name.endswith(("devices.xla", "mmi_kernels", "cuda_kernel")):
         __import__(module.name)
 for command in json.loads(sys.argv[1]):
     assert main(command) == 0, command
