@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -163,3 +165,11 @@ def test_search_weights_of_a_later_version_are_refused(tmp_path):
     np.savez(tmp_path / "head.weights.npz", format_version=2)
     with pytest.raises(InputError, match="Upgrade"):
         load_search_weights(tmp_path, "head")
+
+
+def test_an_exported_transducer_runs_without_torch(joint, spoken, tmp_path):
+    asrpipe("export", joint.folder, tmp_path / "model", "--decoder", "transducer")
+    program = "import sys; sys.modules['torch'] = None; from asrpipe.cli import main; sys.exit(main())"
+    path = next(iter(spoken))
+    command = [sys.executable, "-c", program, "transcribe", tmp_path / "model", path, "--no-vad"]
+    assert subprocess.check_output(command, text=True).endswith(f" {spoken[path]}\n")

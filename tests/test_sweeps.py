@@ -83,13 +83,16 @@ def test_one_more_value_trains_only_that_and_the_test_is_that_of_compare(swept, 
     assert rows[-1].difference and figures in asrpipe("compare", root.parent / "test/text", *hypotheses).out
 
 
-def test_a_failed_run_stops_no_other(tones, tmp_path, monkeypatch):
+def test_a_failed_run_stops_no_other_and_a_shared_warning_is_given_once(tones, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), os.pathsep)
     monkeypatch.setenv("FAULT", "nan 1 999 0")
     key, faulty = FAULTY.split("=")
     shared = {"exp_dir": tmp_path, "decoders.graph": None, "train.max_skipped": 2, "data.test": []}
+    shared["data.dev"] = make_data_dir(tmp_path / "dev", 4, seed=1)
+    edit(tmp_path / "dev/text", "s0-dev00", "s0-dev00" + " bad" * 30)
     with pytest.raises(RunError, match="1 of 2 runs failed"):
         Sweep(tones / "tiny.yaml", {key: [faulty, "ctc"]}, shared).run(jobs=1)
+    assert caplog.text.count("too short for their labels") == 1
     stored = json.loads((tmp_path / "sweep.json").read_text())
     assert [bool(run["error"]) for run in stored["runs"]] == [True, False]
     assert [row["settings"] for row in stored["rows"]] == [{key: "ctc"}]

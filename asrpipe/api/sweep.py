@@ -54,7 +54,7 @@ class Sweep:
             raise InputError(f"jobs must be a whole number above 0, but got {jobs!r}.")
         with without_repeated_messages():
             check_runs(self._runs)
-        errors = execute_runs(self._runs, jobs)
+            errors = execute_runs(self._runs, jobs)
         for run in self._runs:
             if run.name not in errors:
                 list_in_tensorboard(run)

@@ -43,6 +43,7 @@ def align_data_dir(
     system: TrainedSystem, source: Path, out: Path, threads: int, channel: int | None, allow_pipes: bool
 ) -> AlignmentCounts:
     system.require_code()
+    system.require_frame_scores("aligning a transcript")
     reading = system.config.data.model_copy(update={"channel": channel, "allow_pipes": allow_pipes})
     plan = Plan(system.config.model_copy(update={"data": reading}), dev=None, tests=[])
     features = add_features(plan, SetSource.of(str(absolute(source)), "DATA_DIR"))

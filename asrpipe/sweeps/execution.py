@@ -3,11 +3,13 @@
 import logging
 import os
 import signal
+import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from io import StringIO
+from logging.handlers import BufferingHandler
 from multiprocessing.connection import Connection, wait
 from traceback import format_exc
 
@@ -71,7 +73,10 @@ def execute_runs(runs: Sequence[SweepRun], jobs: int | None) -> dict[str, str]:
             ready = wait(list(running))
             for pipe in [pipe for pipe in running if pipe in ready]:
                 run, process = running.pop(pipe)
-                if error := _outcome(process):
+                error, warnings = _outcome(process)
+                for warning in warnings:
+                    log.warning("%s", warning)
+                if error:
                     log.warning("%s failed: %s", run.name, error)
                     errors[run.name] = error
     return errors
@@ -86,12 +91,12 @@ def _with_cores(run: SweepRun, cores: int) -> Config:
     return config.model_copy(update={"nj": config.nj or cores, "train": train})
 
 
-def _outcome(process: ChildProcess) -> str | None:
-    """Wait for a run to end, and return its error if it had one."""
+def _outcome(process: ChildProcess) -> tuple[str | None, list[str]]:
+    """Wait for a run to end, and return its error if it had one, and its warnings."""
     try:
         return process.pipe.recv()
     except EOFError:
-        return f"its process died ({process.describe_exit()}). If memory ran out, use fewer --jobs."
+        return f"its process died ({process.describe_exit()}). If memory ran out, use fewer --jobs.", []
     finally:
         process.kill()
 
@@ -112,12 +117,16 @@ def _stopping_together(running: Mapping[Connection, tuple[SweepRun, ChildProcess
 
 
 def _run(parent: Connection, config: Config) -> None:
-    """The main function of a run's process. It sends the parent None or its error, and logs only to its own file."""
+    """The main function of a run's process. It logs only to its own file, and sends the parent its outcome."""
     error = None
     log_to_console()
+    warnings = BufferingHandler(capacity=sys.maxsize)
+    warnings.setLevel(logging.WARNING)
     try:
         with redirect_stderr(StringIO()):
-            run_plan(plan_experiment(config))
+            plan = plan_experiment(config)  # the parent has given the warnings of planning
+            log.addHandler(warnings)
+            run_plan(plan)
     except (InputError, RunError, OSError) as known:
         stages = [f"in {note}: " for note in getattr(known, "__notes__", ()) if note.startswith("stage")]
         error = "".join([*stages, str(known)])
@@ -125,4 +134,4 @@ def _run(parent: Connection, config: Config) -> None:
         error = "it was interrupted"
     except Exception:
         error = format_exc()
-    parent.send(error)
+    parent.send((error, [record.getMessage() for record in warnings.buffer]))
