@@ -8,7 +8,7 @@ from asrpipe.config.heads import TransducerHeadConfig
 from asrpipe.lang.units import BLANK_ID
 from asrpipe.metrics.stats import Stat
 from asrpipe.models.batch import Batch
-from asrpipe.models.ctc import LOG_ZERO
+from asrpipe.models.ctc import LOG_ZERO, log_sum_exp
 from asrpipe.models.heads.base import HeadSetup
 from asrpipe.models.heads.joint import JointHead, precision_of
 from asrpipe.models.transducer_loss import arc_posteriors, transducer_losses
@@ -69,7 +69,8 @@ class TransducerHead(JointHead):
         last_labels, next_labels = (
             F.pad(batch.labels, ends)[:, None].expand(-1, frames, -1) for ends in ((1, 0), (0, 1))
         )
-        blank_or_repeat = torch.logaddexp(ctc_log_probs[:, :, BLANK_ID, None], ctc_log_probs.gather(2, last_labels))
+        blank = ctc_log_probs[:, :, BLANK_ID, None].expand_as(last_labels)
+        blank_or_repeat = log_sum_exp(torch.stack([blank, ctc_log_probs.gather(2, last_labels)]))
         posteriors = arc_posteriors(blank_or_repeat, ctc_log_probs.gather(2, next_labels), lengths, batch.label_lengths)
         places = torch.arange(next_labels.shape[2], device=lengths.device)
         expected = ((posteriors.stay + posteriors.advance) * places).sum(dim=2)
