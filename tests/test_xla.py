@@ -53,7 +53,7 @@ def test_the_joint_heads_losses_equal_the_cpus_without_a_fallback(xla):
             torch.tensor([5, 2, 0]),
         )
         results = []
-        for device in ("cpu", "xla"):
+        for device in ("xla", "cpu"):  # autograd knows only the devices that were open at its first use
             batch = Batch(None, *(part.to(device) for part in parts))
             inputs = logits.to(device).detach().requires_grad_()
             loss, _ = head.to(device).compute_loss(inputs, batch.lengths, batch)
