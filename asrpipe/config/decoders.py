@@ -300,11 +300,9 @@ _BUILT_IN = (
     WhisperDecoderConfig,
 )
 BUILT_IN_KEYS = {key for section in _BUILT_IN for key in section.model_fields}
-KEYS_STORED_BY_0_1 = {*GraphDecoderConfig.model_fields, *PrefixDecoderConfig.model_fields} - {
-    *_LATER_KEYS,
-    "look_ahead",
-}
-"""That release stored them for every decoder, whether or not the user set them."""
+_KEYS_OF_FIRST_TYPES = {*GraphDecoderConfig.model_fields, *PrefixDecoderConfig.model_fields}
+KEYS_STORED_BY_0_1 = _KEYS_OF_FIRST_TYPES - {*_LATER_KEYS, "look_ahead"}
+"""Release 0.1 stored these for every decoder, whether or not the user set them."""
 AnyDecoderConfig: Any = one_of(*_BUILT_IN, plugin=PluginDecoderConfig)
 
 

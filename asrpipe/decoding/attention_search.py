@@ -71,7 +71,7 @@ class AttentionDecoder(JointDecoder):
         return ended
 
     def _rescore(self, network: AttentionNetwork, ctc_log_probs: np.ndarray, weights: Weights) -> list[Hypothesis]:
-        options = PrefixOptions(self.config.width, self.config.beam).at(weights)
+        options = PrefixOptions(self.config.width, self.config.beam).with_weights(weights)
         n_best = prefix_search(ctc_log_probs, self.vocabulary, options, self.config.width)
         targets = np.pad(n_best.units, ((0, 0), (0, 1)))  # the padding is the sentence mark
         rows = np.arange(len(targets))

@@ -56,7 +56,7 @@ class PrefixDecoder(Decoder[np.ndarray]):
         return log_probs
 
     def options(self, weights: Weights) -> PrefixOptions:
-        return self.pruning.at(weights)
+        return self.pruning.with_weights(weights)
 
     def _hypotheses(self, log_probs: np.ndarray, weights: Weights, count: int) -> PrefixNBest:
         return prefix_search(log_probs, self.vocabulary, self.options(weights), count)

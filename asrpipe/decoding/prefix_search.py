@@ -78,7 +78,8 @@ class PrefixOptions(NamedTuple):
     blank: int = 0
     score_end: bool = True  # whether the LM scores </s>
 
-    def at(self, weights: Weights) -> "PrefixOptions":
+    def with_weights(self, weights: Weights) -> "PrefixOptions":
+        """These options at a point of the grid, whose word penalty is a cost that the LM weight scales."""
         lm_weight = float(weights.lm_weight)
         return self._replace(lm_weight=lm_weight, word_bonus=-lm_weight * weights.word_penalty)
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from huggingface_hub import hf_hub_download
 from torch import Tensor
 
 from asrpipe.config.features import INT16_FULL_SCALE, WAVEFORM
@@ -50,6 +49,8 @@ def stand_in_weights(name: str) -> dict[str, Tensor]:
         files = [path for path in sorted(Path(name).iterdir()) if path.suffix in (".json", ".safetensors")]
         version: object = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
     else:
+        from huggingface_hub import hf_hub_download  # slow to import, and every checkpoint's loading comes by here
+
         version = Path(hf_hub_download(name, "config.json")).parent.name  # the hub's commit
     return {"version": torch.tensor(list(digest(version).encode()), dtype=torch.uint8)}
 

@@ -118,8 +118,8 @@ class SelectedData(Data):
     def build(self, folder: Path, context: Context) -> None:
         if self.transcribed:
             new = sum(len(part.speakers) for part in self._machine_parts(self._users_part()))
-            if known := sum(len(selection.selected().speakers) for selection in self.transcribed) - new:
-                log.info("  %d transcribed stretch(es) are left out, since their speech %s", known, _WHY_LEFT_OUT)
+            if left_out := sum(len(selection.selected().speakers) for selection in self.transcribed) - new:
+                log.info("  %d transcribed stretch(es) are left out, since their speech %s", left_out, _WHY_LEFT_OUT)
         super().build(folder, context)
 
 
