@@ -16,7 +16,7 @@ from traceback import format_exc
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from loky.backend.process import LokyProcess
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from asrpipe.errors import RunError
 
@@ -51,6 +51,15 @@ def available_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+@contextmanager
+def numpy_on_one_thread() -> Iterator[None]:
+    """Within the block, NumPy's matrix products round alike on any number of cores. Torch keeps its threads."""
+    import numpy  # noqa: F401  (a library can only be limited once it is loaded)
+
+    with ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1):
+        yield
 
 
 def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

@@ -11,6 +11,7 @@ import pytest
 from builders import TINY, WORDS, as_hybrid, asrpipe, finish, make_data_dir
 from forked import ForkedCommand
 from test_joint_heads import JOINT
+from threadpoolctl import threadpool_limits
 
 from asrpipe.inference.checkpoint import read_checkpoint, weights_digest
 from asrpipe.recognition.detector import SpeechProbabilities
@@ -84,7 +85,8 @@ def test_killed_at_random_moments(root, name, tmp_path, monkeypatch):
     work = tmp_path / "work"
     arguments = [argument.format(root=root) for argument in PIPELINES[name]]
     arguments += [f"exp_dir={work}/exp", f"cache_dir={work}/cache", "train.checkpoint_every=2", "train.threads=1"]
-    asrpipe(*arguments)
+    with threadpool_limits(3, "blas"):  # as on a machine with more cores, which must change no bit either
+        asrpipe(*arguments)
     unbroken, tasks = results_in(work / "exp"), len(started_tasks(work / "exp"))
 
     kills = -(-KILLS // len(PIPELINES))

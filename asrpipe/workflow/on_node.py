@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from asrpipe.errors import InputError, RunError, Stopped
 from asrpipe.files import read_json, write_json
 from asrpipe.progress import log, log_to_console
+from asrpipe.workers import numpy_on_one_thread
 from asrpipe.workflow.executor import Job
 from asrpipe.workflow.squeue import requeue_if_preempted
 
@@ -34,7 +35,7 @@ class OnNode:
         log_to_console(logging.ERROR if job.global_rank else logging.INFO)
         os.environ["OMP_NUM_THREADS"] = str(self.threads)  # not every cluster confines a job to its cores
         try:
-            with threadpool_limits(self.threads):
+            with threadpool_limits(self.threads), numpy_on_one_thread():
                 self.work(self.threads)
         except submitit.core.utils.UncompletedJobError:
             advice = "Run again, or raise executor.max_requeues or the time in executor.resources."

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from asrpipe.errors import InputError, RunError, some_of
 from asrpipe.progress import log
+from asrpipe.workers import numpy_on_one_thread
 from asrpipe.workflow.cache import detach_from_cache
 from asrpipe.workflow.graph import TaskGraph
 from asrpipe.workflow.record import Inputs, recorded_inputs
@@ -120,7 +121,8 @@ class Runner:
         log.info("%s", self._line(task, status))
         before_task(task)
         started = time.monotonic()
-        task.make(decision.inputs, context)
+        with numpy_on_one_thread():
+            task.make(decision.inputs, context)
         self._pending.discard(task.path)
         self._tasks_run += 1
         seconds = time.monotonic() - started
