@@ -17,9 +17,10 @@ from asrpipe.config.experiment import Config
 from asrpipe.errors import InputError, RunError, SettingsChanged
 from asrpipe.pipeline.execution import check_plan, run_plan
 from asrpipe.pipeline.experiment import plan_experiment
+from asrpipe.processes import ChildProcess, handling_stop_signals
 from asrpipe.progress import log, log_to_console
 from asrpipe.sweeps.runs import SweepRun, describe
-from asrpipe.workers import ChildProcess, available_cores, handling_stop_signals
+from asrpipe.workers import available_cores
 
 LOCAL_JOBS = 4  # by default at most, since each takes its own memory
 CLUSTER_JOBS = 16

@@ -10,9 +10,9 @@ from multiprocessing.connection import Connection, wait
 from traceback import format_exc
 
 from asrpipe.errors import InputError, RunError
+from asrpipe.processes import ChildProcess, handling_stop_signals
 from asrpipe.progress import log_to_console, log_to_file
 from asrpipe.training.job import TrainJob
-from asrpipe.workers import ChildProcess, handling_stop_signals
 
 Launcher = Callable[[TrainJob], None]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from asrpipe.config.train import TrainConfig, seconds
 from asrpipe.devices.ranks import Ranks
-from asrpipe.workers import STOP_SIGNALS, TIME_LIMIT_SIGNALS
+from asrpipe.processes import STOP_SIGNALS, TIME_LIMIT_SIGNALS
 
 # Clocks and signals differ between ranks, so the ranks must agree on them. They do so once in this many steps.
 STEPS_BETWEEN_VOTES = 4
