@@ -2,31 +2,27 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from asrpipe.audio.conditions import CONDITIONS
 from asrpipe.config.experiment import Config
-from asrpipe.decoding.decode_folder import HYPOTHESES, WEIGHTS
-from asrpipe.features.store import stored_options
-from asrpipe.files import copy_if_different, read_json, read_lines, split_fields, write_json, write_text
-from asrpipe.kaldi.tables import read_table, read_text, write_text_table
-from asrpipe.lang.classes import Classes, load_classes, spelling_of, with_lexicon_of
+from asrpipe.decoding.decode_folder import HYPOTHESES
+from asrpipe.files import copy_if_different, read_json, write_json, write_text
+from asrpipe.kaldi.tables import read_text, write_text_table
+from asrpipe.lang.classes import spelling_of
 from asrpipe.lang.normalise import Normaliser
 from asrpipe.lang.scripts import stands_alone
-from asrpipe.lang.units import Units
 from asrpipe.layout import RESULT_FILES, ExperimentFolder
 from asrpipe.nested import flatten
 from asrpipe.pipeline.plan import Plan, PlannedClasses
 from asrpipe.pipeline.round_results import ROUNDS_VERSION, ScoredRound
+from asrpipe.pipeline.set_scorer import DecodedSet, SetScorer
 from asrpipe.pipeline.stages.data import text_inputs
 from asrpipe.pipeline.stages.decode import Decode
 from asrpipe.pipeline.stages.evaluate import SCORES_INFO
 from asrpipe.pipeline.stages.fit import Fit
-from asrpipe.pipeline.stages.robustness import TITLES, hypotheses_file
 from asrpipe.pipeline.worst_fits import choose_listener, decode_listed, training_section
 from asrpipe.progress import log
 from asrpipe.recognition.decoders import SystemDecoder
@@ -34,47 +30,20 @@ from asrpipe.report import gather
 from asrpipe.report.clips import clips
 from asrpipe.report.page import report_page
 from asrpipe.scoring.advice import advise, mismatch_advice, vocabulary_cure
-from asrpipe.scoring.causes import KnownWords
 from asrpipe.scoring.details import write_details
-from asrpipe.scoring.phones import as_phones
 from asrpipe.scoring.results import results_markdown, robustness_markdown, rounds_markdown
 from asrpipe.scoring.scored_set import ScoredSet
 from asrpipe.scoring.transcripts import vocabulary_of
-from asrpipe.scoring.wer import Transcripts, score
+from asrpipe.scoring.wer import Transcripts
 from asrpipe.workflow.executor import Job
 from asrpipe.workflow.record import Inputs, hash_of, hash_of_files, inputs_of
 from asrpipe.workflow.task import Context, Task
 
-ROBUSTNESS_VERSION = 1
 _NOT_IN_THE_REPORT = {"exp_dir", "cache_dir", "nj", "executor"}
 _WHAT_A_WORD_IS = {
     "characters": "With text.split=characters, each character counts as a word.",
     "mixed": "With text.split=mixed, each character of a script without spaces counts as a word.",
 }
-
-
-class DecodedSet(NamedTuple):
-    """One row of the results: a set as one decoder decoded it."""
-
-    set_name: str
-    decoder: SystemDecoder
-    folder: Path
-    data: Path
-    features: Path
-    scores: Path
-    phone_units: Path | None  # if the hypotheses are phones, the folder with the lexicon for the references
-    robustness: Path | None  # the folder with its words under each condition, if that is tested
-
-    @property
-    def has_references(self) -> bool:
-        text = self.data / "text"
-        return text.exists() and any(read_text(text).values())
-
-    def seconds(self) -> dict[str, float]:
-        """The length of each utterance."""
-        frame_shift = stored_options(self.features).frame_shift / 1000
-        frames = read_table(self.features / "utt2num_frames")
-        return {utterance: round(int(count) * frame_shift, 2) for utterance, count in frames.items()}
 
 
 @dataclass
@@ -123,7 +92,7 @@ class Score(Task):
     def build(self, folder: Path, context: Context) -> None:
         experiment = ExperimentFolder(context.root)
         decodes = [decode for decode in self.decodes if decode.has_references]
-        rows = [self._score(decode) for decode in decodes]
+        rows = [self._scorer.score(decode) for decode in decodes]
         for row in rows:
             _write_details(folder, row, experiment)
         for sentence in mismatch_advice(rows):
@@ -139,7 +108,7 @@ class Score(Task):
             rounds = [*self.round.earlier_entries(), self.round.entry(results)]
             table += "\n" + rounds_markdown(rounds)
             write_json(folder / experiment.rounds_json.name, {"version": ROUNDS_VERSION, "rounds": rounds})
-        robustness = self._robustness(decodes)
+        robustness = self._scorer.robustness()
         if robustness:
             table += "\n" + robustness_markdown(robustness["rows"], robustness["conditions"])
             write_json(folder / experiment.robustness_json.name, robustness)
@@ -157,74 +126,9 @@ class Score(Task):
         for name in RESULT_FILES:
             copy_if_different(self.path / name, context.root / name)
 
-    # Scoring.
-
     @cached_property
-    def _normalise(self) -> Normaliser:
-        return Normaliser(self.config.text)
-
-    @cached_property
-    def _classes(self) -> Classes:
-        return with_lexicon_of(self.classes.load(), load_classes(self.decodes[0].scores))
-
-    @property
-    def _decoders(self) -> dict[str, SystemDecoder]:
-        return {decode.decoder.name: decode.decoder for decode in self.decodes}
-
-    def _score(self, decode: DecodedSet) -> ScoredSet:
-        references: Transcripts = read_text(decode.data / "text")
-        hypotheses: Transcripts = read_text(decode.folder / HYPOTHESES)
-        known_words = None
-        if decode.phone_units:
-            units = Units.load(decode.phone_units)
-            references = as_phones(references, units, self._normalise, may_be_phones=False)
-            hypotheses = as_phones(hypotheses, units, self._normalise, may_be_phones=True)
-        else:
-            hypotheses = {key: self._normalise(words) for key, words in hypotheses.items()}
-            known_words = KnownWords(self._vocabularies[decode.decoder.name], self._training_words)
-        return ScoredSet(
-            decode.set_name,
-            decode.decoder.name,
-            references,
-            hypotheses,
-            read_table(decode.data / "utt2spk"),
-            known_words,
-            read_json(decode.folder / WEIGHTS) if (decode.folder / WEIGHTS).exists() else {},
-            gather.sweep_points(decode.folder),
-            gather.swept_rate(decode.folder),
-        )
-
-    def _robustness(self, decodes: list[DecodedSet]) -> dict[str, Any] | None:
-        """The content of robustness.json, or None if no set with transcripts was tested."""
-        rows = []
-        for decode in decodes:
-            if decode.robustness:
-                rates = {name: self._wer_of(hypotheses_file(decode.robustness, name), decode) for name in CONDITIONS}
-                rows.append({"set": decode.set_name, "decoder": decode.decoder.name, "wer": rates})
-                titles = read_json(decode.robustness / TITLES)
-        return {"version": ROBUSTNESS_VERSION, "conditions": titles, "rows": rows} if rows else None
-
-    def _wer_of(self, hypotheses: Path, decode: DecodedSet) -> float:
-        words = {key: self._normalise(words) for key, words in read_text(hypotheses).items()}
-        return round(score(read_text(decode.data / "text"), words, str(decode.data / "text")).percent, 2)
-
-    @cached_property
-    def _vocabularies(self) -> dict[str, set[str] | None]:
-        """The words that each decoder can write, as they are scored."""
-        vocabularies = {name: decoder.vocabulary(self._classes) for name, decoder in self._decoders.items()}
-        return {name: None if words is None else self._normalised(words) for name, words in vocabularies.items()}
-
-    @cached_property
-    def _training_words(self) -> set[str] | None:
-        if self.training_data is None:
-            return None
-        words = {word for _, line in read_lines(self.training_data / "text") for word in split_fields(line)[1:]}
-        return words | self._normalised(words)  # an evaluation may have text settings of its own
-
-    def _normalised(self, words: Iterable[str]) -> set[str]:
-        return {part for word in words for part in self._normalise([word])}
-
-    # The pages.
+    def _scorer(self) -> SetScorer:
+        return SetScorer(self.decodes, Normaliser(self.config.text), self.classes, self.training_data)
 
     def _counts_characters(self, rows: list[ScoredSet]) -> bool:
         """Whether some "words" are single characters. With `mixed`, that depends on the script."""
@@ -247,7 +151,7 @@ class Score(Task):
         units = spelling_of(self.classes.load())
         cures = {
             name: vocabulary_cure(name, decoder.config, self.config, units.kind, counts_characters)
-            for name, decoder in self._decoders.items()
+            for name, decoder in self._scorer.decoders.items()
         }
         return advise(rows, cures)
 
@@ -262,7 +166,7 @@ class Score(Task):
             played[decode.data].update(gather.worst(row.by_utterance))
         training = None
         if fit and self.training_data:
-            listener = choose_listener(self._classes, self._decoders, rows)
+            listener = choose_listener(self._scorer.classes, self._scorer.decoders, rows)
             heard = self._hear_worst_fits(listener, context)
             training = training_section(fit, self.training_data, heard, listener.name)
             played[self.training_data].update(fit.listed)
@@ -279,10 +183,10 @@ class Score(Task):
     def _hear_worst_fits(self, listener: SystemDecoder, context: Context) -> Transcripts:
         """Like every search, this one is a job, which keeps it off a cluster's login node."""
         assert self.training_fit
-        search = partial(decode_listed, listener, self._classes, self.training_fit)
+        search = partial(decode_listed, listener, self._scorer.classes, self.training_fit)
         job = Job(self.work_folder(context) / "worst_fits", self.versioned(self.inputs()), search)
         context.executor.run(Decode.stage, self.name(context), [job])
-        return {key: self._normalise(words) for key, words in read_text(job.folder / HYPOTHESES).items()}
+        return {key: self._scorer.normalise(words) for key, words in read_text(job.folder / HYPOTHESES).items()}
 
     def _add_to_tensorboard(self, folder: Path, results: list[dict[str, Any]], table: str) -> None:
         from asrpipe.board import EventWriter
