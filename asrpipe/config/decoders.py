@@ -217,9 +217,9 @@ class JointDecoderConfig(SpellingDecoderConfig):
 
     head: Name | None = None
     """The entry of `model.heads` to search. The default is the first of this type."""
-    lm_weights: LmWeights = [0.1, 0.2, 0.35]
+    lm_weights: LmWeights = [0.25, 0.45, 0.75]
     """The LM weights to try on dev, each in a search of its own. Without an LM, the default is 1."""
-    word_penalties: WordPenalties = [-4.0, -2.0, 0.0]
+    word_penalties: WordPenalties = [-2.0, 0.0, 2.0]
     """The costs per word to try on dev. The LM weight scales them too. Without an LM, the default is 0."""
     width: Annotated[int, Field(ge=1, le=10_000)] = 8
     """The number of hypotheses that are kept. With 1, the search is greedy."""
