@@ -126,7 +126,8 @@ def test_an_old_experiment_gives_its_words_is_up_to_date_and_trains_on(experimen
     asrpipe("evaluate", experiment.folder)  # whose pipe still needs no option
     assert not list(filter(Path.is_symlink, experiment.folder.glob("graph_*")))
     assert words(experiment.copy_to(tmp_path / "copy").folder) == expected
-    assert "checkpoints" not in tasks_run(asrpipe("run", experiment.folder / "config.yaml"))
+    from_stored_config = asrpipe("run", experiment.folder / "config.yaml")
+    assert "checkpoints" not in tasks_run(from_stored_config) and "not used" not in from_stored_config.err
 
     assert "after 4 epoch(s)" in experiment.run("train.epochs=5").err
     assert experiment.checkpoint()["epoch"] == 5

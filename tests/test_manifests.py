@@ -114,6 +114,11 @@ def test_thousands_that_are_read_as_seconds_draw_a_warning(corpus):
     assert "thousands separators" in asrpipe("data", "import", corpus / "a.csv", corpus / "out").err
 
 
+def test_unusual_headings_of_ids_and_ends_can_be_named(corpus):
+    data = read(corpus, "a.csv", "clip,wav,start,until,text\nc7,talk.wav,1,2,x\n", id_column="clip", end_column="until")
+    assert data.text == {"c7": "x"} and utterances(data) == [("talk.wav", 1, 2, None, "x")]
+
+
 def test_a_key_for_one_set_does_not_stop_another(corpus):
     keys = {"text_column": "said", "speaker_column": "who", "tiers": "tx", "audio_dir": corpus / "wavs"}
     assert read(corpus, "a.csv", "wav,text\ntalk.wav,x\n", **keys).text == {"talk": "x"}

@@ -80,6 +80,15 @@ def test_an_experiment_without_dev_runs_to_its_end_and_keeps_dev_out_of_its_lm(e
     assert "all_dev" in asrpipe("evaluate", experiment.folder).out
 
 
+@pytest.mark.parametrize("skips_dev", [None, True])
+def test_a_named_dev_set_leaves_the_lm_only_on_request(experiment, skips_dev):
+    experiment.run("--stop-stage=2", "lang.lm_order=5", f"lang.lm_skips_dev={skips_dev or 'null'}")
+    arpa = (experiment.folder / "lang/lm_5gram/lm.arpa").read_text()
+    dev, train = (set(table(experiment, name, "text").values()) for name in ("dev", "train"))
+    assert dev & train
+    assert {sentence for sentence in train if f"<s> {sentence} </s>" in arpa} == (train - dev if skips_dev else train)
+
+
 def test_a_closed_set_of_prompts_stays_in_the_lm(experiment, tones, tmp_path):
     folder = shutil.copytree(tones / "train", tmp_path / "commands", ignore=shutil.ignore_patterns("*.wav"))
     (folder / "text").write_text("".join(f"{key} ab cd\n" for key in read_table(folder / "text")))
