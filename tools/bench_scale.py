@@ -52,7 +52,7 @@ model:
   heads:
     ctc: {{loss: {{type: idle_model.Loss}}}}
     pdf: {{labels: pdfs, loss: {{type: idle_model.Loss}}}}
-train: {{epochs: 2, batch_frames: 100000, workers: 1, log_every: 1, optimizers: {{muon: null}}}}
+train: {{epochs: 2, batch_frames: 100000, workers: 1, log_every: 1, augment: null, optimizers: {{muon: null}}}}
 valid: {{samples: 0}}
 decoders: {{graph: {{beam: 1, min_active: 1, lattice_beam: 1}}}}
 """

@@ -30,7 +30,7 @@ def _steady(rng: np.random.Generator, rate: int, length: int) -> np.ndarray:
 def _swelling(rng: np.random.Generator, rate: int, length: int) -> np.ndarray:
     changes_per_second = rng.uniform(0.5, 8)
     decibels = rng.normal(0, 6, 2 + int(changes_per_second * length / rate))
-    return _steady(rng, rate, length) * from_decibels(_curve_through(decibels, length))
+    return _steady(rng, rate, length) * from_decibels(curve_through(decibels, length))
 
 
 def _clatter(rng: np.random.Generator, rate: int, length: int) -> np.ndarray:
@@ -48,10 +48,10 @@ def _tones(rng: np.random.Generator, rate: int, length: int) -> np.ndarray:
     """Hum, whistles or chirps: a gliding pitch with its first harmonics, which comes and goes."""
     num_points = 2 + int(rng.uniform(0, 15) * length / rate)
     log_pitch = rng.uniform(np.log(50), np.log(rate / 3)) + rng.uniform(0, 0.2) * rng.standard_normal(num_points)
-    pitch = np.exp(_curve_through(log_pitch, length))
+    pitch = np.exp(curve_through(log_pitch, length))
     phase = 2 * np.pi * np.cumsum(pitch) / rate
     harmonics = [rng.random() * np.sin(number * phase) * (number * pitch < rate / 2) for number in range(2, 5)]
-    return (np.sin(phase) + sum(harmonics)) * from_decibels(_curve_through(rng.normal(0, 10, num_points), length))
+    return (np.sin(phase) + sum(harmonics)) * from_decibels(curve_through(rng.normal(0, 10, num_points), length))
 
 
 def simulated_room(
@@ -112,5 +112,6 @@ def _rms(samples: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(samples, dtype=float))))
 
 
-def _curve_through(points: np.ndarray, length: int) -> np.ndarray:
+def curve_through(points: np.ndarray, length: int) -> np.ndarray:
+    """`length` values along straight lines through evenly spaced points."""
     return np.interp(np.arange(length), np.linspace(0, length - 1, len(points)), points)

@@ -5,6 +5,7 @@ Each function takes [frames, bins] and returns the same shape. Levels are in nat
 
 import numpy as np
 
+from asrpipe.audio.acoustics import curve_through
 from asrpipe.config.features import FeaturesConfig
 from asrpipe.config.train import DistortConfig
 
@@ -66,5 +67,4 @@ def _equalise(levels: np.ndarray, deviation: float, rng: np.random.Generator) ->
 
 
 def _curve_through(points: np.ndarray, length: int) -> np.ndarray:
-    """`length` values along straight lines through evenly spaced points."""
-    return np.interp(np.arange(length), np.linspace(0, length - 1, len(points)), points).astype(np.float32)
+    return curve_through(points, length).astype(np.float32)

@@ -32,6 +32,14 @@ class NbestEntry(NamedTuple):
     acoustic: float
 
 
+def distinct_sentences(entries: Iterable[NbestEntry], count: int) -> list[NbestEntry]:
+    """The first `count` of entries that come best first. Of several that spell the same words, only the best counts."""
+    distinct: dict[tuple[str, ...], NbestEntry] = {}
+    for entry in entries:
+        distinct.setdefault(tuple(entry.words), entry)
+    return list(distinct.values())[:count]
+
+
 class OnlineSearch(ABC):
     """The search of one utterance whose scores arrive a few frames at a time."""
 

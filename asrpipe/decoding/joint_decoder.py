@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from asrpipe.config.decoders import JointDecoderConfig
-from asrpipe.decoding.decoder import Decoder, NbestEntry
+from asrpipe.decoding.decoder import Decoder, NbestEntry, distinct_sentences
 from asrpipe.decoding.scores import check_scores
 from asrpipe.decoding.search_weights import SearchWeights
 from asrpipe.decoding.vocabulary import Vocabulary, open_vocabulary
@@ -85,14 +85,11 @@ class JointDecoder(Decoder[np.ndarray]):
         return words_of_units(spans, np.exp(spelling.log_probs).tolist(), self.units)
 
     def n_best(self, result: np.ndarray, weights: Weights, count: int) -> list[NbestEntry]:
-        """Several unit sequences may spell the same words; only the best of them is listed."""
-        if not len(result):
-            return []
-        distinct: dict[tuple[str, ...], NbestEntry] = {}
-        for _, acoustic, lm, spelling in self.hypotheses(result, weights):
-            words = self.units.to_words(spelling.units)
-            distinct.setdefault(tuple(words), NbestEntry(words, -lm, -acoustic))
-        return list(distinct.values())[:count]
+        hypotheses = self.hypotheses(result, weights) if len(result) else []
+        entries = [
+            NbestEntry(self.units.to_words(spelling.units), -lm, -acoustic) for _, acoustic, lm, spelling in hypotheses
+        ]
+        return distinct_sentences(entries, count)
 
 
 def best_candidates(scores: np.ndarray, width: int, floor: float) -> tuple[np.ndarray, np.ndarray]:

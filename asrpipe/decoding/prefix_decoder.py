@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from asrpipe.config.decoders import PrefixDecoderConfig
-from asrpipe.decoding.decoder import Decoder, NbestEntry, OnlineSearch
+from asrpipe.decoding.decoder import Decoder, NbestEntry, OnlineSearch, distinct_sentences
 from asrpipe.decoding.prefix_search import (
     PrefixNBest,
     PrefixOptions,
@@ -71,13 +71,12 @@ class PrefixDecoder(Decoder[np.ndarray]):
         return _OnlinePrefixSearch(self, weights)
 
     def n_best(self, result: np.ndarray, weights: Weights, count: int) -> list[NbestEntry]:
-        """Several unit sequences may spell the same words; only the best of them is listed."""
-        distinct: dict[tuple[str, ...], NbestEntry] = {}
         hypotheses = self._hypotheses(result, weights, self.pruning.width)
-        for units, _, length, _, acoustic, lm in zip(*hypotheses, strict=True):
-            words = self.units.to_words(units[:length].tolist())
-            distinct.setdefault(tuple(words), NbestEntry(words, -float(lm), -float(acoustic)))
-        return list(distinct.values())[:count]
+        entries = [
+            NbestEntry(self.units.to_words(units[:length].tolist()), -float(lm), -float(acoustic))
+            for units, _, length, _, acoustic, lm in zip(*hypotheses, strict=True)
+        ]
+        return distinct_sentences(entries, count)
 
 
 class _OnlinePrefixSearch(OnlineSearch):

@@ -18,6 +18,7 @@ from asrpipe.lang.pieces import continues
 from asrpipe.lang.units import WORD_END, Units
 
 HMMS_VERSION = 1
+HMMS_FILE = "hmms.json"
 EDGE_PHONE = 0  # the neighbour of the first and the last phone of an utterance
 POSITIONS = ("_B", "_E", "_I", "_S")  # Kaldi's marks of a phone's position in its word: begin, end, internal, singleton
 # By whether a phone is the first of its word, and whether it is the last.
@@ -152,9 +153,9 @@ class Hmms:
         )
 
     def save(self, folder: Path) -> None:
-        write_json(folder / "hmms.json", self.as_dict())
+        write_json(folder / HMMS_FILE, self.as_dict())
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        path = folder / "hmms.json"
+        path = folder / HMMS_FILE
         return cls.from_dict(read_json(path), path)

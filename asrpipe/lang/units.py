@@ -16,6 +16,7 @@ from asrpipe.lang.pieces import JOINER, continues
 from asrpipe.lang.scripts import Split, stands_alone, tokens_of
 from asrpipe.lang.subwords import UNKNOWN_PIECE, WORD_START, split_word, train_subwords
 
+UNITS_FILE = "units.json"
 BLANK = "<blk>"
 WORD_END = "<space>"
 BLANK_ID = 0
@@ -154,12 +155,12 @@ class Units:
         return cls(stored["kind"], stored["symbols"], lexicon, subword_model, stored.get("split", "words"))
 
     def save(self, folder: Path) -> None:
-        write_json(folder / "units.json", self.as_dict())
+        write_json(folder / UNITS_FILE, self.as_dict())
         write_symbols(folder / "units.txt", self.symbols)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls.from_dict(read_json(folder / "units.json"))
+        return cls.from_dict(read_json(folder / UNITS_FILE))
 
 
 def _spell_in_characters(word: str, split: Split) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from asrpipe.kaldi.index import INDEX_VERSION
 from asrpipe.kaldi.int_vectors import read_int_vectors
 from asrpipe.kaldi.tables import read_table
 from asrpipe.lang.hmms import Hmms
-from asrpipe.lang.units import Units
+from asrpipe.lang.units import UNITS_FILE, Units
 from asrpipe.pipeline.alignments_task import KALDI_ALIGNMENTS, Alignments
 from asrpipe.training.job import SETS
 from asrpipe.workflow.record import Inputs, hash_of_files
@@ -67,7 +67,7 @@ class KaldiAlignments(Alignments):
     def inputs(self) -> Inputs:
         return self._own_inputs() | {
             "frames": hash_of_files(*(folder / "utt2num_frames" for folder in self.features.values())),
-            "units and lexicon": hash_of_files(self.units.path / "units.json"),
+            "units and lexicon": hash_of_files(self.units.path / UNITS_FILE),
         }
 
     def foresee(self, pending: Collection[Path]) -> Hmms | None:

@@ -12,8 +12,8 @@ from asrpipe.config.experiment import Config
 from asrpipe.config.section import is_bare_name
 from asrpipe.corpora import open_corpus
 from asrpipe.lang.classes import Classes, FrameClasses
-from asrpipe.lang.hmms import Hmms
-from asrpipe.lang.units import Units
+from asrpipe.lang.hmms import HMMS_FILE, Hmms
+from asrpipe.lang.units import UNITS_FILE, Units
 from asrpipe.layout import ExperimentFolder
 from asrpipe.pipeline import stages
 from asrpipe.pipeline.set_reader import SetReader
@@ -36,7 +36,7 @@ class PlannedClasses(NamedTuple):
     """Given the outputs that are still to be made, the classes as they will be, if that can be told cheaply."""
 
     def fingerprint(self) -> str:
-        return hash_of_files(self.folder / ("hmms.json" if self.has_hmms else "units.json"))
+        return hash_of_files(self.folder / (HMMS_FILE if self.has_hmms else UNITS_FILE))
 
     def load(self) -> Classes:
         return FrameClasses(Hmms.load(self.folder)) if self.has_hmms else Units.load(self.folder)

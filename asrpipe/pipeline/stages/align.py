@@ -23,7 +23,7 @@ from asrpipe.kaldi.int_vectors import read_int_vectors, write_int_vector
 from asrpipe.kaldi.tables import read_table, write_symbols, write_table
 from asrpipe.lang.classes import FrameClasses, aligned_classes, folded_phones
 from asrpipe.lang.hmms import Hmms
-from asrpipe.lang.units import Units
+from asrpipe.lang.units import UNITS_FILE, Units
 from asrpipe.layout import ExperimentFolder
 from asrpipe.pipeline.alignments_task import Alignments, Outcomes
 from asrpipe.pipeline.kaldi_alignments import KaldiAlignments
@@ -52,7 +52,7 @@ class OwnAlignments(Alignments):
         return self._own_inputs() | {
             "features": hash_of([inputs_of(folder) for folder in self.features.values()]),
             "text": hash_of_files(*self.texts.values()),
-            "units and lexicon": hash_of_files(self.units.path / "units.json"),
+            "units and lexicon": hash_of_files(self.units.path / UNITS_FILE),
         }
 
     def build(self, folder: Path, context: Context) -> None:

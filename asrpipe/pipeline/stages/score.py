@@ -14,6 +14,7 @@ from asrpipe.kaldi.tables import read_text, write_text_table
 from asrpipe.lang.classes import spelling_of
 from asrpipe.lang.normalise import Normaliser
 from asrpipe.lang.scripts import stands_alone
+from asrpipe.lang.units import UNITS_FILE
 from asrpipe.layout import RESULT_FILES, ExperimentFolder
 from asrpipe.nested import flatten
 from asrpipe.pipeline.plan import Plan, PlannedClasses
@@ -84,8 +85,8 @@ class Score(Task):
             if decode.robustness:
                 inputs[decode.robustness.name] = hash_of(inputs_of(decode.robustness))
             if decode.phone_units:
-                lexicon = hash_of_files(decode.phone_units / "units.json")
-                if lexicon != hash_of_files(decode.scores / "units.json"):  # else it counts in the decode's inputs
+                lexicon = hash_of_files(decode.phone_units / UNITS_FILE)
+                if lexicon != hash_of_files(decode.scores / UNITS_FILE):  # else it counts in the decode's inputs
                     inputs["lang.lexicon"] = lexicon
         return inputs
 

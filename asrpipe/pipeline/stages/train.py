@@ -18,6 +18,7 @@ from asrpipe.errors import InputError, SettingsChanged, nearest
 from asrpipe.features.store import global_stats, stored_options, stored_seconds
 from asrpipe.features.transforms import mean_and_scale
 from asrpipe.files import read_json
+from asrpipe.lang.hmms import HMMS_FILE
 from asrpipe.layout import FINAL_CHECKPOINT, ExperimentFolder, checkpoint_of
 from asrpipe.pipeline.alignments_task import Alignments
 from asrpipe.pipeline.auto_epochs import epochs_for
@@ -90,7 +91,7 @@ class Train(Task):
         if job.augmentation:
             inputs[_SOUNDS] = recorded_sounds(job.augmentation)
         if job.alignments:
-            hmms = read_json(job.alignments / "hmms.json")
+            hmms = read_json(job.alignments / HMMS_FILE)
             inputs["tree"] = hash_of([hmms["model"], hmms["tree"]])
         return inputs
 
@@ -212,7 +213,7 @@ class Train(Task):
                 "train.augment: the stored features have other options than the config. Run from --stage 1."
             )
         if job.alignments and not job.config.align.kaldi_dir:
-            subsampling = read_json(job.alignments / "hmms.json")["subsampling"]
+            subsampling = read_json(job.alignments / HMMS_FILE)["subsampling"]
             if subsampling != job.config.label_subsampling:
                 raise InputError(f"align.subsampling: the stored alignments have {subsampling}. Run from --stage 3.")
 
