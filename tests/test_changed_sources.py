@@ -106,6 +106,12 @@ def test_a_run_that_stops_before_training_warns_of_what_training_would_refuse(ow
     assert "may replace graphs that the trained model needs" in own.run("--stop-stage=3").err
 
 
+def test_a_run_that_stops_before_training_cannot_make_training_data_the_models_dev_set(finished, tmp_path):
+    copy = finished.copy_to(tmp_path / "exp")
+    assert "leaves config.yaml as it is" in copy.run("train.epochs=8", "data.dev=null", "--stop-stage=0").err
+    assert "train_dev" not in asrpipe("evaluate", copy.folder, "--trust-model").out
+
+
 def test_bad_input_that_shows_late_leaves_the_models_decoders(finished, tmp_path):
     copy = finished.copy_to(tmp_path / "exp")
     (tmp_path / "bad.arpa").write_text("junk")

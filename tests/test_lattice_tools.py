@@ -93,7 +93,9 @@ def test_rescoring_equals_kaldis(system, ark, kaldi, tmp_path):
         f"lattice-lmrescore-const-arpa --lm-scale=-1 {ark} {tmp_path}/{old.stem}.carpa ark:- | "
         f"lattice-lmrescore-const-arpa ark:- {tmp_path}/new.carpa ark:{tmp_path}/theirs"
     )
-    lattice("rescore", system / "decode", tmp_path / "out", "--lms", old, new)
+    assert "warning" not in asrpipe("lattice", "rescore", system / "decode", tmp_path / "out", "--lms", old, new).err
+    again = asrpipe("lattice", "rescore", tmp_path / "out", tmp_path / "twice", "--lms", old, new)
+    assert "no longer have their graph's LM" in again.err
     ours = table(lattice("nbest", tmp_path / "out", "--costs"))
     theirs = table(lattice("nbest", tmp_path / "theirs", "--graph", words, "--costs"))
     assert {key: fields[2:] for key, fields in ours.items()} == {key: fields[2:] for key, fields in theirs.items()}

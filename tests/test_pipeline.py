@@ -138,6 +138,8 @@ def test_rescoring_and_the_decode_command_on_our_own_logits(copy, tmp_path):
     assert "bad" in (folder / "hyp.txt").read_text()
     copy.run(EPOCHS, f"decoders.graph={{rescore_lm: {tmp_path}/lm, lm_weights: 1, beam: 40, lattice_beam: 40}}")
     assert "bad" not in (folder / "hyp.txt").read_text()
+    again = asrpipe("lattice", "rescore", folder, tmp_path / "again", "--lms", tmp_path / "lm", tmp_path / "lm")
+    assert "these lattices were rescored" in again.err
 
 
 def test_a_later_stage_builds_what_is_missing_and_warns_of_what_is_stale(own):

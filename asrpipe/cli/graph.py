@@ -2,7 +2,7 @@
 
 The graph writes the LM's words. Those that the lexicon lacks get a guessed pronunciation.
 
-example: asrpipe graph exp/hybrid my_graph --lm small.arpa.gz --rescore-lm large.arpa.gz --lexicon names.txt
+example: asrpipe graph exp/hybrid my_graph --lm small.arpa.gz --rescore-lm large.arpa.gz --lexicon more_lexicon.txt
          asrpipe transcribe exp/hybrid talk.mp3 --graph my_graph
 """
 

@@ -162,6 +162,12 @@ def _rescore(arguments: Namespace) -> None:
     lattices, references = _open(arguments), _references(arguments.ref)
     rescorings: list[Rescoring] = []
     if arguments.lms:
+        if lattices.is_rescored:
+            log.warning(
+                "these lattices were rescored, and no longer have their graph's LM. Unless %s is the LM that they "
+                "have now, the new costs are wrong.",
+                arguments.lms[0],
+            )
         rescorings.append(open_rescorer(lattices.lang.words, *arguments.lms))
     if arguments.neural_lm:
         rescorings.append(NeuralRescorer(lattices.lang.words, arguments.neural_lm, arguments.neural_share, arguments.n))

@@ -90,7 +90,8 @@ def decode_table(request: DecodeRequest) -> DecodeSummary:
             utterances = set_decoder.decode(matrices, weights)
             summary = write_decode_folder(folder, utterances, weights, frame_shift, {}, calibration=calibration)
         if (folder / LATTICES).exists():
-            write_settings(folder, LatticeSettings(decoder.lang, summary.weights, frame_shift))
+            is_rescored = bool(decoder.rescorings)
+            write_settings(folder, LatticeSettings(decoder.lang, summary.weights, frame_shift, is_rescored))
         if request.data:
             lines = lines_by_recording(folder / CTM, request.data / "segments", request.data / CHANNEL_TABLE)
             write_lines(folder / RECORDINGS_CTM, lines)

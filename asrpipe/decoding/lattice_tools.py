@@ -37,7 +37,7 @@ def rescore_set(
             yield _utterance(key, lattice, lattices.lang.timed(lattice, lattices.weights, mbr))
 
     _check_is_new(out, [lattices])
-    settings = LatticeSettings(lattices.lang, lattices.weights, lattices.frame_shift)
+    settings = LatticeSettings(lattices.lang, lattices.weights, lattices.frame_shift, is_rescored=True)
     return _write(out, utterances(), settings, references)
 
 

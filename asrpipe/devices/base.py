@@ -1,5 +1,6 @@
 """The Device class, which is the CPU and also the base of the other devices."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
@@ -97,6 +98,8 @@ class Device:
         """Return the model, wrapped for data-parallel training if there are several ranks."""
         if self.ranks.size == 1:
             return model
+        # Convolutions over channels-last images give such gradients, which only costs DDP a copy of some small tensors.
+        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
         wrapped = DistributedDataParallel(model)
         wrapped.register_comm_hook(None, _mean_in_rank_order)
         return wrapped

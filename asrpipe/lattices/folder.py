@@ -24,10 +24,11 @@ class LatticeSettings(NamedTuple):
     lang: LatticeLang
     weights: Weights
     frame_shift: float  # in seconds
+    is_rescored: bool = False  # whether another LM has taken the place of the graph's
 
 
 def write_settings(decode_folder: Path, settings: LatticeSettings) -> None:
-    lang, weights, frame_shift = settings
+    lang, weights, frame_shift, is_rescored = settings
     folder = decode_folder / LATTICE_LANG
     (folder / ALIGN_LEXICON).parent.mkdir(parents=True)
     write_lines(folder / "words.txt", (f"{word} {number}" for number, word in lang.words.items()))
@@ -37,7 +38,7 @@ def write_settings(decode_folder: Path, settings: LatticeSettings) -> None:
     if lang.model:
         write_text(folder / _TRANSITIONS, lang.model.as_text())
     stored = {"weights": weights._asdict(), "frame_shift": frame_shift, "kaldi_scales": lang.kaldi_scales}
-    write_json(folder / _SETTINGS, {"version": LANG_VERSION, **stored})
+    write_json(folder / _SETTINGS, {"version": LANG_VERSION, **stored, "rescored": is_rescored})
 
 
 def read_settings(decode_folder: Path) -> LatticeSettings | None:
@@ -48,4 +49,4 @@ def read_settings(decode_folder: Path) -> LatticeSettings | None:
     check_version(stored["version"], LANG_VERSION, folder / _SETTINGS)
     model = read_transition_model(folder / _TRANSITIONS) if (folder / _TRANSITIONS).exists() else None
     lang = LatticeLang(read_symbols(folder / "words.txt"), folder, model, stored["kaldi_scales"])
-    return LatticeSettings(lang, Weights(**stored["weights"]), stored["frame_shift"])
+    return LatticeSettings(lang, Weights(**stored["weights"]), stored["frame_shift"], stored.get("rescored", False))

@@ -47,6 +47,7 @@ class LatticeSet:
     lang: LatticeLang
     weights: Weights
     frame_shift: float
+    is_rescored: bool = False
 
     def __iter__(self) -> Iterator[tuple[str, Lattice]]:
         keys = set()
@@ -87,11 +88,12 @@ def open_lattices(name: str, options: LatticeOptions) -> LatticeSet:
     if source != "-" and not source.endswith("|"):
         folder, archives = _folder_and_archives(Path(source))
     stored = folder and (read_settings(folder) or _settings_in_experiment(folder))
-    lang, weights, frame_shift = _with_options(stored, options) if stored else _kaldi_settings(name, folder, options)
+    settings = _with_options(stored, options) if stored else _kaldi_settings(name, folder, options)
+    lang, weights, frame_shift, is_rescored = settings
     lm_weight = options.lm_weight or weights.lm_weight
     word_penalty = weights.word_penalty if options.word_penalty is None else options.word_penalty
     weights = Weights(lm_weight, word_penalty)
-    return LatticeSet(name, archives, folder, lang, weights, options.frame_shift or frame_shift)
+    return LatticeSet(name, archives, folder, lang, weights, options.frame_shift or frame_shift, is_rescored)
 
 
 def _folder_and_archives(path: Path) -> tuple[Path, list[Path]]:
@@ -101,7 +103,7 @@ def _folder_and_archives(path: Path) -> tuple[Path, list[Path]]:
         raise InputError(f"{path}: there is no such folder or file. Name a decode folder, or an archive of lattices.")
     jobs = sorted((int(match[1]), file) for file in path.iterdir() if (match := _ARCHIVE_NAME.fullmatch(file.name)))
     if not jobs:
-        raise InputError(f"{path}: there is no lat.1.gz in it. Decode with a graph, and with lattices.")
+        raise InputError(f"{path}: there is no lat.1.gz in it. Decode with a graph and a --lattice-beam.")
     if missing := set(range(1, jobs[-1][0])) - {number for number, _ in jobs}:
         raise InputError(f"{path}: lat.{min(missing)}.gz is missing. Decode again, or name one archive.")
     return path.absolute(), [file for _, file in jobs]

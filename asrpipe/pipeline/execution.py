@@ -50,8 +50,8 @@ def run_plan(
         if has_run_before:
             stack.enter_context(_exclusive(folder))
         runner.check()
-        if STAGES.index("lang") <= last_stage < TRAIN_STAGE and folder.training_start.exists():
-            _warn_if_training_would_refuse(plan, runner)
+        stops_before_a_model = last_stage < TRAIN_STAGE and folder.training_start.exists()
+        keeps_config = stops_before_a_model and _training_would_refuse(plan, runner)
         if not has_run_before:
             stack.enter_context(_exclusive(folder))
             _keep_users_files(folder)
@@ -60,7 +60,11 @@ def run_plan(
         for earlier in plan.earlier_rounds:
             stack.enter_context(using_cache(config.cache_dir, earlier.exp_dir))
             write_text(ExperimentFolder(earlier.exp_dir).config, dump_yaml(earlier.as_dict()))
-        _run_with_saved_config(plan, runner)
+        _record_command(folder.command_log)
+        if keeps_config:
+            runner.run()
+        else:
+            _run_with_saved_config(plan, runner)
 
 
 def check_plan(plan: Plan) -> None:
@@ -126,15 +130,24 @@ def _keep_users_files(folder: ExperimentFolder) -> None:
             log.warning("this run writes its own %s, so yours is kept as %s", path.name, kept)
 
 
-def _warn_if_training_would_refuse(plan: Plan, runner: Runner) -> None:
-    """A run that stops before training may be a step towards `--force`, so it is not refused. But it may do harm."""
+def _training_would_refuse(plan: Plan, runner: Runner) -> bool:
+    """A run that stops before training may be a step towards `--force`, so it only draws a warning.
+
+    But the stored config must stay the model's own: it tells `evaluate` which set was kept out of training.
+    """
     context = replace(runner.context, force=False, dry_run=True)
     try:
         Runner(plan.tasks, context, runner.first_stage, TRAIN_STAGE).check()
     except SettingsChanged as refusal:
-        log.warning("this run may replace graphs that the trained model needs, since %s", refusal)
+        log.warning(
+            "this run leaves %s as it is, and may replace graphs that the trained model needs, since %s",
+            plan.folder.config.name,
+            refusal,
+        )
+        return True
     except InputError:
-        pass  # whatever else is wrong with the later stages is for the run that reaches them to say
+        return True  # whatever else is wrong with the later stages is for the run that reaches them to say
+    return False
 
 
 def _run_with_saved_config(plan: Plan, runner: Runner) -> None:
@@ -142,7 +155,6 @@ def _run_with_saved_config(plan: Plan, runner: Runner) -> None:
     folder = plan.folder
     earlier_config = folder.config.read_text("utf-8") if folder.config.exists() else None
     write_text(folder.config, dump_yaml(plan.config.as_dict()))
-    _record_command(folder.command_log)
 
     has_old_rounds = plan.round is not None and plan.forces(STAGES[0])
 

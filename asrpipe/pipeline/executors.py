@@ -43,4 +43,6 @@ def _check_cluster(config: ExecutorConfig) -> None:
         if seconds(limit) <= seconds(config.time_to_save):
             raise InputError(f"executor.resources: {stage} has {limit}, within executor.time_to_save. Give more.")
     if config.type == "submitit_local" and config.training_nodes > 1:
-        raise InputError("executor.resources: submitit_local has one node. Use train.processes for more ranks.")
+        raise InputError(
+            "executor.resources.train.nodes: submitit_local has one node. Set 1, and use train.processes for more."
+        )

@@ -98,7 +98,7 @@ def _own_arpa_file(system: TrainedSystem, config: GraphDecoderConfig) -> Path | 
 def _rescore_lm(sources: GraphSources, own: SystemDecoder | None, lm: NgramModel) -> NgramModel | None:
     if sources.rescore_lm:
         model = load_lm(sources.rescore_lm)
-        usable_lm_words(model, lm.numbers.__contains__, lm.numbers, "are in the graph's", str(sources.rescore_lm))
+        usable_lm_words(model, lm.numbers.__contains__, lm.numbers, "are in the graph", str(sources.rescore_lm))
         return model
     if not sources.lm and own and own.folder and (own.folder / RESCORE_LM).is_dir():
         return open_lm(own.folder / RESCORE_LM)

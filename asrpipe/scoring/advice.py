@@ -99,7 +99,7 @@ def _unknown_words(row: ScoredSet, wider_vocabulary: str) -> Iterator[Finding]:
 
 
 def _weights_at_edge(row: ScoredSet) -> Iterator[Finding]:
-    """An edge is no matter if no errors are left, or if the rate is the same all along that axis."""
+    """As when the grid is widened, an edge matters only if it is better than every point off it."""
     if not row.total.errors:
         return
     for axis, (name, field, key) in enumerate(_GRID_AXES):
@@ -107,10 +107,9 @@ def _weights_at_edge(row: ScoredSet) -> Iterator[Finding]:
         if len(set(values)) < 2:
             continue
         chosen = row.weights[field]
-        other_axis = 1 - axis
-        other_weight = row.weights[_GRID_AXES[other_axis][1]]
-        rates_along_axis = {point[2] for point in row.sweep if point[other_axis] == other_weight}
-        if chosen in (min(values), max(values)) and len(rates_along_axis) > 1:
+        best_there = min(point[2] for point in row.sweep if point[axis] == chosen)
+        best_elsewhere = min(point[2] for point in row.sweep if point[axis] != chosen)
+        if chosen in (min(values), max(values)) and best_there < best_elsewhere:
             direction = "lower" if chosen == min(values) else "higher"
             finding = f"The {name} chosen for {row.decoder}, {chosen:g}, is at the edge of its grid."
             yield (row.decoder, key), f"{finding} Try {direction} values in decoders.{row.decoder}.{key}."

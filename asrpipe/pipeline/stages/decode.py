@@ -16,7 +16,7 @@ from asrpipe.config.decoders import GraphDecoderConfig, LmDecoderConfig, PluginD
 from asrpipe.config.text import TextConfig
 from asrpipe.decoding.ctm import CHANNEL_TABLE, CTM, RECORDINGS_CTM, lines_by_recording
 from asrpipe.decoding.decode_folder import LATTICES, WEIGHTS, read_calibration, write_decode_folder
-from asrpipe.decoding.decoder import Decoder
+from asrpipe.decoding.decoder import RESCORE_LM, Decoder
 from asrpipe.decoding.search_weights import load_search_weights
 from asrpipe.decoding.set_decoder import Matrices, SetDecoder
 from asrpipe.decoding.tuning import SweepResult, sweep
@@ -154,9 +154,11 @@ class Decode(Task):
         from asrpipe.lattices.folder import LatticeSettings, write_settings
         from asrpipe.lattices.reading import LatticeLang
 
-        assert self.decoder.folder
-        lang = LatticeLang.of_graph(self.decoder.folder, load_classes(self.scores))
-        write_settings(folder, LatticeSettings(lang, weights, frame_shift))
+        graph, config = self.decoder.folder, self.decoder.config
+        assert graph and isinstance(config, GraphDecoderConfig)
+        lang = LatticeLang.of_graph(graph, load_classes(self.scores))
+        is_rescored = (graph / RESCORE_LM).is_dir() or config.neural_lm is not None
+        write_settings(folder, LatticeSettings(lang, weights, frame_shift, is_rescored))
 
     def _stored_scores(self) -> MatrixTable:
         return stored_scores(self.scores, self.other_head)
