@@ -57,7 +57,13 @@ def test_one_word_in_another_unicode_form_does_not_hide_the_other_advice():
 
 @pytest.mark.parametrize(
     ("rates", "chosen", "advice"),
-    [((9, 8, 7), 3, "higher"), ((7, 8, 9), 1, "lower"), ((9, 7, 8), 2, None), ((7, 7, 7), 3, None), ((9, 7, 7), 3, None)],
+    [
+        ((9, 8, 7), 3, "higher"),
+        ((7, 8, 9), 1, "lower"),
+        ((9, 7, 8), 2, None),
+        ((7, 7, 7), 3, None),
+        ((9, 7, 7), 3, None),
+    ],
 )
 def test_a_weight_at_the_edge_of_its_grid(rates, chosen, advice):
     sweep = [[lm_weight, 0, rate] for lm_weight, rate in enumerate(rates, 1)]

@@ -160,6 +160,16 @@ def test_among_few_different_words_a_long_stretch_without_text_stays_where_it_is
     assert times == pytest.approx(np.cumsum([len(samples) for samples in audio])[[4, 12]] / RATE, abs=0.8)
 
 
+def test_the_detector_keeps_long_pauses_from_spoiling_a_short_recording(an4, tmp_path):
+    paths, pause = list(an4.utterances)[:3], np.zeros(6 * RATE)
+    audio = np.concatenate([part for path in paths for part in (soundfile.read(path)[0], pause)])
+    soundfile.write(tmp_path / "a.wav", audio, RATE)
+    (tmp_path / "a.txt").write_text(" ".join(an4.utterances[path] for path in paths))
+    asrpipe("align", an4.folder, tmp_path, tmp_path / "detected", "--vad")
+    asrpipe("align", an4.folder, tmp_path, tmp_path / "plain")
+    assert (tmp_path / "plain/misfits.txt").exists() and not (tmp_path / "detected/misfits.txt").exists()
+
+
 def test_a_transcript_does_not_fit_silence_or_noise(book, tmp_path):
     for key, level in {"silence": 0, "noise": 0.05}.items():
         soundfile.write(tmp_path / f"{key}.wav", np.random.default_rng(0).normal(0, level, 10 * RATE), RATE)

@@ -8,7 +8,7 @@ has_modules() {
   shift
   # -P keeps the working directory off the path: a checkout lying there is not an installation.
   "$interpreter" -P -c 'import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))' \
-    asrpipe torch "$@" 2>/dev/null
+    asrpipe.__main__ torch "$@" 2>/dev/null
 }
 
 make_venv() {

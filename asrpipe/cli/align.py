@@ -16,6 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument("data", type=Path, metavar="DATA_DIR")
     parser.add_argument("out", type=Path, metavar="OUT_DIR")
+    parser.add_argument("--vad", action="store_true", help="detect the speech even in short recordings")
     add_channel(parser)
     add_no_pipes(parser)
     add_device(parser)
@@ -30,7 +31,13 @@ def execute(arguments: Namespace) -> None:
     system = load_system(arguments.model, arguments.device, arguments.trust_model)
     threads = arguments.nj or available_cores()
     done, failed, misfits = align_data_dir(
-        system, arguments.data, arguments.out, threads, arguments.channel, allow_pipes=not arguments.no_pipes
+        system,
+        arguments.data,
+        arguments.out,
+        threads,
+        arguments.channel,
+        allow_pipes=not arguments.no_pipes,
+        vad=arguments.vad,
     )
     print(f"Done {done} utterances, failed for {failed}: {arguments.out / 'words.ctm'}")
     if misfits:

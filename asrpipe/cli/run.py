@@ -38,6 +38,7 @@ def execute(arguments: Namespace) -> None:
     if rows:
         folder = ExperimentFolder(experiment.exp_dir)
         print(f"\n{results_table(folder)}\nThis table is in {folder.results_markdown}")
+        print(f"To see where the errors are, open {folder.report}")
 
 
 def results_table(folder: ExperimentFolder) -> str:

@@ -71,7 +71,8 @@ class Spotter:
             lengths.append(sum(ctc_units(variants[0], classes) for variants in by_word))
         if unknown:
             message = (
-                "the model cannot spell or pronounce %d listed word(s): %s. Write how each sounds, as in WORD /.../"
+                "the model cannot spell or pronounce %d listed word(s): %s. Write how each sounds in the "
+                "model's own letters or phones, as in WORD /.../"
             )
             log.warning(message, len(unknown), some_of(unknown, 20))
         self._states, self._chains = np.array(states, _STATE), np.array(chains, _CHAIN)

@@ -28,7 +28,7 @@ from asrpipe.workers import map_in_threads
 from asrpipe.workflow.executor import Executor
 
 FAILED = "failed.txt"
-LONG_SECONDS = 60  # a set with a longer utterance is read block by block, and its CMVN counts only speech
+LONG_SECONDS = 40  # a set with a longer utterance is read block by block, and its CMVN counts only speech
 
 
 class AlignmentCounts(NamedTuple):
@@ -40,8 +40,9 @@ class AlignmentCounts(NamedTuple):
 
 
 def align_data_dir(
-    system: TrainedSystem, source: Path, out: Path, threads: int, channel: int | None, allow_pipes: bool
+    system: TrainedSystem, source: Path, out: Path, threads: int, channel: int | None, allow_pipes: bool, vad: bool
 ) -> AlignmentCounts:
+    """With `vad`, the speech detector goes over the audio however short the utterances are."""
     system.require_code()
     system.require_frame_scores("aligning a transcript")
     reading = system.config.data.model_copy(update={"channel": channel, "allow_pipes": allow_pipes})
@@ -51,13 +52,18 @@ def align_data_dir(
     data = features.data.reader.read(features.data.streams)
     if data.text is None:
         raise InputError(f"{source} has no text. Aligning needs transcripts; to get words, use 'asrpipe transcribe'.")
+    reads_audio = system.config.features.streams == [AUDIO]
+    if vad and not reads_audio:
+        raise InputError(f"--vad: {system.name} reads features from scp files, not audio. Leave it out.")
+    if reads_audio and not vad and _has_long_utterance(data, channel):
+        log.info("an utterance is over %d s long, so the speech detector goes over the whole set", LONG_SECONDS)
+        vad = True
     failed: dict[str, list[str]] = defaultdict(list)
     with (
         merged_folder(out, [PHONES_CTM, FAILED, MISFITS], last=WORDS_CTM) as folder,
         tempfile.TemporaryDirectory(dir=out, ignore_cleanup_errors=True) as scratch,
     ):
-        if system.config.features.streams == [AUDIO] and _has_long_utterance(data, channel):
-            log.info("an utterance is over %d s long, so the speech detector goes over the whole set", LONG_SECONDS)
+        if vad:
             utterances = recorded_utterances(system, data.recordings, data.speakers, channel, Path(scratch), threads)
         else:
             store = system.open_store(make_in_scratch(features, absolute(scratch), Executor(threads)).path)

@@ -20,7 +20,8 @@ function showErrors() {
   byId("decode").onchange = () => chooseDecode(byId("decode").selectedIndex);
   setUpUtterances();
   const remembered = history.state?.decode;
-  chooseDecode(remembered < decodes.length ? remembered : 0);
+  const firstWithErrors = Math.max(0, decodes.findIndex(({ result }) => result.errors > 0));
+  chooseDecode(remembered < decodes.length ? remembered : firstWithErrors);
 }
 
 const names = experiments.map(({ name }) => name).join(", ");
