@@ -1,5 +1,6 @@
 """Whatever breaks, a rerun gives the unbroken run's results."""
 
+import json
 import os
 import resource
 import subprocess
@@ -37,7 +38,7 @@ def assert_same_results(experiment, unbroken):
 def test_a_disk_that_fills_up_in_any_stage(fresh, unbroken):
     """A limit on the size of files fails writes as a full disk does. Each run gets a little further."""
     failed_in = set()
-    for limit in (300, 2_500, 6_000, 20_000, 45_000):
+    for limit in (100, 300, 2_500, 6_000, 20_000, 45_000):
         done = subprocess.run(
             [sys.executable, "-B", "-m", "asrpipe", *fresh.arguments()],
             preexec_fn=lambda limit=limit: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
@@ -51,6 +52,7 @@ def test_a_disk_that_fills_up_in_any_stage(fresh, unbroken):
     fresh.run()
     assert_same_results(fresh, unbroken)
     assert len(failed_in) >= 3
+    assert all(json.loads(line) for line in (fresh.folder / "log/runs.jsonl").read_text().splitlines())
 
 
 def test_any_truncated_file_is_made_again(fresh, unbroken, tmp_path):

@@ -3,6 +3,7 @@
 from asrpipe.files.locks import locked
 from asrpipe.files.storage import (
     PARTIAL_SUFFIX,
+    append_json_line,
     atomic_file,
     atomic_folder,
     atomic_path,
@@ -28,6 +29,7 @@ from asrpipe.files.text import MAX_LINE_LENGTH, read_lines, read_raw_lines, sing
 __all__ = [
     "MAX_LINE_LENGTH",
     "PARTIAL_SUFFIX",
+    "append_json_line",
     "atomic_file",
     "atomic_folder",
     "atomic_path",

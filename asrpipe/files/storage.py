@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -53,19 +53,27 @@ def file_digest(path: Path) -> str:
 
 
 @contextmanager
+def _naming_errors(path: Path) -> Iterator[None]:
+    """A failed write, as on a full disk, names no file. Within the block, it names this one."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
+@contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write to. That file replaces `path` only once it is complete and on the disk."""
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial.unlink(missing_ok=True)  # it may be a link to a file that must not be written through
     try:
-        yield partial
-        with open(partial, _MODE_FOR_FSYNC) as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        error.filename = error.filename or str(path)  # a failed write, as on a full disk, names no file
-        raise
+        with _naming_errors(path):
+            yield partial
+            with open(partial, _MODE_FOR_FSYNC) as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -91,6 +99,18 @@ def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
+def append_json_line(path: Path, record: object) -> None:
+    """Add a record to a log. If the write fails, none of it stays, so that the next one begins a line."""
+    old_size = path.stat().st_size if path.exists() else 0
+    try:
+        with _naming_errors(path), open(path, "ab") as file:
+            file.write(json.dumps(record).encode() + b"\n")
+    except OSError:
+        with suppress(OSError):
+            os.truncate(path, old_size)
+        raise
+
+
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield an empty temporary folder, which replaces `path` if the block ends without an exception."""
@@ -98,12 +118,10 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     remove(partial)
     partial.mkdir(parents=True)
     try:
-        yield partial
-        remove_atomically(path)
-        partial.rename(path)
-    except OSError as error:
-        error.filename = error.filename or str(path)
-        raise
+        with _naming_errors(path):
+            yield partial
+            remove_atomically(path)
+            partial.rename(path)
     finally:
         remove(partial)
 

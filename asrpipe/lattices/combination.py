@@ -56,8 +56,8 @@ class Combination:
             start, end = times[owner].span(arc - int(first_arcs[owner]))
             return round(start * ratio), round(end * ratio)
 
-        lang, weights, _ = self.settings
-        slots = [slot for slot in lang.slots(combined, weights, mbr=True) if slot.word]
+        lang = self.settings.lang
+        slots = [slot for slot in lang.slots(combined, self.settings.weights, mbr=True) if slot.word]
         return combined, lang.timed_slots(slots, in_order([span_of(slot.arc) for slot in slots]))
 
     def _in_joint_terms(self, system: System, lattice: Lattice) -> Lattice:

@@ -1,6 +1,5 @@
 """Running a plan in its folder: the lock, the checks, the log, and the record of how it was run."""
 
-import json
 import os
 import platform
 import shlex
@@ -15,7 +14,7 @@ from pathlib import Path
 from asrpipe import __version__
 from asrpipe.config.yaml_text import dump_yaml
 from asrpipe.errors import InputError, SettingsChanged
-from asrpipe.files import copy_if_different, locked, remove, write_text
+from asrpipe.files import append_json_line, copy_if_different, locked, remove, write_text
 from asrpipe.layout import RESULT_FILES, ExperimentFolder
 from asrpipe.pipeline.executors import make_executor
 from asrpipe.pipeline.plan import Plan
@@ -188,5 +187,4 @@ def _record_command(path: Path) -> None:
         "directory": str(Path.cwd()),
         "versions": versions,
     }
-    with open(path, "a", encoding="utf-8", newline="\n") as file:
-        file.write(json.dumps(record) + "\n")
+    append_json_line(path, record)

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 from asrpipe.board import EventWriter
 from asrpipe.config.features import FeaturesConfig
 from asrpipe.config.yaml_text import dump_yaml
-from asrpipe.files import write_lines
+from asrpipe.files import append_json_line, write_lines
 from asrpipe.lang.classes import Classes
 from asrpipe.layout import ExperimentFolder
 from asrpipe.markdown import table
@@ -94,8 +94,7 @@ class FileDashboard(Dashboard):
     def write(self, split: str, values: Mapping[str, float], state: TrainState) -> None:
         self._board.scalars({f"{split}/{key}": value for key, value in values.items()}, state.step)
         numbers = {key: value if math.isfinite(value) else None for key, value in values.items()}
-        with open(self._metrics_file, "a", encoding="utf-8", newline="\n") as file:
-            file.write(json.dumps({"split": split, "epoch": state.epoch, "step": state.step, **numbers}) + "\n")
+        append_json_line(self._metrics_file, {"split": split, "epoch": state.epoch, "step": state.step, **numbers})
 
     def show_validation(self, result: ValidationResult, state: TrainState) -> None:
         self.write("valid", result.values, state)
