@@ -13,7 +13,9 @@ from asrpipe.progress import log
 
 ROOT = Path(__file__).parents[1]
 STARTUP = ROOT / "tests/startup"
-SLOW_FILES = ("kills", "distributed", "cluster", "earlier_release", "hybrid", "faults", "workers", "training", "resume")
+# While test_kills compiles most kernels, the other core takes files that need few, and does not compile them too.
+FIRST_FILES = ("kills", "fuzz", "whisper_decoding", "pretrained", "augment", "audio", "earlier_release")
+SLOW_FILES = ("distributed", "cluster", "hybrid", "sweeps", "trained_system", "rounds", "faults", "workers", "training")
 
 
 def pytest_configure():
@@ -24,7 +26,7 @@ def pytest_configure():
 
 def pytest_collection_modifyitems(items):
     """The slow files go first, so that no core waits for the other at the end."""
-    places = {f"test_{name}": place for place, name in enumerate(SLOW_FILES)}
+    places = {f"test_{name}": place for place, name in enumerate(FIRST_FILES + SLOW_FILES)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 

@@ -19,10 +19,44 @@ _PLAIN_SCALARS = {
 }
 
 
+class _SizeLimit:
+    """Refuses YAML that is too large or too deep before it is built: a few aliases can stand for billions of values."""
+
+    def __init__(self) -> None:
+        self._values = 0
+        self._anchor_sizes: dict[str | None, int] = {}
+        self._open_collections: list[tuple[str | None, int]] = []  # each one's anchor, and the values before it
+
+    def count(self, event: yaml.Event) -> None:
+        if isinstance(event, yaml.AliasEvent):
+            self._values += self._anchor_sizes.get(event.anchor, 1)
+        else:
+            self._values += 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            self._open_collections.append((event.anchor, self._values))
+            self._anchor_sizes[event.anchor] = MAX_YAML  # an alias inside its own anchor never ends
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before = self._open_collections.pop()
+            self._anchor_sizes[anchor] = self._values - values_before
+        if self._values > MAX_YAML or len(self._open_collections) > MAX_NESTING:
+            limits = f"a config has at most {MAX_YAML:,} values, nested at most {MAX_NESTING} deep"
+            mark: Any = event.start_mark
+            raise yaml.MarkedYAMLError(problem=limits, problem_mark=mark)
+
+
 class _Loader(yaml.SafeLoader):
     """A safe YAML loader that knows only the plain scalars above, refuses repeated keys, and makes every key text."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # so that none of PyYAML's own are inherited
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._size_limit = _SizeLimit()
+
+    def get_event(self) -> yaml.Event:
+        event = super().get_event()
+        self._size_limit.count(event)
+        return event
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -42,32 +76,9 @@ for _tag, _pattern in _PLAIN_SCALARS.items():
         _yaml_class.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None)
 
 
-def _check_size(text: str) -> None:
-    """Refuse YAML that is too large or too deep before it is built: a few aliases can stand for billions of values."""
-    anchor_sizes: dict[str | None, int] = {}
-    open_collections: list[tuple[str | None, int]] = []  # each one's anchor, and the count of values at its start
-    values = 0
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.AliasEvent):
-            values += anchor_sizes.get(event.anchor, 1)
-        else:
-            values += 1
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append((event.anchor, values))
-            anchor_sizes[event.anchor] = MAX_YAML  # an alias inside its own anchor never ends
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values_at_start = open_collections.pop()
-            anchor_sizes[anchor] = values - values_at_start
-        if values > MAX_YAML or len(open_collections) > MAX_NESTING:
-            limits = f"a config has at most {MAX_YAML:,} values, nested at most {MAX_NESTING} deep"
-            mark: Any = event.start_mark
-            raise yaml.MarkedYAMLError(problem=limits, problem_mark=mark)
-
-
 def parse_yaml(text: str, place: str) -> Any:
     """Parse YAML text. `place` says in error messages where the text came from."""
     try:
-        _check_size(text)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark and "\n" in text else ""
