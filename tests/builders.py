@@ -208,8 +208,9 @@ def edit(path, old, new):
 
 
 def write_unigram_lm(path, words):
+    """Its first line is its own path, so that no test finds another's graph in the cache that they share."""
     unigrams = "".join(f"-0.7 {word}\n" for word in ("<s>", "</s>", *words))
-    path.write_text(f"\\data\\\nngram 1={len(words) + 2}\n\\1-grams:\n{unigrams}\\end\\\n")
+    path.write_text(f"{path}\n\\data\\\nngram 1={len(words) + 2}\n\\1-grams:\n{unigrams}\\end\\\n")
     return path
 
 
