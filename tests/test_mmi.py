@@ -11,6 +11,8 @@ import torch
 
 from asrpipe.models import mmi
 from asrpipe.models.mmi import MmiLoss, label_bigram
+from asrpipe.models.mmi_cpu_kernel import CompiledRecursions
+from asrpipe.models.mmi_recursions import PROB_FLOOR, Recursions
 
 CLASSES, SCALE = 3, 0.4
 BIGRAM = label_bigram([np.array([0, 0, 1, 2, 2, 0, 2, 1, 1, 0, 1, 0])], CLASSES)
@@ -70,6 +72,17 @@ def test_a_long_and_sure_mistake_has_a_finite_loss_and_is_corrected():
     labels = torch.tensor([[0] * 1000 + [2] + [1] * 999])
     [gradient] = torch.autograd.grad(loss := make_mmi()(logits, labels), logits)
     assert loss.isfinite() and gradient.isfinite().all() and gradient[0, 0, 0] < -0.9 and gradient[0, -1, 1] < -0.9
+
+
+@pytest.mark.parametrize("rows, frames", [(1, 1), (1, 30), (43, 30), (0, 5)])
+def test_the_cpu_kernel_equals_the_loops(rows, frames):
+    torch.manual_seed(rows)
+    classes = 70
+    bigram = torch.tensor(label_bigram([np.random.default_rng(0).integers(classes - 5, size=400)], classes))
+    likelihoods = (torch.rand(rows, frames, classes) ** 20).clamp(min=PROB_FLOOR)
+    continues = torch.rand(rows, frames) < 0.9
+    ours, slow = (kind(bigram).over_bigram(likelihoods, continues) for kind in (CompiledRecursions, Recursions))
+    torch.testing.assert_close(ours, slow, rtol=1e-4, atol=1e-5)
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ def problem():
     bigram = mmi.label_bigram(labels.numpy(), CLASSES)
     labels[1, :3] = labels[2, 7:] = labels[3] = -1
     losses = [mmi.MmiLoss(bigram, np.zeros(CLASSES, np.float32), 0.5, torch.device("cpu")) for _ in range(2)]
+    losses[0]._recursions = mmi.Recursions(torch.as_tensor(bigram))
     losses[1]._recursions = mmi_kernels.FusedRecursions(torch.as_tensor(bigram))
     return *losses, (6 * torch.randn(4, 12, CLASSES)).requires_grad_(), labels
 

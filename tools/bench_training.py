@@ -1,10 +1,11 @@
-"""What the trainer adds to an epoch, and what async validation saves.
+"""What the trainer adds to an epoch, what MMI adds to a step, and what async validation saves.
 
-usage: python tools/bench_training.py epoch|validation CONFIG [key=value ...]
+usage: python tools/bench_training.py epoch|mmi|validation CONFIG [key=value ...]
 
 `epoch` compares the trainer with a bare loop over the same model, optimizers and batches. The bare loop holds its
-batches in the device's memory, and does no loading, augmentation, metrics, logging or skipping. `validation` needs the
-experiment's final.pt, and a `valid.decoder`. Stages up to 3 are run if need be; the checkpoints are not touched.
+batches in the device's memory, and does no loading, augmentation, metrics, logging or skipping. `mmi` times that loop's
+steps with cross-entropy, with MMI, and with MMI in plain tensor operations. `validation` needs the experiment's
+final.pt, and a `valid.decoder`. Stages up to 3 are run if need be; the checkpoints are not touched.
 """
 
 import sys
@@ -12,7 +13,9 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from benchmarking import median_seconds
@@ -20,15 +23,19 @@ from benchmarking import median_seconds
 from asrpipe.config.load import load_config
 from asrpipe.devices.ranks import Ranks
 from asrpipe.inference.checkpoint import read_checkpoint
+from asrpipe.models.mmi_recursions import Recursions
 from asrpipe.pipeline.execution import run_plan
 from asrpipe.pipeline.experiment import plan_experiment
 from asrpipe.pipeline.stages import STAGES
 from asrpipe.pipeline.stages.train import Train
 from asrpipe.training.assembly import open_trainer
+from asrpipe.training.phases import Criterion
 from asrpipe.training.trainer import Trainer
 
 EPOCH_ROUNDS = 15
 VALIDATION_ROUNDS = 3
+MMI_ROUNDS = 5
+MMI_STEPS = 3
 
 
 @contextmanager
@@ -43,19 +50,19 @@ def scratch_trainer(config_name: str, overrides: list[str]) -> Iterator[Trainer]
             yield trainer
 
 
-def bare_loop(trainer: Trainer) -> Callable[[], None]:
-    """Return a function that trains the trainer's model for one epoch, with nothing but the essential steps."""
+def bare_loop(trainer: Trainer, criterion: Criterion, steps: int | None = None) -> Callable[[], None]:
+    """Return a function that trains the trainer's model for an epoch or its first `steps`, and does nothing else."""
     model = trainer.model
     device = trainer.device
     plan = trainer.updates.plan(epoch=1)
-    updates = list(trainer.updates.load(plan, epoch=1))
+    updates = list(islice(trainer.updates.load(plan, epoch=1), steps))
 
     def bare_epoch() -> None:
         for update in updates:
             for _, batch in update.micro_batches:
                 with device.autocast():
                     logits = model(batch)
-                loss, _ = model.criterion(logits, batch)
+                loss, _ = criterion(logits, batch)
                 (loss / update.targets).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), trainer.config.clip_norm or torch.inf)
             for optimizer in trainer.step.optimizers.optimizers.values():
@@ -76,12 +83,24 @@ def measure_epoch(config_name: str, overrides: list[str]) -> None:
             return trainer.train_epoch()
 
         metrics = our_epoch()  # which also warms up
-        seconds = median_seconds({"bare": bare_loop(trainer), "ours": our_epoch}, EPOCH_ROUNDS)
+        bare_epoch = bare_loop(trainer, trainer.model.criterion)
+        seconds = median_seconds({"bare": bare_epoch, "ours": our_epoch}, EPOCH_ROUNDS)
     audio_per_update = metrics["audio_per_second"] / metrics["ups"]
     audio_seconds = audio_per_update * metrics["num_updates"]
     overhead = seconds["ours"] / seconds["bare"] - 1
     print(f"on {trainer.device}: {metrics['num_updates']} updates, {audio_seconds / seconds['ours']:.0f}x real time")
     print(f"bare loop {seconds['bare']:.2f} s, asrpipe {seconds['ours']:.2f} s: {overhead:+.1%}")
+
+
+def measure_mmi(config_name: str, overrides: list[str]) -> None:
+    with scratch_trainer(config_name, overrides) as trainer:
+        first_phase, mmi_phase = trainer.phases
+        criteria = {"cross-entropy": first_phase.criterion(), "MMI": mmi_phase.criterion()}
+        with patch("asrpipe.models.mmi._fastest_recursions", Recursions):
+            criteria["MMI without its kernel"] = replace(mmi_phase).criterion()
+        loops = {name: bare_loop(trainer, criterion, MMI_STEPS) for name, criterion in criteria.items()}
+        for name, seconds in median_seconds(loops, MMI_ROUNDS).items():
+            print(f"a step with {name}: {seconds / MMI_STEPS:.2f} s")
 
 
 def measure_validation(config_name: str, overrides: list[str]) -> None:
@@ -98,7 +117,7 @@ def measure_validation(config_name: str, overrides: list[str]) -> None:
     print(f"sync {seconds['sync']:.2f} s, async {seconds['async']:.2f} s; the same numbers: {same}")
 
 
-BENCHMARKS = {"epoch": measure_epoch, "validation": measure_validation}
+BENCHMARKS = {"epoch": measure_epoch, "mmi": measure_mmi, "validation": measure_validation}
 
 if __name__ == "__main__":
     benchmark = BENCHMARKS[sys.argv[1]]

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from asrpipe.data.labels import NO_LABEL
 from asrpipe.models.batch import padded_labels
+from asrpipe.models.mmi_cpu_kernel import CompiledRecursions
 from asrpipe.models.mmi_recursions import LEAK, PROB_FLOOR, Recursions
 from asrpipe.progress import log
 
@@ -103,6 +104,8 @@ class MmiLoss:
 
 
 def _fastest_recursions(bigram: Tensor) -> Recursions:
+    if bigram.is_cpu:
+        return CompiledRecursions(bigram)
     if bigram.is_cuda:
         try:
             from asrpipe.models.mmi_kernels import FusedRecursions
