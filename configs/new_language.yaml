@@ -1,7 +1,7 @@
 # A recogniser for any language, from 0.5 to 20 hours of transcribed speech, with no lexicon:
 #   asrpipe run new_language data.train=train.tsv 'data.test=[test.tsv]'
 # It starts from the smallest Whisper model, which is downloaded once (150 MB). new_language_offline needs no download.
-# docs/tutorial.md walks through it, and recipes/malayalam/RESULTS.md compares its choices.
+# docs/tutorial.md walks through it, and recipes/malayalam/RESULTS.md has its results.
 
 text: {unicode: NFC, case: lower, punctuation: remove, split: mixed}
 
@@ -17,6 +17,7 @@ train:
   epochs: auto
   precision: auto
   batch_frames: 2000
+  augment: {}
   distort: {warp: 0.03}
   spec_augment: {freq_share: 0.15, time_masks_per_second: 0.7, time_width: 10}
   average: 3
