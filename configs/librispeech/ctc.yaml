@@ -14,3 +14,6 @@ train:
   batch_frames: 8000
   precision: auto
   average: 1
+
+decoders:
+  graph: {blank_penalty: 2, mbr: true}  # these help with phones, and do no harm with characters

@@ -8,6 +8,7 @@ model:
     transducer: {type: transducer}
 
 decoders:
+  graph: {blank_penalty: 0, mbr: false}  # the units are characters, which gain from neither
   attention: {type: attention, lm_order: 0}
   rescoring: {type: attention, lm_order: 0, mode: rescore, width: 30}
   transducer: {type: transducer, lm_order: 0}
