@@ -98,8 +98,8 @@ def without_cer(results):
 
 def test_the_numbers_have_not_moved(experiment, tmp_path):
     fresh = Experiment(experiment.config, tmp_path / "exp")
-    same_rounding = ["model.heads.ctc.loss.native=true"] if experiment.folder.name == "ctc" else []
-    fresh.run(f"cache_dir={tmp_path}/cache", "edition=1", *same_rounding)
+    same_rounding = {"ctc": "model.heads.ctc.loss.native=true", "hybrid": "train.mmi.native=true"}
+    fresh.run(f"cache_dir={tmp_path}/cache", "edition=1", same_rounding[experiment.folder.name])
     assert torch.equal(fresh.weights("final"), experiment.weights("final"))
     assert without_cer(fresh.results()) == experiment.results()
     for pattern in ("logits/*/*.ark", "decode_*/hyp.txt", "decode_*/*wer*"):

@@ -4,7 +4,7 @@ usage: python tools/bench_training.py epoch|mmi|validation CONFIG [key=value ...
 
 `epoch` compares the trainer with a bare loop over the same model, optimizers and batches. The bare loop holds its
 batches in the device's memory, and does no loading, augmentation, metrics, logging or skipping. `mmi` times that loop's
-steps with cross-entropy, with MMI, and with MMI in plain tensor operations. `validation` needs the experiment's
+steps with cross-entropy, with MMI, and with `train.mmi.native=true`. `validation` needs the experiment's
 final.pt, and a `valid.decoder`. Stages up to 3 are run if need be; the checkpoints are not touched.
 """
 
@@ -15,7 +15,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 from benchmarking import median_seconds
@@ -23,7 +22,6 @@ from benchmarking import median_seconds
 from asrpipe.config.load import load_config
 from asrpipe.devices.ranks import Ranks
 from asrpipe.inference.checkpoint import read_checkpoint
-from asrpipe.models.mmi_recursions import Recursions
 from asrpipe.pipeline.execution import run_plan
 from asrpipe.pipeline.experiment import plan_experiment
 from asrpipe.pipeline.stages import STAGES
@@ -95,10 +93,9 @@ def measure_epoch(config_name: str, overrides: list[str]) -> None:
 def measure_mmi(config_name: str, overrides: list[str]) -> None:
     with scratch_trainer(config_name, overrides) as trainer:
         first_phase, mmi_phase = trainer.phases
-        criteria = {"cross-entropy": first_phase.criterion(), "MMI": mmi_phase.criterion()}
-        with patch("asrpipe.models.mmi._fastest_recursions", Recursions):
-            criteria["MMI without its kernel"] = replace(mmi_phase).criterion()
-        loops = {name: bare_loop(trainer, criterion, MMI_STEPS) for name, criterion in criteria.items()}
+        native_phase = replace(mmi_phase, config=mmi_phase.config.model_copy(update={"native": True}))
+        phases = {"cross-entropy": first_phase, "MMI": mmi_phase, "native MMI": native_phase}
+        loops = {name: bare_loop(trainer, phase.criterion(), MMI_STEPS) for name, phase in phases.items()}
         for name, seconds in median_seconds(loops, MMI_ROUNDS).items():
             print(f"a step with {name}: {seconds / MMI_STEPS:.2f} s")
 

@@ -124,6 +124,8 @@ class MmiConfig(Section):
     """The weight of the acoustic scores against the bigram model of the labels. `align.subsampling` multiplies it."""
     heads_weight: NonNegativeFloat = 0.2
     """The weight that the heads' own losses keep during the MMI epochs."""
+    native: bool = False
+    """Loop over the frames in PyTorch's own operations, which is slower than our kernels. XLA always does."""
 
 
 class TrainConfig(Section):

@@ -34,13 +34,23 @@ def label_bigram(alignments: Iterable[np.ndarray], classes: int) -> np.ndarray:
 
 
 class MmiLoss:
-    """The lattice-free MMI loss for a head with frame labels. `bigram` is from `label_bigram`."""
+    """The lattice-free MMI loss for a head with frame labels. `bigram` is from `label_bigram`.
 
-    def __init__(self, bigram: np.ndarray, log_priors: np.ndarray, acoustic_scale: float, device: torch.device) -> None:
+    With `native`, it uses no kernel of ours.
+    """
+
+    def __init__(
+        self,
+        bigram: np.ndarray,
+        log_priors: np.ndarray,
+        acoustic_scale: float,
+        device: torch.device,
+        native: bool = False,
+    ) -> None:
         self._acoustic_scale = acoustic_scale
         self._log_priors = torch.tensor(log_priors, device=device)
         self._bigram = torch.as_tensor(bigram, device=device)
-        self._recursions = _fastest_recursions(self._bigram)
+        self._recursions = Recursions(self._bigram) if native else _fastest_recursions(self._bigram)
 
     def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The loss for logits of [rows, frames, classes] and labels of [rows, frames].

@@ -1,5 +1,6 @@
 """The two forward-backward passes of MMI, as loops over the frames in tensor operations."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -19,7 +20,8 @@ class Recursions:
     """
 
     def __init__(self, bigram: Tensor) -> None:
-        self._bigram = bigram
+        self._forward_bigram = _sparse_on_cpu(bigram.T)
+        self._backward_bigram = _sparse_on_cpu(bigram)
 
     def over_bigram(self, likelihoods: Tensor, continues: Tensor) -> tuple[Tensor, Tensor]:
         """The states are the classes. Where a frame does not continue the one before, every class is as likely."""
@@ -27,8 +29,8 @@ class Recursions:
         uniform = 1 - continues + LEAK
         log_scales, posteriors = _forward_backward(
             likelihoods.permute(1, 2, 0).contiguous(),
-            forward=lambda frame, alpha: uniform[frame].addcmul(self._bigram.T @ alpha, continues[frame]),
-            backward=lambda frame, beta: uniform[frame].addcmul(self._bigram @ beta, continues[frame]),
+            forward=lambda frame, alpha: uniform[frame].addcmul(self._forward_bigram @ alpha, continues[frame]),
+            backward=lambda frame, beta: uniform[frame].addcmul(self._backward_bigram @ beta, continues[frame]),
         )
         return log_scales.T, posteriors.permute(2, 0, 1).contiguous()
 
@@ -44,6 +46,12 @@ class Recursions:
             backward=lambda frame, beta: (transitions[frame] * beta[:, None]).sum(dim=0).add_(PROB_FLOOR),
         )
         return log_scales.T, posteriors.permute(2, 0, 1)
+
+
+def _sparse_on_cpu(matrix: Tensor) -> Tensor:
+    """The matrix in its fastest form for products. A class has few successors, but only a CPU gains by that."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that CSR is in beta
+        return matrix.to_sparse_csr() if matrix.is_cpu else matrix
 
 
 def _forward_backward(likelihoods: Tensor, forward: Transition, backward: Transition) -> tuple[Tensor, Tensor]:

@@ -76,7 +76,7 @@ class MmiPhase(Phase):
         bigram = label_bigram((labels[index] for index in sample), len(self.classes.symbols))
         log_priors = self.classes.log_priors(PriorsConfig())
         acoustic_scale = self.config.acoustic_scale * self.subsampling
-        return MmiLoss(bigram, log_priors, acoustic_scale, self.updates.device.torch)
+        return MmiLoss(bigram, log_priors, acoustic_scale, self.updates.device.torch, self.config.native)
 
     def criterion(self) -> Criterion:
         mmi = self._mmi
