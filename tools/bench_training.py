@@ -27,12 +27,12 @@ from asrpipe.pipeline.experiment import plan_experiment
 from asrpipe.pipeline.stages import STAGES
 from asrpipe.pipeline.stages.train import Train
 from asrpipe.training.assembly import open_trainer
-from asrpipe.training.phases import Criterion
+from asrpipe.training.phases import Criterion, MmiPhase
 from asrpipe.training.trainer import Trainer
 
 EPOCH_ROUNDS = 15
 VALIDATION_ROUNDS = 3
-MMI_ROUNDS = 5
+MMI_ROUNDS = 9
 MMI_STEPS = 3
 
 
@@ -93,6 +93,7 @@ def measure_epoch(config_name: str, overrides: list[str]) -> None:
 def measure_mmi(config_name: str, overrides: list[str]) -> None:
     with scratch_trainer(config_name, overrides) as trainer:
         first_phase, mmi_phase = trainer.phases
+        assert isinstance(mmi_phase, MmiPhase), "the config needs train.mmi"
         native_phase = replace(mmi_phase, config=mmi_phase.config.model_copy(update={"native": True}))
         phases = {"cross-entropy": first_phase, "MMI": mmi_phase, "native MMI": native_phase}
         loops = {name: bare_loop(trainer, phase.criterion(), MMI_STEPS) for name, phase in phases.items()}
