@@ -12,7 +12,7 @@ from asrpipe.models.mmi_recursions import LEAK, Recursions
 
 
 class CompiledRecursions(Recursions):
-    """The same results as `Recursions`. The band is too narrow to gain from a kernel."""
+    """The same results as `Recursions`. The numerator has few states, so its pass stays a loop."""
 
     def __init__(self, bigram: Tensor) -> None:
         matrix = bigram.numpy()
@@ -42,22 +42,22 @@ def _forward_backward(
     for frame in range(frames):
         if frame > 0:
             _follow_arcs(alphas[frame - 1], sources, targets, probs, continues[frame], alphas[frame])
-        scales[:, frame] = _weigh(alphas[frame], likelihoods[:, frame].T)
+        scales[:, frame] = _multiply_and_normalise(alphas[frame], likelihoods[:, frame].T)
 
     beta = np.ones((classes, rows), np.float32)
     beta_before = np.empty_like(beta)
     for frame in range(frames - 1, -1, -1):
-        _weigh(alphas[frame], beta)  # which makes it the posterior
+        _multiply_and_normalise(alphas[frame], beta)  # which makes it the posterior
         for row in range(rows):
             for state in range(classes):
                 posteriors[row, frame, state] = alphas[frame, state, row]
-        _weigh(beta, likelihoods[:, frame].T)
+        _multiply_and_normalise(beta, likelihoods[:, frame].T)
         _follow_arcs(beta, targets, sources, probs, continues[frame], beta_before)
         beta, beta_before = beta_before, beta
 
 
 @kernel
-def _weigh(weights: np.ndarray, factors: np.ndarray) -> np.ndarray:
+def _multiply_and_normalise(weights: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """Multiply weights of [classes, rows] by factors, and scale each row to a sum of 1. Return the sums before."""
     classes, rows = weights.shape
     totals = np.zeros(rows, np.float32)

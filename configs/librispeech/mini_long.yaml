@@ -6,5 +6,5 @@ model:
 
 train:
   epochs: 30
-  batch_frames: 14400  # Muon's cost is the same for any batch, and with this network a quarter of a smaller one's
+  batch_frames: 14400  # a Muon update costs the same for any batch, so larger batches save time
   mmi: {epochs: 6}
