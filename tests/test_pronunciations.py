@@ -5,6 +5,7 @@ import pytest
 from builders import LEXICON, asrpipe, nothing_changes_in, own_experiment, speak, tasks_run, write_unigram_lm
 
 from asrpipe import Transcriber
+from asrpipe.inference.loading import load_system
 from asrpipe.kaldi.tables import read_symbols
 from asrpipe.lang.letter_to_sound import GUESSES, LetterToSound
 from asrpipe.lang.lexicon import read_lexicon
@@ -84,3 +85,23 @@ def test_a_graph_refuses_unknown_phones_and_the_models_own_folder(over_phones, t
         assert "no phone X, as in ab" in told
         own = over_phones.folder / "graph_graph"
         assert "a part of a model" in asrpipe("graph", over_phones.folder, own, status=2).err
+
+
+def test_pronunciations_get_the_probabilities_with_which_they_were_spoken(tmp_path):
+    hybrid = own_experiment(tmp_path, "hybrid")
+    (tmp_path / "variants.txt").write_text(LEXICON + "ca C D\nca 0.5 B B\n")
+    text = tmp_path / "train/text"
+    spoken_as_ca = text.read_text().split().count("ca")
+    text.write_text(text.read_text().replace(" cd", " ca", 2))  # so these two say it in the second way
+    settings = (f"lang.lexicon={tmp_path}/variants.txt", "train.epochs=1", "align.pronunciation_probs=true")
+    hybrid.run(*settings)
+    expected = [1, (2 + 1) / (spoken_as_ca + 1), 0.5 / (spoken_as_ca + 1)]
+
+    asrpipe("export", hybrid.folder, tmp_path / "model")
+    for model in (hybrid.folder, tmp_path / "model"):
+        hmms = load_system(model, "cpu").card.hmms
+        assert list(hmms.pronunciations("ca").values()) == pytest.approx(expected)
+        assert list(hmms.pronunciation_counts) == ["ca"]
+    assert tasks_run(hybrid.run(*settings)) == set()
+    refusal = hybrid.run(*settings, "align.pronunciation_probs=false", status=2)
+    assert "align.pronunciation_probs" in refusal.err and tasks_run(refusal) == set()

@@ -28,6 +28,8 @@ class AlignConfig(Section):
     """How many times a flat start ties the states anew and realigns the data."""
     hours: PositiveFloat = 6.0
     """The most hours of speech that a flat start holds in memory to estimate the Gaussians and the tree."""
+    pronunciation_probs: bool = False
+    """After a flat start, make a word's pronunciations as likely as they are in the training alignments."""
     realign_epochs: NonNegativeInt = 0
     """After a flat start, train a first network for this many epochs, realign the data with it, and grow the tree
     again. Without `train.init`, the model's encoder starts from that network's."""

@@ -1,7 +1,7 @@
 """The HMMs of a hybrid system, whether Kaldi made them or our flat start."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +25,8 @@ POSITIONS = ("_B", "_E", "_I", "_S")  # Kaldi's marks of a phone's position in i
 _MARK_OF_PLACE = {(True, False): "_B", (False, True): "_E", (False, False): "_I", (True, True): "_S"}
 _POSITION_MARK = re.compile(r"(?<=.)_[BEIS]$")
 
+PronunciationCounts = dict[str, dict[tuple[int, ...], int]]  # by word, and by its phone ids
+
 
 class Transition(NamedTuple):
     """A transition from one state of a phone's HMM to another.
@@ -41,6 +43,14 @@ class Transition(NamedTuple):
 def without_position(phone: str) -> str:
     """Return the phone without its word-position mark: `AH_B` becomes `AH`."""
     return _POSITION_MARK.sub("", phone)
+
+
+def _reestimated(
+    probabilities: Mapping[tuple[int, ...], float], counts: Mapping[tuple[int, ...], int]
+) -> dict[tuple[int, ...], float]:
+    """The lexicon's probabilities smooth the counts. As in Kaldi, the likeliest pronunciation then costs nothing."""
+    smoothed = {phones: counts.get(phones, 0) + probability for phones, probability in probabilities.items()}
+    return {phones: count / max(smoothed.values()) for phones, count in smoothed.items()}
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,8 @@ class Hmms:
     """The number of feature frames for each HMM frame."""
     counts: np.ndarray = field(default_factory=lambda: np.zeros(0))
     """The number of training frames of each transition-id."""
+    pronunciation_counts: PronunciationCounts = field(default_factory=dict)
+    """How often the training set has each pronunciation. It is kept apart from the lexicon, which may change."""
 
     @cached_property
     def _phone_ids(self) -> dict[str, int]:
@@ -78,6 +90,8 @@ class Hmms:
             phones = self._to_phone_ids(letters, begins_word=not is_continuation, ends_word=not continues(word))
             if phones and 0 not in phones:
                 pronunciations[phones] = probability
+        if counts := self.pronunciation_counts.get(word):
+            return _reestimated(pronunciations, counts)
         return pronunciations
 
     def _to_phone_ids(self, symbols: Sequence[str], begins_word: bool, ends_word: bool) -> tuple[int, ...]:
@@ -127,7 +141,7 @@ class Hmms:
         return tuple(transitions)
 
     def as_dict(self) -> dict[str, Any]:
-        return {
+        stored = {
             "version": HMMS_VERSION,
             "model": self.model.as_text(),
             "tree": self.tree.as_text() if self.tree else None,
@@ -137,6 +151,12 @@ class Hmms:
             "subsampling": self.subsampling,
             "counts": self.counts.tolist(),
         }
+        if self.pronunciation_counts:  # without them, the hashes that stored experiments hold stay the same
+            stored["pronunciation_counts"] = {
+                word: [[list(phones), count] for phones, count in counts.items()]
+                for word, counts in self.pronunciation_counts.items()
+            }
+        return stored
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], place: object = "the HMMs") -> Self:
@@ -150,6 +170,10 @@ class Hmms:
             spelling=Units.from_dict(stored["spelling"]),
             subsampling=stored["subsampling"],
             counts=np.array(stored["counts"]),
+            pronunciation_counts={
+                word: {tuple(phones): count for phones, count in counts}
+                for word, counts in stored.get("pronunciation_counts", {}).items()
+            },
         )
 
     def save(self, folder: Path) -> None:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -17,7 +17,7 @@ from asrpipe.config.model import ModelConfig
 from asrpipe.data.labels import NO_LABEL, alignments_file, strings_file, write_strings
 from asrpipe.errors import InputError
 from asrpipe.features.store import FeatureStore, global_stats, stored_options
-from asrpipe.files import write_text
+from asrpipe.files import split_fields, write_text
 from asrpipe.kaldi.index import INDEX_VERSION
 from asrpipe.kaldi.int_vectors import read_int_vectors, write_int_vector
 from asrpipe.kaldi.tables import read_table, write_symbols, write_table
@@ -43,7 +43,9 @@ class OwnAlignments(Alignments):
     """The base of the tasks that align the transcripts themselves: one job makes the HMMs, and shards then align."""
 
     def _settings(self) -> Inputs:
-        return self.config.model_dump(include={*_FLAT_START_KEYS, "max_skipped"})
+        settings = self.config.model_dump(include={*_FLAT_START_KEYS, "max_skipped"})
+        # It is named only when it is on, so that the alignments of earlier releases stay up to date.
+        return settings | self.config.model_dump(include={"pronunciation_probs"}, exclude_defaults=True)
 
     def _own_inputs(self) -> Inputs:
         return {"align": self._settings(), "index": INDEX_VERSION}
@@ -67,11 +69,21 @@ class OwnAlignments(Alignments):
             outcomes[name] = chain.from_iterable(map(_read_outcomes, shards))
         hmms = Hmms.load(model)
         self._write(folder, hmms, outcomes)
+        if self.config.pronunciation_probs:
+            self._add_pronunciation_counts(folder)
         write_text(folder / "final.mdl", hmms.model.as_text())
         write_text(folder / "tree", hmms.require_tree().as_text())
         write_symbols(folder / "phones.txt", list(hmms.phones.values()))
         if hmms.subsampling > 1:
             write_text(folder / "frame_subsampling_factor", f"{hmms.subsampling}\n")
+
+    def _add_pronunciation_counts(self, folder: Path) -> None:
+        from asrpipe.alignment.pronunciations import count_pronunciations
+
+        hmms, text = Hmms.load(folder), read_table(self.texts["train"])
+        alignments = read_int_vectors(alignments_file(folder, "train"))
+        originals = ((split_fields(text[key]), alignment) for key, alignment in alignments if key in text)
+        replace(hmms, pronunciation_counts=count_pronunciations(hmms, originals)).save(folder)
 
     @abstractmethod
     def _make_hmms(self, part: Part, folder: Path, threads: int) -> None:
