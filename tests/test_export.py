@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import torch
 from builders import Experiment, asrpipe, nothing_changes_in
 from test_encoders import ENCODERS
 from untrained import STORED, untrained_checkpoint
@@ -61,15 +62,26 @@ def transcribed(model, tones):
 def test_every_encoder_exports_for_any_length_and_any_number_of_rows(tmp_path, kind):
     checkpoint = untrained_checkpoint(tmp_path, kind)
     asrpipe("export", checkpoint, tmp_path / "out")
-    systems = [load_system(model, "cpu") for model in (checkpoint, tmp_path / "out")]
+    assert_same_scores(checkpoint, tmp_path / "out")
+    asrpipe("export", tmp_path / "out", tmp_path / "small", "--int8")
+    assert b"Quantize" in (tmp_path / "small/model.onnx").read_bytes()
+
+
+def test_the_mean_over_shifts_is_exported(hybrid_config, tmp_path):
+    hybrid = Experiment(hybrid_config, tmp_path / "exp")
+    hybrid.run("train.epochs=1", "model.average_shifts=true")
+    asrpipe("export", hybrid.folder, tmp_path / "out")
+    assert_same_scores(hybrid.folder, tmp_path / "out")
+
+
+def assert_same_scores(model, exported):
+    systems = [load_system(each, "cpu") for each in (model, exported)]
     for lengths in ([1], [2], [3], [1501], [50, 7, 49]):
         features = np.random.default_rng(0).standard_normal((len(lengths), max(lengths), 16), np.float32)
         features[np.arange(max(lengths)) >= np.c_[lengths]] = 0
         batch = HostBatch(features, np.array(lengths), {}, np.arange(len(lengths)))
         for (_, expected), (_, found) in zip(*(system.scores([batch]) for system in systems), strict=True):
-            np.testing.assert_allclose(found["ctc"], expected["ctc"], atol=1e-4)
-    asrpipe("export", tmp_path / "out", tmp_path / "small", "--int8")
-    assert b"Quantize" in (tmp_path / "small/model.onnx").read_bytes()
+            torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
 def test_a_plug_in_exports_unless_onnx_cannot_express_it(tmp_path, monkeypatch):

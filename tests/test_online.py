@@ -45,10 +45,11 @@ def test_features(options, length):
         np.testing.assert_allclose(features, extractor(samples), atol=1e-3)
 
 
-@pytest.mark.parametrize("hybrid", [False, True])
+@pytest.mark.parametrize(("hybrid", "average_shifts"), [(False, False), (True, False), (True, True)])
 @pytest.mark.parametrize("kind", ENCODERS)
-def test_scores_need_only_their_context(tmp_path, monkeypatch, kind, hybrid):
-    system = load_system(untrained_checkpoint(tmp_path, kind, hybrid, {"deltas": 1, "splice": (1, 2)}), "cpu")
+def test_scores_need_only_their_context(tmp_path, kind, hybrid, average_shifts):
+    checkpoint = untrained_checkpoint(tmp_path, kind, hybrid, {"deltas": 1, "splice": (1, 2)}, average_shifts)
+    system = load_system(checkpoint, "cpu")
     features = torch.randn(1000, system.config.features.dim).numpy()
     whole = system.scores_of(as_model_input(features, None, system.config.features))
     widths = []

@@ -14,13 +14,14 @@ from asrpipe.recognition.card import ModelCard
 STORED = Path(__file__).parent / "stored/version1"
 
 
-def untrained_checkpoint(folder, encoder, hybrid=False, features=None):
+def untrained_checkpoint(folder, encoder, hybrid=False, features=None, average_shifts=False):
     """A stored model's units and HMMs, under another encoder: a built-in type, or a whole section."""
     card = card_of(read_checkpoint(STORED / ("hybrid.pt" if hybrid else "ctc.pt")))
     tree = card.config.as_dict()
     tree["model"]["encoder"] = (
         {"type": encoder, "dim": 16, **ENCODERS[encoder]} if isinstance(encoder, str) else encoder
     )
+    tree["model"]["average_shifts"] = average_shifts
     tree["features"] |= features or {}
     card = ModelCard(Config.model_validate(tree), card.units, np.array(card.feature_stats), card.hmms)
     torch.manual_seed(0)

@@ -38,6 +38,9 @@ class ModelConfig(Section):
     heads: Annotated[dict[Name, AnyHeadConfig], NullRemoves, Field(min_length=1)] = {"ctc": HeadConfig()}
     """Output layers by name. Each gets an ark; the first is the main head, which all but attention and transducer
     decoders search."""
+    average_shifts: bool = False
+    """Outside training, run a subsampling encoder once for each frame that it could start on, and average the scores of
+    the frame-level heads. It lowers the WER, and the network takes as many times longer."""
 
     @model_validator(mode="after")
     def _joint_heads_follow_ctc(self) -> Self:

@@ -120,12 +120,12 @@ def _trains_an_lm(decoder: DecoderConfig, lang: LangConfig) -> bool:
 
 def _idle_alignment_keys(config: Config) -> Iterator[Unused]:
     if not config.model.has_frame_head:
-        yield ["priors"], "no head has a label for each frame"
+        yield ["priors", "model.average_shifts"], "no head has a label for each frame"
     if not config.model.needs_alignments:
         yield ["align"], "no head has labels from alignments"
     elif config.align.kaldi_dir:
-        flat_start_keys = ["align.pdfs", "align.rounds", "align.hours", "align.realign_epochs", "align.subsampling"]
-        yield flat_start_keys, "the alignments are Kaldi's, so there is no flat start"
+        flat_start_keys = ["pdfs", "rounds", "hours", "pronunciation_probs", "realign_epochs", "subsampling"]
+        yield [f"align.{key}" for key in flat_start_keys], "the alignments are Kaldi's, so there is no flat start"
     else:
         if config.label_subsampling == 1:
             yield (

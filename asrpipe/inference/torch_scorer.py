@@ -39,7 +39,7 @@ class TorchScorer:
     def shape(self) -> NetworkShape:
         encoder, head = self.model.encoder, self.model.main_head
         is_built_in = head.config.class_path in HEAD_TYPES.values()  # a user's own head may look at any frame
-        context = encoder.context if is_built_in else None
+        context = self.model.context if is_built_in else None
         return NetworkShape(list(self.model.named_heads), head.subsampling, encoder.subsampling, context)
 
     def plan_batches(self, store: FeatureStore, batch_frames: int) -> list[BatchPlan]:

@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asrpipe.config.model import ModelConfig
+from asrpipe.data.sampler import ceil_div
 from asrpipe.metrics.stats import Mean, Stat
 from asrpipe.models.batch import ModelBatch
 from asrpipe.models.heads.base import Head
+from asrpipe.models.heads.frame import FrameHead
 from asrpipe.models.parts import PartFactory
 from asrpipe.plugins.loader import ClassLoader
 
@@ -34,6 +37,20 @@ class Model(nn.Module):
         }
         self.heads = nn.ModuleDict(self.named_heads)  # registers their weights
         self._loss_scales = dict.fromkeys(config.heads, 1.0)
+        self._label_subsampling = label_subsampling
+        self._frame_heads = [name for name, head in self.named_heads.items() if isinstance(head, FrameHead)]
+        self._shifts = range(0)  # the delays of the input, in frames, at which the network runs again
+        if config.average_shifts and self._frame_heads:
+            self._shifts = range(label_subsampling, self.encoder.subsampling, label_subsampling)
+
+    @property
+    def context(self) -> tuple[int, int] | None:
+        """How far the scores of an encoder frame see before and after its own input frames. None means no limit."""
+        if self.encoder.context is None:
+            return None
+        left, right = self.encoder.context
+        longest_shift = max(self._shifts, default=0)
+        return left + longest_shift, right + longest_shift
 
     @property
     def main_head(self) -> Head:
@@ -47,6 +64,25 @@ class Model(nn.Module):
 
     def forward(self, batch: ModelBatch) -> dict[str, Tensor]:
         """Each head's logits, [rows, output frames, classes]."""
+        logits = self._single_pass(batch)
+        if self.training or batch.window or not self._shifts:
+            return logits
+        return logits | self._mean_over_shifts(batch, logits)
+
+    def _mean_over_shifts(self, batch: ModelBatch, unshifted: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The frame-level heads' logits. Each shift cuts the input into other encoder frames, and errs differently."""
+        heads = self._frame_heads
+        frames = ceil_div(batch.features.shape[1], self._label_subsampling)
+        totals = {name: unshifted[name][:, :frames].float() for name in heads}
+        for shift in self._shifts:
+            delayed = ModelBatch(F.pad(batch.features, (0, 0, shift, 0)), batch.lengths + shift, labels={})
+            logits = self._single_pass(delayed)
+            first = shift // self._label_subsampling
+            for name in heads:
+                totals[name] = totals[name] + logits[name][:, first : first + frames]
+        return {name: total / (1 + len(self._shifts)) for name, total in totals.items()}
+
+    def _single_pass(self, batch: ModelBatch) -> dict[str, Tensor]:
         if batch.window:
             layers = [self.encoder.forward_window(batch.features, batch.lengths, batch.window)]
         else:
