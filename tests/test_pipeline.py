@@ -241,7 +241,7 @@ def test_evaluate_repeats_the_experiments_results(copy):
 
 def test_evaluate_applies_the_weights_from_dev_to_new_data(copy, tones, tmp_path):
     asrpipe(
-        "evaluate", copy.folder / "checkpoints/final.pt", "--data", tones / "test", "--out", tmp_path / "out", "nj=1"
+        "evaluate", copy.folder / "checkpoints/final.pt", "--data", tones / "test", "--out", tmp_path / "out", "--nj=1"
     )
     assert Experiment(None, tmp_path / "out").results() == {k: v for k, v in copy.results().items() if k[0] == "test"}
 

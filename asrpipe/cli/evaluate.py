@@ -8,7 +8,7 @@ example: asrpipe evaluate exp/demo --data data/new
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from asrpipe.cli.arguments import add_model, add_overrides, add_robustness
+from asrpipe.cli.arguments import add_jobs, add_model, add_overrides, add_robustness
 from asrpipe.cli.run import results_table
 from asrpipe.files import read_json
 
@@ -27,6 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="default: evaluate_<name of the checkpoint>, in the experiment"
     )
+    add_jobs(parser)
     add_robustness(parser)
 
 
@@ -35,7 +36,8 @@ def execute(arguments: Namespace) -> None:
     from asrpipe.pipeline.evaluation import evaluate
 
     model = load_model(arguments.model)
-    overrides = arguments.robustness + arguments.overrides
+    jobs = [f"nj={arguments.nj}"] if arguments.nj else []
+    overrides = arguments.robustness + arguments.overrides + jobs
     folder = evaluate(model, arguments.data, arguments.out, overrides, arguments.trust_model)
     if read_json(folder.results_json):
         print(f"\n{results_table(folder)}\nThe arks, the hypotheses and this table are in {folder.root}")
