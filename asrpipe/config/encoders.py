@@ -28,10 +28,10 @@ class _EncoderConfig(Section):
     """The dropout rate."""
 
 
-class ConvEncoderConfig(_EncoderConfig):
-    """An encoder of time-frequency convolutions, then blocks of a depthwise convolution and a feed-forward layer."""
+class _FrontAndBlocksConfig(_EncoderConfig):
+    """The base of the encoders that have time-frequency convolutions in front of their blocks."""
 
-    type: Literal["conv"] = "conv"
+    type: str
     layers: PositiveInt = 6
     """The number of blocks."""
     kernel: Kernel = 15
@@ -44,6 +44,14 @@ class ConvEncoderConfig(_EncoderConfig):
     """The number of extra time-frequency convolutions, with residual connections, at each of the two widths."""
     front_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of those convolutions' outputs that is dropped for a whole utterance."""
+
+
+class ConvEncoderConfig(_FrontAndBlocksConfig):
+    """An encoder of time-frequency convolutions, then blocks of a depthwise convolution and a feed-forward layer."""
+
+    type: Literal["conv"] = "conv"
+    speaker_summary: NonNegativeInt = 0
+    """Above 0, the blocks adapt to a learned summary of this many input frames before each frame."""
 
 
 class MlpEncoderConfig(_EncoderConfig):
@@ -90,10 +98,10 @@ class GatedEncoderConfig(_EncoderConfig):
     """The spacing of a convolution's frames, after subsampling, for each layer."""
 
 
-class ConformerEncoderConfig(ConvEncoderConfig):
+class ConformerEncoderConfig(_FrontAndBlocksConfig):
     """An encoder of time-frequency convolutions, followed by Conformer blocks."""
 
-    type: Literal["conformer"] = "conformer"  # type: ignore[assignment]
+    type: Literal["conformer"] = "conformer"
     expansion: PositiveInt = 4
     """The width of a block's two feed-forward layers, as a multiple of `dim`."""
     channels: PositiveInt = 64

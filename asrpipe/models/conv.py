@@ -8,6 +8,9 @@ from asrpipe.data.sampler import ChunkWindow, ceil_div
 from asrpipe.models.batch import frame_mask
 from asrpipe.models.conv_layers import TimeFrequencyFront, convolve_over_time, depthwise_time_convolution
 from asrpipe.models.encoder import Encoder, within_window
+from asrpipe.models.speaker_summary import SpeakerSummary
+
+BLOCKS_PER_SUMMARY = 3
 
 
 class ConvEncoder(Encoder):
@@ -25,17 +28,23 @@ class ConvEncoder(Encoder):
         subsampling: int,
         dropout: float,
         front_dropout: float = 0.0,
+        speaker_summary: int = 0,
     ) -> None:
         super().__init__()
         self.output_dim = dim
         self.subsampling = subsampling
         front_context = 2 + 2 * front_blocks  # each convolution of the front sees one output frame to either side
-        left_context = subsampling * (front_context + layers * (kernel // 2))
-        # An output frame is centred on the first of its own input frames.
-        self.context = (left_context, left_context - subsampling + 1)
+        reach = subsampling * (front_context + layers * (kernel // 2))
         self.front = TimeFrequencyFront(input_dim, channels, subsampling, dim, front_blocks, front_dropout)
         self.blocks = nn.ModuleList(_ConvBlock(dim, kernel, expansion, dropout) for _ in range(layers))
         self.norm = nn.LayerNorm(dim)
+        summary_frames = ceil_div(speaker_summary, subsampling)
+        adapted = range(0, layers if speaker_summary else 0, BLOCKS_PER_SUMMARY)
+        self.summaries = nn.ModuleList(
+            SpeakerSummary(dim, summary_frames, min(BLOCKS_PER_SUMMARY, layers - first)) for first in adapted
+        )
+        # An output frame is centred on the first of its own input frames.
+        self.context = (reach + len(adapted) * subsampling * (summary_frames - 1), reach - subsampling + 1)
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         return self.layer_outputs(features, lengths)[-1]
@@ -52,7 +61,13 @@ class ConvEncoder(Encoder):
     def _masked_layer_outputs(self, features: Tensor, mask: Tensor | None) -> list[Tensor]:
         hidden = self.front(features, mask)
         outputs = []
-        for block in self.blocks:
+        for number, block in enumerate(self.blocks):
+            if self.summaries:
+                group, place = divmod(number, BLOCKS_PER_SUMMARY)
+                if place == 0:
+                    changes = self.summaries[group](hidden)
+                scale, shift = changes[place]
+                hidden = torch.addcmul(shift, hidden, scale)
             hidden = block(hidden, mask)
             outputs.append(hidden)
         return [*outputs[:-1], self.norm(hidden)]
