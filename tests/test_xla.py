@@ -131,6 +131,7 @@ def test_a_hybrid_stays_on_the_device_and_matches_the_cpu(experiment, monkeypatc
         "--stop-stage=4",
     )
     options += ("train.batching=chunks", "train.chunk_frames=12", "align.rounds=1", "train.mmi.epochs=1")
+    options += ("model.encoder.speaker_summary=6", "model.average_shifts=true")
     experiment.run(*options, "device=xla")
     cpu = on_cpu_with_the_same_batches(experiment.sibling("cpu"), monkeypatch, *options)
     torch.testing.assert_close(experiment.weights(), cpu.weights(), atol=1e-4, rtol=0)

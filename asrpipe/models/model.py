@@ -39,9 +39,9 @@ class Model(nn.Module):
         self._loss_scales = dict.fromkeys(config.heads, 1.0)
         self._label_subsampling = label_subsampling
         self._frame_heads = [name for name, head in self.named_heads.items() if isinstance(head, FrameHead)]
-        self._shifts = range(0)  # the delays of the input, in frames, at which the network runs again
+        self.shifts = range(0)  # the delays of the input, in frames, at which the network runs again
         if config.average_shifts and self._frame_heads:
-            self._shifts = range(label_subsampling, self.encoder.subsampling, label_subsampling)
+            self.shifts = range(label_subsampling, self.encoder.subsampling, label_subsampling)
 
     @property
     def context(self) -> tuple[int, int] | None:
@@ -49,7 +49,7 @@ class Model(nn.Module):
         if self.encoder.context is None:
             return None
         left, right = self.encoder.context
-        longest_shift = max(self._shifts, default=0)
+        longest_shift = max(self.shifts, default=0)
         return left + longest_shift, right + longest_shift
 
     @property
@@ -65,7 +65,7 @@ class Model(nn.Module):
     def forward(self, batch: ModelBatch) -> dict[str, Tensor]:
         """Each head's logits, [rows, output frames, classes]."""
         logits = self._single_pass(batch)
-        if self.training or batch.window or not self._shifts:
+        if self.training or batch.window or not self.shifts:
             return logits
         return logits | self._mean_over_shifts(batch, logits)
 
@@ -74,13 +74,13 @@ class Model(nn.Module):
         heads = self._frame_heads
         frames = ceil_div(batch.features.shape[1], self._label_subsampling)
         totals = {name: unshifted[name][:, :frames].float() for name in heads}
-        for shift in self._shifts:
+        for shift in self.shifts:
             delayed = ModelBatch(F.pad(batch.features, (0, 0, shift, 0)), batch.lengths + shift, labels={})
             logits = self._single_pass(delayed)
             first = shift // self._label_subsampling
             for name in heads:
                 totals[name] = totals[name] + logits[name][:, first : first + frames]
-        return {name: total / (1 + len(self._shifts)) for name, total in totals.items()}
+        return {name: total / (1 + len(self.shifts)) for name, total in totals.items()}
 
     def _single_pass(self, batch: ModelBatch) -> dict[str, Tensor]:
         if batch.window:

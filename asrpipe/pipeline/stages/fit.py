@@ -128,6 +128,7 @@ class _TrainingSet:
         self._system = system
         self._scorer = system.scorer
         self._model = system.scorer.model
+        self._model.shifts = range(0)  # one pass is enough to find the worst, and there may be 20 hours
         self._batch_frames = batch_frames
         store = system.open_store(features)
         self._dataset = with_labels(store, label_folders, system.card, self._model, "train")
