@@ -8,6 +8,8 @@ features:
   speeds: [0.9, 1.0, 1.1]
   cmvn: speaker
 
+align: {pronunciation_probs: true}
+
 model:
   encoder: {type: conv, dim: 128, layers: 6, kernel: 5, channels: 24, front_blocks: 1, dropout: 0.15}
   heads:

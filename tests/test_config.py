@@ -163,7 +163,7 @@ def test_an_edition_that_does_not_exist_is_refused(edition):
 
 def test_a_shipped_config_changes_only_with_a_new_edition():
     """When this fails, follow config/editions.py, and add the new edition's hash. Only a new file alters the rest."""
-    hashes = {1: "f282111b88d81e50", 2: "c86aceb74ae59721", 3: "7263afce2437a6e5"}
+    hashes = {1: "f282111b88d81e50", 2: "c86aceb74ae59721", 3: "7263afce2437a6e5", 4: "184fb45dc22d6e1f"}
     assert max(hashes) == NEWEST_EDITION
     for edition, expected in hashes.items():
         assert digest([merge_layers(file_layers(find_config(name), edition)) for name in shipped_names()]) == expected

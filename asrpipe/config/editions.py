@@ -10,7 +10,7 @@ from pathlib import Path
 from asrpipe.files import read_json
 from asrpipe.layout import ExperimentFolder
 
-NEWEST_EDITION = 3
+NEWEST_EDITION = 4
 
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"

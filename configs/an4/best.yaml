@@ -1,2 +1,4 @@
 # The best system on AN4, by its dev WER on clean and on spoiled speech. See recipes/an4/RESULTS.md.
 base: hybrid
+
+model: {average_shifts: true}

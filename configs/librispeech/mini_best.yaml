@@ -1,2 +1,6 @@
-# The system with the lowest dev WER on mini-LibriSpeech. See recipes/librispeech/RESULTS.md.
+# The system with the lowest dev WER on mini-LibriSpeech, over clean and spoiled speech. See recipes/librispeech/RESULTS.md.
 base: hybrid
+
+model:
+  encoder: {speaker_summary: 180}
+  average_shifts: true

@@ -1,8 +1,9 @@
-# mini_best, with twice the weights and 90 passes over the audio. See recipes/librispeech/RESULTS.md.
+# librispeech/hybrid, with twice the weights and 90 passes over the audio. See recipes/librispeech/RESULTS.md.
 base: hybrid
 
 model:
   encoder: {dim: 256, layers: 8, dropout: 0.15}
+  average_shifts: true
 
 train:
   epochs: 30
