@@ -1,4 +1,5 @@
-# The system with the lowest dev WER on mini-LibriSpeech, over clean and spoiled speech. See recipes/librispeech/RESULTS.md.
+# The best system that mini-LibriSpeech gives in about an hour, by its dev WER on clean and on spoiled speech.
+# See recipes/librispeech/RESULTS.md.
 base: hybrid
 
 model:
