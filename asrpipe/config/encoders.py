@@ -31,7 +31,7 @@ class _EncoderConfig(Section):
 class _FrontAndBlocksConfig(_EncoderConfig):
     """The base of the encoders that have time-frequency convolutions in front of their blocks."""
 
-    type: str
+    type: str  # each subclass fixes it; declared here to keep its place among the keys
     layers: PositiveInt = 6
     """The number of blocks."""
     kernel: Kernel = 15

@@ -39,8 +39,8 @@ class ModelConfig(Section):
     """Output layers by name. Each gets an ark; the first is the main head, which all but attention and transducer
     decoders search."""
     average_shifts: bool = False
-    """Outside training, run a subsampling encoder once for each frame that it could start on, and average the scores of
-    the frame-level heads. It lowers the WER, and the network takes as many times longer."""
+    """Outside training, also run the network on the input delayed by 1, 2, ... frames, and average the frame-level
+    heads' scores. With `model.encoder.subsampling=3`, that makes three passes. It lowers the WER a little."""
 
     @model_validator(mode="after")
     def _joint_heads_follow_ctc(self) -> Self:

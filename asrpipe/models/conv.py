@@ -34,17 +34,18 @@ class ConvEncoder(Encoder):
         self.output_dim = dim
         self.subsampling = subsampling
         front_context = 2 + 2 * front_blocks  # each convolution of the front sees one output frame to either side
-        reach = subsampling * (front_context + layers * (kernel // 2))
+        convolved_context = subsampling * (front_context + layers * (kernel // 2))
         self.front = TimeFrequencyFront(input_dim, channels, subsampling, dim, front_blocks, front_dropout)
         self.blocks = nn.ModuleList(_ConvBlock(dim, kernel, expansion, dropout) for _ in range(layers))
         self.norm = nn.LayerNorm(dim)
         summary_frames = ceil_div(speaker_summary, subsampling)
-        adapted = range(0, layers if speaker_summary else 0, BLOCKS_PER_SUMMARY)
+        group_starts = range(0, layers, BLOCKS_PER_SUMMARY) if speaker_summary else []
         self.summaries = nn.ModuleList(
-            SpeakerSummary(dim, summary_frames, min(BLOCKS_PER_SUMMARY, layers - first)) for first in adapted
+            SpeakerSummary(dim, summary_frames, min(BLOCKS_PER_SUMMARY, layers - start)) for start in group_starts
         )
+        summarised_context = len(self.summaries) * subsampling * (summary_frames - 1)
         # An output frame is centred on the first of its own input frames.
-        self.context = (reach + len(adapted) * subsampling * (summary_frames - 1), reach - subsampling + 1)
+        self.context = (convolved_context + summarised_context, convolved_context - subsampling + 1)
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         return self.layer_outputs(features, lengths)[-1]
@@ -63,10 +64,10 @@ class ConvEncoder(Encoder):
         outputs = []
         for number, block in enumerate(self.blocks):
             if self.summaries:
-                group, place = divmod(number, BLOCKS_PER_SUMMARY)
-                if place == 0:
-                    changes = self.summaries[group](hidden)
-                scale, shift = changes[place]
+                group, place_in_group = divmod(number, BLOCKS_PER_SUMMARY)
+                if place_in_group == 0:
+                    scales_and_shifts = self.summaries[group](hidden)
+                scale, shift = scales_and_shifts[place_in_group]
                 hidden = torch.addcmul(shift, hidden, scale)
             hidden = block(hidden, mask)
             outputs.append(hidden)

@@ -70,7 +70,7 @@ class Model(nn.Module):
         return logits | self._mean_over_shifts(batch, logits)
 
     def _mean_over_shifts(self, batch: ModelBatch, unshifted: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The frame-level heads' logits. Each shift cuts the input into other encoder frames, and errs differently."""
+        """The frame-level heads' mean logits. Each delay groups the frames anew, so the passes err differently."""
         heads = self._frame_heads
         frames = ceil_div(batch.features.shape[1], self._label_subsampling)
         totals = {name: unshifted[name][:, :frames].float() for name in heads}

@@ -28,8 +28,8 @@ class SpeakerSummary(nn.Module):
         """A scale and a shift for each block. Like `hidden`, each is [rows, frames, dim]."""
         descriptions = self.describe(hidden).float().transpose(1, 2)
         means = F.avg_pool1d(F.pad(descriptions, (self._frames - 1, 0)), self._frames, stride=1)
-        # Summing to the same size as a full window's makes the first frames' summaries as strong as the later ones'.
-        summaries = F.layer_norm(self._frames * means.transpose(1, 2), (SUMMARY_DIM,))
+        sums = self._frames * means.transpose(1, 2)
+        summaries = F.layer_norm(sums, (SUMMARY_DIM,))  # so the first frames' short windows count as much as full ones
         changes = self.to_changes(summaries).chunk(2 * self._blocks, dim=2)
         pairs = zip(changes[::2], changes[1::2], strict=True)
         return [(1 + STRENGTH * scale.tanh(), STRENGTH * shift) for scale, shift in pairs]
